@@ -1,0 +1,1 @@
+"""Example applications, written as a user would write them."""

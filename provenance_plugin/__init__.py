@@ -1,0 +1,1 @@
+"""Record-level provenance for Faust apps on Apache Kafka."""

@@ -1,0 +1,3 @@
+from provenance_plugin.cli.main import main
+
+raise SystemExit(main())

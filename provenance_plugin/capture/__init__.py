@@ -1,0 +1,1 @@
+"""What runs inside an app's workers: hooks that journal each step."""

@@ -1,0 +1,1 @@
+"""The `faust-provenance` command: one module for each subcommand."""

@@ -1,0 +1,55 @@
+"""Picks the subcommand, and imports only its module, so that a query starts quickly.
+
+A subcommand's module has `configure(parser)` and `run(args)`, which returns the exit status.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from provenance_plugin.core.errors import ProvenanceError
+
+COMMANDS = {
+    "demo": "run an example from end to end",
+    "broker": "start a local Apache Kafka",
+    "registry": "start a local schema registry",
+    "check": "say how exact an app's answers will be",
+    "serve": "run the provenance agent",
+    "find": "list a topic's records, by key or time",
+    "topology": "show the apps, agents, topics and tables",
+    "why": "show the records that caused a record or a table cell",
+    "impact": "show the records that a record helped to cause",
+    "infer": "infer a record's sources from timing alone",
+    "predict": "say how accurate inference will be for a chain",
+    "calibrate": "measure a chain's delays and phases",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="faust-provenance", description="Record-level provenance for Faust apps."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    try:
+        for name, summary in COMMANDS.items():
+            command = commands.add_parser(name, help=summary, description=summary.capitalize())
+            if words[:1] == [name]:
+                module = importlib.import_module(f"provenance_plugin.cli.{name}")
+                module.configure(command)
+                command.set_defaults(run=module.run)
+        args = parser.parse_args(words or ["--help"])
+        status: int = args.run(args)
+        sys.stdout.flush()
+    except ProvenanceError as error:
+        print(f"faust-provenance: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status

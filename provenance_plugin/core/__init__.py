@@ -1,0 +1,1 @@
+"""Formats and algorithms. Nothing here does I/O or imports Faust or Kafka."""

@@ -1,0 +1,96 @@
+"""What one run of a worker is made of, as data, so that answering needs no user code."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from provenance_plugin.core.errors import FormatError
+
+TOPOLOGY_VERSION = 1
+
+
+@dataclass(frozen=True, order=True)
+class Variable:
+    """State outside tables. PEs that name the same `id` share it."""
+
+    id: str
+    name: str
+    file: str
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class PE:
+    """A processing element. `kind` is agent, timer, task, page, window or internal."""
+
+    name: str
+    kind: str
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    tables: tuple[str, ...] = ()
+    variables: tuple[Variable, ...] = ()  # each is traced as one cell
+    opaque: tuple[Variable, ...] = ()  # each is a gap
+    code: str = ""  # a digest of the PE's code and of the helpers that it uses
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    store: str
+    is_global: bool = False
+
+
+@dataclass(frozen=True)
+class Topology:
+    app: str
+    worker: str
+    pes: tuple[PE, ...] = ()
+    tables: tuple[Table, ...] = ()
+    # Stamps name a trigger's topic by its position here.
+    topics: tuple[str, ...] = ()
+    # Rules, bindings and groups, each in the JSON form of the module that owns it.
+    declared: dict[str, Any] = field(default_factory=dict)
+
+    def pe(self, name: str) -> PE | None:
+        return next((pe for pe in self.pes if pe.name == name), None)
+
+    def table(self, name: str) -> Table | None:
+        return next((table for table in self.tables if table.name == name), None)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": TOPOLOGY_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Topology":
+        try:
+            if data["version"] != TOPOLOGY_VERSION:
+                raise FormatError(
+                    f"A topology has format {data['version']}, and this release reads "
+                    f"{TOPOLOGY_VERSION}. Upgrade the provenance agent."
+                )
+            return cls(
+                app=str(data["app"]),
+                worker=str(data["worker"]),
+                pes=tuple(_pe_from_json(pe) for pe in data["pes"]),
+                tables=tuple(
+                    Table(str(table["name"]), str(table["store"]), bool(table["is_global"]))
+                    for table in data["tables"]
+                ),
+                topics=tuple(map(str, data["topics"])),
+                declared=dict(data["declared"]),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise FormatError(f"A topology is damaged: {error!r}.") from error
+
+
+def _pe_from_json(data: dict[str, Any]) -> PE:
+    return PE(
+        name=str(data["name"]),
+        kind=str(data["kind"]),
+        inputs=tuple(map(str, data["inputs"])),
+        outputs=tuple(map(str, data["outputs"])),
+        tables=tuple(map(str, data["tables"])),
+        variables=tuple(Variable(**variable) for variable in data["variables"]),
+        opaque=tuple(Variable(**variable) for variable in data["opaque"]),
+        code=str(data["code"]),
+    )

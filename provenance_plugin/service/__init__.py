@@ -1,0 +1,1 @@
+"""The provenance agent: indexes the journal and answers queries."""

@@ -1,0 +1,66 @@
+"""Settings from FAUST_PROVENANCE_* variables, and the names of the product's topics."""
+
+import math
+import os
+from dataclasses import dataclass
+
+from provenance_plugin.core.address import TOPIC_NAME
+from provenance_plugin.core.errors import ProvenanceError, quoted
+
+
+def variable(name: str) -> str:
+    return f"FAUST_PROVENANCE_{name}"
+
+
+def text_setting(name: str, default: str = "") -> str:
+    return os.environ.get(variable(name), "").strip() or default
+
+
+def number_setting(name: str, default: float, minimum: float = 0) -> float:
+    text = text_setting(name)
+    try:
+        number = float(text) if text else default
+    except ValueError:
+        number = math.nan
+    if not minimum <= number < math.inf:
+        raise ProvenanceError(
+            f"{variable(name)} is {quoted(text)}. Set it to a number of at least {minimum:g}, "
+            f"or unset it for the default of {default:g}."
+        )
+    return number
+
+
+@dataclass(frozen=True)
+class Topics:
+    prefix: str
+
+    @classmethod
+    def named(cls, prefix: str | None = None) -> "Topics":
+        prefix = prefix or text_setting("PREFIX", "provenance")
+        if not TOPIC_NAME.fullmatch(f"{prefix}-snapshots"):
+            raise ProvenanceError(
+                f"The prefix {quoted(prefix)} cannot begin a topic's name. "
+                "Use letters, digits, '.', '_' and '-'."
+            )
+        return cls(prefix)
+
+    @property
+    def journal(self) -> str:
+        return f"{self.prefix}-journal"
+
+    @property
+    def snapshots(self) -> str:
+        return f"{self.prefix}-snapshots"
+
+    @property
+    def queries(self) -> str:
+        return f"{self.prefix}-queries"
+
+    @property
+    def answers(self) -> str:
+        return f"{self.prefix}-answers"
+
+    @property
+    def group(self) -> str:
+        """The consumer group that the provenance agent's replicas share."""
+        return f"{self.prefix}-agent"
