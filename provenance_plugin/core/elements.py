@@ -26,6 +26,7 @@ loaded. A record that cannot be converted stands as one whole element, which is 
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice
@@ -40,6 +41,10 @@ MAX_RECORDS = 1_000  # gathered into one element
 # Seconds. Near the present Unix time, floats are a quarter of a microsecond apart, so one
 # sample's time differs by about that much between two packings.
 TIME_TOLERANCE = 1e-6
+
+# Which element of its trigger the running agent is on, or -1 for the whole record. A typed topic's
+# `elements` sets it, and capture reads it at each send.
+ELEMENT_CURSOR: ContextVar[int] = ContextVar("element_cursor", default=-1)
 
 Functions = Mapping[str, Callable[[Any], Iterable[Any]]]
 
@@ -69,6 +74,11 @@ class Each:
 
     def __add__(self, other: "Each | Several") -> "Several":
         return Several((self,)) + other
+
+    def check(self, value: Any) -> None:
+        """Raises unless a record's value has this field, and a time and rate that make sense."""
+        _field(value, self.field)
+        next(_times(self, Row(0, None, 0, value)))
 
     @property
     def parts(self) -> tuple["Each", ...]:

@@ -1,0 +1,126 @@
+"""What one `typed_topic` declares: the schemas, the fields, the mapping and the policy."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from faust.types import TopicT
+
+from provenance_plugin.core.elements import Binding, Each, ElementMapping, Function, Several
+from provenance_plugin.core.errors import ProvenanceError, choices, quoted
+from provenance_plugin.typed.errors import BadRecordError
+
+if TYPE_CHECKING:
+    from provenance_plugin.typed.schema import Schema, SchemaSource
+
+Policy = Literal["stop", "skip"] | TopicT
+Converter = Callable[[Any], Iterable[Any]]
+
+
+class Contract:
+    """Shared by a topic and by the clones and repartition topics that Faust makes of it."""
+
+    def __init__(
+        self,
+        topic: str,
+        writes: "SchemaSource | None",
+        reads: "SchemaSource | None",
+        fields: Sequence[str] | None,
+        elements: Each | Several | Converter | None,
+        by: str | None,
+        on_error: Policy,
+        subject: str | None,
+    ) -> None:
+        self.topic = topic
+        self.subject = subject or f"{topic}-value"
+        self.writer = _load(writes)
+        self.reader = _load(reads) or self.writer
+        self.writer_id: int | None = None
+        self.on_error = on_error
+        self.functions: dict[str, Converter] = {}
+        self.derived: set[tuple[str, str]] = set()  # (agent, repartition topic)
+        if not isinstance(on_error, TopicT) and on_error not in ("stop", "skip"):
+            raise self._wrong(f"on_error is {quoted(on_error)}. Use 'stop', 'skip' or a topic.")
+        if isinstance(on_error, TopicT) and (len(on_error.topics) != 1 or topic in on_error.topics):
+            raise self._wrong("on_error must be one other topic.")
+        if fields is not None and self.reader:
+            raise self._wrong("fields= is for JSON. With Avro, name the fields in reads=.")
+        if isinstance(fields, str):
+            raise self._wrong(f"fields= takes a list, as in [{fields!r}].")
+        self.binding = Binding(
+            pe="",
+            topic=topic,
+            fields=self.reader.fields if self.reader else None if fields is None else tuple(fields),
+            reader=self.reader.definition if self.reader else None,
+            mapping=self._mapping(elements, by),
+        )
+        self._check_mapping()
+
+    def read_json(self, data: bytes) -> Any:
+        try:
+            value = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise BadRecordError(f"It is not JSON: {error}.") from None
+        for name in self.binding.fields or ():
+            if not isinstance(value, dict) or name not in value:
+                raise BadRecordError(f"It has no field {name!r}, which the reader needs.")
+        return self.binding.visible(value)
+
+    def check_items(self, value: Any) -> None:
+        """A record whose items cannot be timed is a bad record, and must not crash the agent."""
+        if value is not None and isinstance(self.binding.mapping, Each | Several):
+            try:
+                for part in self.binding.mapping.parts:
+                    part.check(value)
+            except ProvenanceError as error:
+                raise BadRecordError(str(error)) from None
+
+    def _mapping(
+        self, elements: Each | Several | Converter | None, by: str | None
+    ) -> ElementMapping | None:
+        if callable(elements):
+            mapping = Function(_name_of(elements), by)
+            self.functions[mapping.name] = elements
+            return mapping
+        if by is not None:
+            raise self._wrong("by= gathers records for a function. Give one as elements=.")
+        if not isinstance(elements, Each | Several | None):
+            raise self._wrong(f"elements is {quoted(elements)}. Use each(...) or a function.")
+        return elements
+
+    def _check_mapping(self) -> None:
+        fields, mapping = self.binding.fields, self.binding.mapping
+        for name in mapping.needs if mapping else ():
+            if fields is not None and name not in fields:
+                raise self._wrong(
+                    f"Its elements need the field {name!r}, which is not read. "
+                    + choices(name, fields)
+                )
+
+    def _wrong(self, reason: str) -> ProvenanceError:
+        return ProvenanceError(f"Typed topic {self.topic}: {reason}")
+
+
+def _load(source: "SchemaSource | None") -> "Schema | None":
+    if source is None:
+        return None
+    from provenance_plugin.typed.schema import Schema
+
+    return Schema.load(source)
+
+
+def _name_of(function: Converter) -> str:
+    """A name that changes with the function's source."""
+    try:
+        name, source = f"{function.__module__}.{function.__qualname__}", inspect.getsource(function)
+    except (AttributeError, OSError, TypeError):
+        name = source = ""
+    # Closures and lambdas share one name, and bound methods one source, however they differ.
+    if not inspect.isfunction(function) or not name or "<" in name:
+        raise ProvenanceError(
+            f"The mapping {quoted(function)} cannot be found again by its name. "
+            "Define it with `def`, at the top level of a module."
+        )
+    return f"{name}@{hashlib.sha256(source.encode()).hexdigest()[:12]}"
