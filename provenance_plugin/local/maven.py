@@ -19,6 +19,9 @@ OLDEST_JAVA = 17
 QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
 
 _GIVE_UP_SECONDS = 1800
+_EXCLUDE_ALL = (
+    "<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>"
+)
 _INSTALL = (
     "On Debian or Ubuntu: sudo apt install openjdk-17-jre-headless maven. "
     "On macOS: brew install openjdk maven."
@@ -88,8 +91,8 @@ def fetch(
                 _say(f"Fetching {name}, once, into {folder.parent}\n")
                 shutil.rmtree(work, ignore_errors=True)
                 work.mkdir()
-                (work / "pom.xml").write_text(_pom(coordinates))
-                _run_maven(maven, work, name, alternative, dependencies)
+                (work / "pom.xml").write_text(_pom(coordinates, dependencies))
+                _run_maven(maven, work, name, alternative)
                 (work / "files").rename(folder)
                 shutil.rmtree(work)
     except OSError as error:
@@ -100,21 +103,23 @@ def fetch(
     return folder
 
 
-def _pom(coordinates: Sequence[str]) -> str:
+def _pom(coordinates: Sequence[str], dependencies: bool) -> str:
     tags = ("groupId", "artifactId", "version", "type", "classifier")
-    dependencies = (
+    # Maven's own -DexcludeTransitive would still resolve the whole tree.
+    exclusions = "" if dependencies else _EXCLUDE_ALL
+    artifacts = (
         "".join(f"<{tag}>{part}</{tag}>" for tag, part in zip(tags, one.split(":"), strict=False))
         for one in coordinates
     )
     return (
         "<project><modelVersion>4.0.0</modelVersion>"
         "<groupId>local</groupId><artifactId>fetch</artifactId><version>1</version><dependencies>"
-        + "".join(f"<dependency>{dependency}</dependency>" for dependency in dependencies)
+        + "".join(f"<dependency>{artifact}{exclusions}</dependency>" for artifact in artifacts)
         + "</dependencies></project>"
     )
 
 
-def _run_maven(maven: str, work: Path, name: str, alternative: str, dependencies: bool) -> None:
+def _run_maven(maven: str, work: Path, name: str, alternative: str) -> None:
     command = [
         maven,
         "--batch-mode",
@@ -122,7 +127,6 @@ def _run_maven(maven: str, work: Path, name: str, alternative: str, dependencies
         "dependency:copy-dependencies",
         "-DoutputDirectory=files",
         "-DincludeScope=runtime",
-        f"-DexcludeTransitive={str(not dependencies).lower()}",
     ]
     started = time.monotonic()
     on_terminal = sys.stderr.isatty()
