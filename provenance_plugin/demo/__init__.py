@@ -1,0 +1,1 @@
+"""`faust-provenance demo`: one module for each example, on a shared stage."""
