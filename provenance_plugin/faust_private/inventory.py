@@ -12,7 +12,7 @@ from typing import Any
 import faust
 from faust.web import View
 from mode.utils.imports import symbol_by_name
-from mode.utils.signals import BaseSignal
+from mode.signals import BaseSignal
 
 Handler = Callable[..., Awaitable[Any]]
 Decorator = Callable[[Handler], Handler]
@@ -87,13 +87,13 @@ def callbacks(app: faust.App) -> Iterator[object]:
     """What Faust calls outside any step: signal handlers, services, sensors and the like."""
     for signal in vars(app).values():
         if BaseSignal in type(signal).__mro__:
-            for receivers in (signal._receivers, *signal._filter_receivers.values()):
-                yield from (reference() for reference in receivers)
+            # Every app in the process shares these sets.
+            for_app = signal._filter_receivers.get(signal._create_id(app), ())
+            for receiver in (*signal._receivers, *for_app):
+                yield receiver() if isinstance(receiver, weakref.ref) else receiver
     for table in app.tables.data.values():
         yield vars(table).get("_on_changelog_event")
         yield from vars(table).get("_recover_callbacks", ())
-    for agent in app.agents.data.values():
-        yield vars(agent).get("_on_error")
     yield from app._extra_services
     yield from vars(app.sensors)["_sensors"]
 

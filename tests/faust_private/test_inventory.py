@@ -119,13 +119,12 @@ def test_an_agents_parts_are_read_without_making_its_topic(app):
 
 
 async def test_callbacks_are_found(app):
-    assigned, changed, recovered, failed, closed = (lambda *args: None for _ in range(5))
+    assigned, changed, recovered, closed = (lambda *args: None for _ in range(4))
     app.on_partitions_assigned.connect(assigned)
     table = app.Table("t", on_changelog_event=changed, on_recover=recovered, on_window_close=closed)
-    app.agent(name="a", on_error=failed)(lambda stream: None)
     service, sensor = app.service(type("S", (faust.Service,), {})), faust.Sensor()
     app.sensors.add(sensor)
     found = list(inventory.callbacks(app))
-    assert all(c in found for c in (assigned, changed, recovered, failed, service, sensor))
+    assert all(c in found for c in (assigned, changed, recovered, service, sensor))
     assert inventory.window_callback(table) is closed
     assert inventory.stream_processors(app.channel().stream(processors=[closed])) == [closed]

@@ -1,0 +1,121 @@
+"""Reads an app's code at start-up, to find the state that it keeps outside tables.
+
+No hook sees `buffer = []` above a loop. So each PE's source is read, with the app's live objects
+standing behind its names (world.py), and nothing of the app's is run or changed.
+"""
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import faust
+
+from provenance_plugin.analysis import outsiders, peek, roots, verdict
+from provenance_plugin.analysis.kinds import Kind
+from provenance_plugin.analysis.ownership import Ownership
+from provenance_plugin.analysis.world import (
+    WORK_LIMIT,
+    At,
+    Context,
+    Findings,
+    Frame,
+    Ref,
+    Root,
+    Spot,
+    TooLargeError,
+    World,
+    variable,
+)
+from provenance_plugin.core.topology import PE
+
+__all__ = ["describe"]
+
+_Reading = tuple[At, Callable[[At], None]]
+
+
+def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
+    """One PE for each agent, timer, task, page and expiring table. It never raises."""
+    entries: list[roots.Entry] = []
+    try:
+        for entry in roots.entries(app):
+            entries.append(entry)  # those before a failure are still reported
+        return _describe(app, entries, constants)
+    except TooLargeError:
+        reason = f"the app is too large to analyse in {WORK_LIMIT:,} operations"
+    except Exception as error:
+        reason = f"the analysis failed with {type(error).__name__}"
+    return [
+        replace(entry.pe, opaque=(variable(entry.pe.name, entry.pe.name, _spot(entry), reason),))
+        for entry in entries
+    ]
+
+
+def _spot(entry: roots.Entry) -> Spot:
+    function = roots.innermost(entry.function)
+    if function is None:
+        return Spot("", 0)
+    return Spot(function.__code__.co_filename, function.__code__.co_firstlineno)
+
+
+def _describe(app: faust.App, entries: list[roots.Entry], constants: Sequence[object]) -> list[PE]:
+    world = _world(app, entries, constants)
+    starts = [_start(world, Root(entry.pe.name), _spot(entry)) for entry in entries]
+    readings: list[_Reading] = [(at, e.read) for at, e in zip(starts, entries, strict=True)]
+    _settle(world, readings)
+    rest = _start(world, Root(""), Spot("", 0))
+    others: list[_Reading] = [
+        (rest, functools.partial(outsiders.run, ref=ref, method=method))
+        for ref, method in outsiders.find(world)
+    ]
+    if others:
+        _settle(world, readings + others)
+    return [
+        verdict.conclude(world, at.context.root, entry.pe)
+        for at, entry in zip(starts, entries, strict=True)
+    ]
+
+
+def _world(app: faust.App, entries: list[roots.Entry], constants: Sequence[object]) -> World:
+    functions = filter(None, (roots.innermost(entry.function) for entry in entries))
+    homes = [function.__globals__ for function in functions]
+    own = Ownership([*(str(names.get("__name__")) for names in homes), app.conf.origin or ""])
+    folders = [
+        Path(file).parents[min(name.count(".") + file.endswith("__init__.py"), file.count("/") - 1)]
+        for names in homes
+        if own.module(name := str(names.get("__name__")), file := str(names.get("__file__") or ""))
+        and Path(file).is_absolute()
+    ]
+    world = World(app, own, constants, folders[0] if folders else Path.cwd())
+    for names in homes:
+        world.module(names)
+    for model in list(faust.models.registry.values()):
+        if peek.is_a(model, type):
+            world.add_data_class(model)
+    return world
+
+
+def _start(world: World, root: Root, spot: Spot) -> At:
+    context = Context(root)
+    names = Ref(Kind.SCOPE, root.name, "", born=context)
+    frame = Frame(names, set(), world.module(vars(faust)), world.relative(spot.file))
+    node = ast.Name(root.name, ast.Load(), lineno=spot.line, col_offset=0)
+    return At(world, frame, context, node)
+
+
+def _settle(world: World, readings: list[_Reading]) -> None:
+    """Reads everything until a reading teaches nothing new. The last one's findings stand."""
+    world.grew = True
+    while world.grew:
+        world.grew = False
+        world.writes.clear()
+        for at, _ in readings:
+            at.context.root.found = Findings()
+        for at, read in readings:
+            try:
+                read(at)
+            except RecursionError:
+                if not at.context.root.name:
+                    raise  # what the rest of the app changes matters to every PE
+                at.gap("its calls or expressions nest too deeply to follow")

@@ -1,0 +1,125 @@
+"""What is known about installed libraries, by name, so that none has to be imported."""
+
+import datetime
+import decimal
+import re
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# A name stands for itself and for everything beneath it. Leading underscores are dropped.
+IMMUTABLE = _words("""
+    builtins.NoneType builtins.int builtins.float builtins.complex builtins.str builtins.bytes
+    builtins.bool builtins.range builtins.slice builtins.ellipsis builtins.NotImplementedType
+    datetime decimal fractions uuid.UUID re.Pattern re.compile struct.Struct enum zoneinfo pytz
+    dateutil ipaddress yarl string.Template numpy.generic numpy.dtype pathlib typing
+    types.GenericAlias types.UnionType operator.itemgetter operator.attrgetter
+    pydantic.types.SecretStr
+""")
+HARMLESS = _words("""
+    logging structlog loguru warnings asyncio.locks.Lock asyncio.locks.Semaphore
+    asyncio.locks.BoundedSemaphore asyncio.locks.Condition thread.lock thread.RLock
+    thread.allocate_lock threading.RLock threading.Semaphore threading.BoundedSemaphore
+    random.Random random.SystemRandom numpy.random concurrent.futures.thread
+    concurrent.futures.process asyncio.events asyncio.base_events uvloop opentelemetry opentracing
+    sentry_sdk json.encoder json.decoder faust.windows faust.types.settings numpy.ufunc
+""")
+METRICS = _words("prometheus_client statsd datadog aiostatsd aioprometheus")
+METRIC_WRITES = _words("""
+    labels inc dec set observe time info state count_exceptions track_inprogress remove clear add
+    set_to_current_time incr decr increment decrement gauge timing timer timed histogram
+    distribution event pipeline send
+""")
+CONTAINERS = _words("""
+    builtins.list builtins.dict builtins.set builtins.bytearray builtins.memoryview
+    collections.deque collections.ChainMap collections.UserDict collections.UserList array.array
+    numpy.ndarray weakref weakrefset contextvars.ContextVar asyncio.queues asyncio.Future
+    asyncio.futures asyncio.Task asyncio.locks.Event threading.Event queue io.StringIO io.BytesIO
+    os.Environ cachetools sortedcontainers mode.utils.collections mode.utils.queues
+""")
+FROZEN = _words("builtins.tuple builtins.frozenset builtins.mappingproxy")
+RECORDS = _words("""
+    types.SimpleNamespace argparse.Namespace thread.local faust.models.base.Model
+    pydantic.main.BaseModel builtins.BaseException
+""")
+# Bases that bring no hidden data to a class of the app's.
+PLAIN_BASES = _words("""
+    builtins.object abc typing collections.abc contextlib mode.services mode.types faust.web
+    faust.types faust.sensors faust.serializers faust.models
+""")
+# These neither keep nor change their arguments, apart from CHANGES_ARGUMENT.
+PURE = _words("""
+    numpy scipy pandas faust mode provenance_plugin orjson ujson simplejson msgpack yaml fastavro
+    avro dateutil pytz pydantic attr attrs jsonschema toolz more_itertools yarl aiohttp.web
+    aiohttp.web_response aiohttp.web_exceptions async_timeout typing_extensions
+""")
+CHANGES_ARGUMENT = re.compile(
+    r"heapq\.heap|bisect\.insort|.*\.shuffle$|struct\.pack_into|"
+    r"operator\.(setitem|delitem|i(add|sub|mul|or|and|xor|concat|truediv))$|"
+    r"numpy\.(.*\.)?(copyto|put|putmask|place|put_along_axis|fill_diagonal|at)$"
+)
+OUTSIDE = _words("""
+    builtins.open builtins.input io.open io.FileIO socket ssl subprocess sqlite3 dbm shelve mmap
+    urllib.request http.client ftplib smtplib imaplib poplib xmlrpc glob fileinput linecache
+    tempfile shutil zipfile tarfile configparser multiprocessing ctypes codecs.open gzip.open
+    gzip.GzipFile bz2.open lzma.open importlib.resources pkgutil asyncio.streams asyncio.subprocess
+    os.read os.open os.fdopen os.popen os.system os.listdir os.scandir os.walk os.stat os.access
+    genericpath numpy.load numpy.loadtxt numpy.genfromtxt numpy.fromfile numpy.memmap scipy.io
+    requests httpx urllib3 aiohttp.client aiofiles websockets grpc redis aioredis psycopg psycopg2
+    asyncpg pymysql aiomysql aiosqlite sqlalchemy pymongo motor cassandra elasticsearch boto3
+    botocore aiobotocore django.db django.core.cache aiokafka kafka confluent_kafka rocksdict
+    wfdb.io provenance_plugin.client
+""")
+# For functions of libraries that are not listed here, the name is the only evidence.
+SOUNDS_OUTSIDE = re.compile(
+    r"(^|_)(connect|connection|client|session|engine|pool|open|read|fetch|download|request|query|"
+    r"load|urlopen)($|_)"
+)
+FILE_METHODS = _words("read_text read_bytes iterdir glob rglob exists is_file is_dir stat open")
+DYNAMIC = _words("""
+    builtins.eval builtins.exec builtins.globals builtins.locals builtins.import__ sys.getframe
+    importlib.import_module importlib.reload inspect.currentframe inspect.stack gc.get_objects
+    operator.methodcaller
+""")
+RETURNS_SCALAR = _words("""
+    builtins.len builtins.isinstance builtins.issubclass builtins.hasattr builtins.repr builtins.id
+    builtins.hash builtins.round builtins.any builtins.all builtins.print builtins.format
+    builtins.ord builtins.chr builtins.callable math time statistics os.getenv posixpath
+    json.dumps random.random random.randint random.uniform
+""")
+# Last names of functions and methods that may return an item of an argument, or the argument.
+RETURNS_ITEM = _words("""
+    get pop popleft popitem setdefault get_nowait result next anext min max choice getitem reduce
+    heappop heapreplace heappushpop __getitem__ __next__ send asend
+""")
+RETURNS_ARGUMENT = _words("""
+    cast get pop setdefault next min max reduce asarray asanyarray ascontiguousarray atleast_1d
+    atleast_2d reshape ravel view squeeze transpose frombuffer memoryview wait_for shield gather
+    create_task ensure_future add_future maybe_async closing aclosing nullcontext iter aiter proxy
+    enter_context enter_async_context
+""")
+READS_ONLY = _words("""
+    get keys values items copy most_common elements total qsize empty full done result is_set wait
+    getvalue tolist tobytes astype sum mean std var min max argmin argmax argsort dot all any
+    cumsum cumprod prod clip round reshape ravel flatten squeeze transpose view take item nonzero
+    searchsorted repeat asdict _asdict _replace dumps to_representation derive model_dump dict
+    __getitem__ __contains__ __len__ __iter__
+""").union(
+    name
+    for cls in (str, bytes, float, int, frozenset, datetime.datetime, decimal.Decimal, re.Pattern)
+    for name in dir(cls)
+    if not name.startswith("_")
+)
+# Functions and methods that run a callable in another thread, or later.
+DEFERS = _words("""
+    Thread Timer start_new_thread run_in_executor to_thread submit call_soon call_later call_at
+    call_soon_threadsafe add_done_callback add_signal_handler signal add_job add_reader
+""")
+
+
+def among(dotted: str, names: frozenset[str]) -> bool:
+    parts = [part.lstrip("_") for part in dotted.split(".")]
+    parts[0] = "os" if parts[0] in ("posix", "nt") else parts[0]
+    return any(".".join(parts[:length]) in names for length in range(1, len(parts) + 1))

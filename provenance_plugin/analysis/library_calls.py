@@ -1,0 +1,296 @@
+"""What a call into a library may read, change, call back and return."""
+
+import ast
+import sys
+from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
+
+from provenance_plugin.analysis import calls, framework, kinds, library, objects, peek
+from provenance_plugin.analysis.kinds import MUTABLE, SHAPELESS, Kind
+from provenance_plugin.analysis.library import among
+from provenance_plugin.analysis.world import EVERY, ITEMS, Arguments, At, Ref, Refs, unique
+
+_BY_HAND = "events are taken from it by hand, so any local may carry one to the next"
+_BLIND = frozenset(f"builtins.{name}" for name in ("isinstance", "id", "callable", "hasattr"))
+
+
+def function(at: At, callee: Ref, arguments: Arguments) -> Refs:
+    thing = callee.value
+    if type(thing) in (BuiltinFunctionType, MethodWrapperType):
+        receiver = thing.__self__
+        if receiver is not None and not peek.is_a(receiver, ModuleType):
+            owner = objects.notice(at, [at.world.part(callee, receiver, "")])[0]
+            return method(at, owner, thing.__name__, arguments)
+    dotted = _dotted(callee)
+    if (found := _builtin(at, dotted, arguments)) is not None:
+        return found
+    if callee.kind is Kind.CLASS and not among(dotted, library.OUTSIDE):
+        return _instance(at, callee, arguments)
+    return _by_name(at, dotted, arguments)
+
+
+def _dotted(callee: Ref) -> str:
+    thing = callee.value
+    if not callee.is_live or callee.kind is Kind.CLASS:
+        return callee.key
+    if type(thing) in (FunctionType, BuiltinFunctionType):
+        return f"{thing.__module__}.{thing.__qualname__}"
+    if peek.class_module(type(thing)) == "numpy":
+        return f"numpy.{thing.__name__}"
+    held = peek.instance_dict(thing)
+    return f"{held.get('__module__', 'builtins')}.{held.get('__qualname__', callee.name)}"
+
+
+def _is_known(dotted: str) -> bool:
+    return dotted.partition(".")[0] in sys.stdlib_module_names or among(dotted, library.PURE)
+
+
+def _by_name(at: At, dotted: str, arguments: Arguments) -> Refs:
+    last = dotted.rpartition(".")[2]
+    if among(dotted, library.DYNAMIC):
+        at.gap("runs code or looks up names at run time")
+        return [at.frame.module]
+    is_quiet = among(dotted, library.HARMLESS)
+    is_known = is_quiet or _is_known(dotted) or among(dotted, library.METRICS)
+    if (
+        among(dotted, library.OUTSIDE)
+        or (dotted.startswith("pandas.") and last.startswith("read_"))
+        or (not is_known and (library.SOUNDS_OUTSIDE.search(last) or last[:1].isupper()))
+    ):
+        return _outside(at, dotted, arguments)
+    if library.CHANGES_ARGUMENT.match(dotted.lstrip("_")):
+        objects.change(at, arguments.at(0), Arguments(arguments.positional[1:]).every())
+    if not is_known:
+        _escape(at, arguments.every())
+    found = _apply(at, last, [], arguments, Kind.DATA if is_known else Kind.UNKNOWN, is_quiet)
+    if among(dotted, library.RETURNS_SCALAR) or among(dotted, library.IMMUTABLE):
+        return arguments.at(1) if last == "cast" else []
+    if is_quiet and not dotted.startswith("numpy.random"):
+        return [at.make(Kind.HARMLESS)]
+    if last in ("copy", "replace"):
+        framework.hand_over(at, arguments.at(0))
+    return found
+
+
+def _outside(at: At, dotted: str, arguments: Arguments) -> Refs:
+    _apply(at, "", [], arguments, Kind.DATA)
+    made = at.make(Kind.OPAQUE)
+    made.detail = "what " + dotted.lstrip("_").removeprefix("builtins.") + " returns"
+    return [made]
+
+
+def _escape(at: At, refs: Refs) -> None:
+    """An unknown library may change whatever it is given, however deep."""
+    waiting = list(refs)
+    while waiting:
+        ref = objects.whole(waiting.pop())
+        if ref.kind in (*MUTABLE, Kind.FROZEN) and at.first_time("escape", ref):
+            is_enum = any(peek.class_module(base) == "enum" for base in peek.mro(ref.cls or object))
+            if not is_enum and ref.kind is not Kind.STORED:
+                _use(at, ref)
+                objects.change(at, [ref], [])
+                waiting += objects.items(at, [ref]) + at.world.held(ref, EVERY)
+
+
+def _use(at: At, ref: Ref) -> None:
+    if ref.kind is Kind.UNKNOWN and at.outlived_by(ref):
+        at.gap("a library made it before this step, so it may hold data from elsewhere", ref.name)
+
+
+def _instance(at: At, cls: Ref, arguments: Arguments) -> Refs:
+    last = cls.key.rpartition(".")[2]
+    kind = kinds.of_instances(cls.value, at.world.own)
+    if kind is Kind.OPAQUE:
+        if _is_known(cls.key):
+            return _by_name(at, cls.key, arguments)
+        _apply(at, last, [], arguments, Kind.DATA)
+        return [at.make(kind, cls=cls.value)]
+    if kind in framework.KINDS:
+        kind = Kind.HARMLESS
+    found = _apply(at, last, [], arguments, Kind.DATA)
+    if kind is Kind.CONSTANT:
+        return []
+    held = [ref for result in found for ref in at.world.held(result, ITEMS)]
+    if kind is Kind.INSTANCE or last == "ChainMap":
+        held += arguments.every()
+    if kind is Kind.ITERATOR:
+        held += found  # its items may be tuples of the arguments' items
+    made = at.make(kind, held, cls.value)
+    if last == "defaultdict":
+        at.world.hold(made, "default_factory", arguments.at(0))
+    views = arguments.every() if last == "memoryview" else []
+    return [made, *views, *(ref for ref in found if ref.kind is Kind.STREAM)]
+
+
+def _builtin(at: At, dotted: str, arguments: Arguments) -> Refs | None:
+    first = arguments.at(0)
+    if dotted in _BLIND:
+        if dotted == "builtins.hasattr":
+            for ref in first:
+                at.read(ref, _literal(at, 1) or EVERY)
+        return []
+    match dotted:
+        case "builtins.getattr":
+            if name := _literal(at, 1):
+                return objects.attribute(at, first, name) + arguments.at(2)
+            return objects.any_attribute(at, first, methods=True) + arguments.at(2)
+        case "builtins.setattr" | "builtins.delattr":
+            objects.set_attribute(at, first, _literal(at, 1) or ITEMS, arguments.at(2))
+            return []
+        case "builtins.vars" if arguments.positional:
+            return objects.attribute(at, first, "__dict__")
+        case "builtins.vars":
+            return _by_name(at, "builtins.locals", arguments)
+        case "builtins.type":
+            return objects.attribute(at, first, "__class__")
+        case "builtins.super":
+            return _super(at)
+        case "builtins.next" | "builtins.anext":
+            return _advance(at, first) + arguments.at(1)
+        case "builtins.iter" | "builtins.aiter":
+            streams = [ref for ref in first if ref.kind is Kind.STREAM]
+            rest = [ref for ref in first if ref.kind is not Kind.STREAM]
+            return [at.make(Kind.ITERATOR, objects.iterate(at, rest)), *streams]
+        case "functools.partial":
+            made = at.make(Kind.PARTIAL)
+            rest_given = Arguments(arguments.positional[1:], arguments.keywords, arguments.spread)
+            made.detail = first, rest_given
+            return [made]
+        case "copy.deepcopy":
+            framework.hand_over(at, first)
+            return [at.make(Kind.DATA)]
+    return None
+
+
+def _literal(at: At, index: int) -> str:
+    given = at.node.args[index : index + 1] if isinstance(at.node, ast.Call) else []
+    return str(given[0].value) if given and isinstance(given[0], ast.Constant) else ""
+
+
+def _super(at: At) -> Refs:
+    frame = at.frame
+    while frame.parent:
+        frame = frame.parent
+    cell = peek.closure(frame.function.value).get("__class__") if frame.function else None
+    spec = frame.scope.function.args if frame.scope else None
+    if cell is None or spec is None or not (ordered := [*spec.posonlyargs, *spec.args]):
+        at.gap("the class that it refers to is not known")
+        return []
+    selves = at.world.held(frame.locals, ordered[0].arg)
+    return [at.world.derived(Kind.SUPER, objects.whole(ref), peek.contents(cell)) for ref in selves]
+
+
+def _advance(at: At, refs: Refs) -> Refs:
+    for ref in refs:
+        if ref.kind is Kind.STREAM:
+            at.carry("stream", _BY_HAND)
+        elif ref.kind in SHAPELESS:
+            objects.change(at, [ref], [])
+    return objects.iterate(at, refs)
+
+
+def method(at: At, ref: Ref, name: str, arguments: Arguments) -> Refs:
+    """Calls a method that a library defines."""
+    if name in ("__anext__", "__next__"):
+        return _advance(at, [ref])
+    if (found := framework.method(at, ref, name, arguments)) is not None:
+        return found
+    if ref.kind is Kind.CLASS:
+        return _class_method(at, ref, name, arguments)
+    if name in library.FILE_METHODS and (ref.kind is not Kind.INSTANCE or ref.is_live):
+        return _outside(at, name, arguments)
+    if ref.kind is Kind.METRIC and name not in library.METRIC_WRITES:
+        at.gap("reads a metric, which earlier events changed", ref.name)
+    if ref.kind in (Kind.METRIC, Kind.HARMLESS) and name != "shuffle":
+        found = _apply(at, name, [], arguments, Kind.DATA, is_quiet=name not in library.DEFERS)
+        return [ref] if ref.kind is Kind.METRIC else found
+    if name in ("shuffle", "at", "readinto", "pack_into"):
+        objects.change(at, arguments.at(0), [])
+    _use(at, ref)
+    if ref.kind in MUTABLE and name not in library.READS_ONLY:
+        if ref.kind is not Kind.INSTANCE or name.startswith(("__set", "__del", *_UPDATES)):
+            given = arguments.every()
+            merges = name.endswith(("update", "extend", "extendleft", "__init__"))
+            spread = objects.items(at, given) if merges else []
+            kept = Arguments(keywords=arguments.keywords).every() if merges else given
+            objects.change(at, [ref], kept + spread)
+    if name in ("get", "setdefault", "pop") and ref.kind is Kind.CONTAINER:
+        objects.consume(at, arguments.at(0))
+        item = objects.items(at, [ref], _literal(at, 0) or peek.MISSING)
+        return item + arguments.at(1, "default")
+    if ref.kind is Kind.INSTANCE:
+        framework.hand_over(at, [ref])
+    return _apply(at, name, [ref], arguments, Kind.DATA)
+
+
+_UPDATES = ("update", "pop", "clear", "setdefault", "add", "append", "remove", "discard")
+
+
+def _class_method(at: At, cls: Ref, name: str, arguments: Arguments) -> Refs:
+    if name == "__new__":
+        made = [ref.value for ref in arguments.at(0) if ref.kind is Kind.CLASS]
+        return [at.make(kinds.of_instances(each, at.world.own), cls=each) for each in made]
+    definer = next((b for b in peek.mro(cls.value) if name in peek.namespace(b)), None)
+    if definer is None:
+        if kinds.of_instances(cls.value, at.world.own) is Kind.OPAQUE:
+            return _outside(at, f"{cls.key}.{name}", arguments)
+        return _apply(at, name, [], arguments, Kind.DATA)
+    descriptor = peek.class_name(type(peek.namespace(definer)[name]))
+    if not any(word in descriptor for word in ("classmethod", "staticmethod", "builtin_function")):
+        rest = Arguments(arguments.positional[1:], arguments.keywords, arguments.spread)
+        return [x for ref in arguments.at(0) for x in method(at, objects.whole(ref), name, rest)]
+    if kinds.of_instances(cls.value, at.world.own) is Kind.OPAQUE and not _is_known(cls.key):
+        return _outside(at, f"{cls.key}.{name}", arguments)
+    at.world.add_data_class(cls.value)
+    return _by_name(at, f"{peek.class_name(definer)}.{name}", arguments)
+
+
+def _apply(
+    at: At, name: str, receiver: Refs, arguments: Arguments, kind: Kind, is_quiet: bool = False
+) -> Refs:
+    """What any library call may do: read its arguments, call them, and return parts of them."""
+    given = objects.consume(at, arguments.every())
+    objects.consume(at, receiver)
+    objects.change(at, arguments.keywords.get("out", []), [])
+    streams = [ref for ref in given if ref.kind is Kind.STREAM and not is_quiet]
+    if streams and name not in ("cast", "aclosing"):
+        at.carry("stream", "a library wraps it, and may hold events back")
+    data = [ref for ref in receiver + given if ref.kind not in framework.KINDS]
+    parts = objects.iterate(at, data)
+    if name in ("copy", "replace", "derive", "asdict"):
+        parts += objects.any_attribute(at, [r for r in data if r.kind is Kind.INSTANCE])
+    parts += objects.items(at, [ref for ref in given if ref.kind is Kind.TABLE])
+    callbacks = [ref for ref in given if _is_callback(at, ref, name)]
+    later = at.within(outsider=f"code passed to {name}") if name in library.DEFERS else at
+    offered = [ref for ref in data if ref not in callbacks] if name in _FORWARDS else parts
+    if callbacks:
+        offered = unique([*offered, *streams, at.make(Kind.DATA)])
+    returned = calls.call(later, callbacks, Arguments(spread=offered))
+    kept = parts + returned + [ref for ref in callbacks if ref.kind in calls.CALLABLE]
+    if name in ("gather", "ref", "fromkeys", "repeat") or kind is Kind.UNKNOWN:
+        kept += given
+    kept += [ref for refs in arguments.keywords.values() for ref in refs if ref not in callbacks]
+    found = [at.make(kind, kept), *streams]
+    if name in library.RETURNS_ITEM:
+        found += parts
+    if name in library.RETURNS_ARGUMENT:
+        found += given + receiver * (name not in library.RETURNS_ITEM)
+    return found + returned * (name in _FORWARDS)
+
+
+_FORWARDS = library.DEFERS | {"run", "reduce"}
+
+
+def _is_callback(at: At, ref: Ref, name: str) -> bool:
+    if ref.kind is Kind.MEMBER:
+        # Any attribute of an event is a member too, so only names that are surely methods count.
+        owner = objects.whole(ref)
+        if owner.kind in SHAPELESS:
+            return ref.detail in (*_UPDATES, "extend")
+        return owner.kind in (Kind.CONTAINER, Kind.TABLE, Kind.CHANNEL, Kind.AGENT) and (
+            ref.detail != "data"
+        )
+    if ref.kind is Kind.CLASS:
+        return name in ("map", "starmap", *library.DEFERS)
+    if ref.kind is Kind.INSTANCE:
+        return "__call__" in objects.own_methods(at.world, ref.cls or object)
+    return name != "wraps" and ref.kind in (*calls.CALLABLE, Kind.LIBRARY)

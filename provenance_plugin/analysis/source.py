@@ -1,0 +1,133 @@
+"""Finds the syntax tree of a live function, and the names that a scope binds."""
+
+import ast
+import hashlib
+import linecache
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from types import CodeType
+from typing import Any
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+class Source:
+    """One file. It is empty if the file cannot be read."""
+
+    def __init__(self, file: str, module_globals: dict[str, Any]) -> None:
+        linecache.checkcache(file)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self.tree = ast.parse("".join(linecache.getlines(file, module_globals)))
+        except (SyntaxError, ValueError):
+            self.tree = ast.Module([], [])
+        self._functions: dict[tuple[str, int], list[Function]] = defaultdict(list)
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Lambda):
+                self._functions["<lambda>", node.lineno].append(node)
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                first = min(part.lineno for part in (node, *node.decorator_list))
+                self._functions[node.name, first].append(node)
+
+    def definitions(self, code: CodeType) -> list[Function]:
+        """Several for lambdas that share a line; none if the file has changed since import."""
+        named = {*code.co_names, *code.co_varnames, *code.co_freevars}
+        return [
+            node
+            for node in self._functions.get((code.co_name, code.co_firstlineno), ())
+            if _could_compile_to(node, named)
+        ]
+
+    @cached_property
+    def assignments(self) -> dict[str, int]:
+        """The line that first assigns each global."""
+        lines: dict[str, int] = {}
+        for node in in_scope(self.tree.body):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                lines.setdefault(node.id, node.lineno)
+        return lines
+
+
+def _could_compile_to(node: Function, names: set[str]) -> bool:
+    written: set[object] = set()
+    for part in ast.walk(node):
+        for _, value in ast.iter_fields(part):
+            for word in value if isinstance(value, list) else [value]:
+                if isinstance(word, str):
+                    written.update((word, word.partition(".")[0], word.rpartition(".")[2]))
+    # The compiler makes up names of its own, and pytest adds some to assertions.
+    made_up = any(name.startswith("@") for name in names)
+    return made_up or all(n in written or "__" in n or not n.isidentifier() for n in names)
+
+
+def body(function: Function) -> list[ast.stmt]:
+    if isinstance(function, ast.Lambda):
+        return [ast.copy_location(ast.Return(function.body), function.body)]
+    return function.body
+
+
+def parameters(function: Function) -> list[str]:
+    spec = function.args
+    every = (*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs, spec.kwarg)
+    return [parameter.arg for parameter in every if parameter]
+
+
+def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Every node, without the insides of nested functions, or a comprehension's own names."""
+    for node in nodes:
+        yield node
+        if isinstance(node, ast.comprehension):
+            yield from in_scope([node.iter, *node.ifs])
+        elif not isinstance(node, Function | ast.ClassDef):
+            yield from in_scope(ast.iter_child_nodes(node))
+
+
+def bound(nodes: Iterable[ast.AST]) -> set[str]:
+    names = set()
+    for node in in_scope(nodes):
+        match node:
+            case ast.Name(id=name, ctx=ast.Store() | ast.Del()):
+                names.add(name)
+            case ast.alias():
+                names.add(node.asname or node.name.partition(".")[0])
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                names.add(node.name)
+            case ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar() if node.name:
+                names.add(node.name)
+            case ast.MatchMapping(rest=str(rest)):
+                names.add(rest)
+    return names
+
+
+class Scope:
+    """What a function's text says, whoever calls it."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.body = body(function)
+        nodes = list(in_scope(self.body))
+        self.globals = {name for n in nodes if isinstance(n, ast.Global) for name in n.names}
+        outer = {name for n in nodes if isinstance(n, ast.Nonlocal) for name in n.names}
+        self.locals = (bound(self.body) | set(parameters(function))) - self.globals - outer
+        self.is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
+
+    @cached_property
+    def digest(self) -> str:
+        """Blind to position, comments and the docstring."""
+        first = self.body[0]
+        has_docstring = isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant)
+        parts = (self.function.args, *self.body[has_docstring:])
+        return hashlib.sha256(repr(_shape(list(parts))).encode()).hexdigest()
+
+
+def _shape(node: object) -> object:
+    """Like ast.dump, but the same in every Python version, whose new fields are empty."""
+    if isinstance(node, ast.Constant):
+        return ascii(node.value)
+    if isinstance(node, ast.AST):
+        fields = [(name, _shape(value)) for name, value in ast.iter_fields(node) if value]
+        return type(node).__name__, fields
+    return [_shape(item) for item in node] if isinstance(node, list) else node

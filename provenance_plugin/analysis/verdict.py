@@ -1,0 +1,148 @@
+"""Turns what was read and written into each PE's variables, gaps and digest."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from provenance_plugin.analysis import library, peek
+from provenance_plugin.analysis.kinds import Kind
+from provenance_plugin.analysis.world import (
+    EVERY,
+    ITEMS,
+    Cell,
+    Ref,
+    Refs,
+    Root,
+    Spot,
+    World,
+    Write,
+    variable,
+)
+from provenance_plugin.core.topology import PE, Variable
+
+_KEPT = "keeps a table's value and changes it later, which capture does not see"
+
+
+def conclude(world: World, root: Root, pe: PE) -> PE:
+    found = root.found
+    variables, opaque = dict(found.variables), dict(found.opaque)
+    kept = list(found.carried)
+    in_tables = {r for t in world.heap if t.kind is Kind.TABLE for r in world.held(t, ITEMS)}
+    for cell, spot in _cells(world, root):
+        writes = world.writes[cell]
+        noted = _variable(cell, writes, spot)
+        if outsider := next((write for write in writes if write.context.outsider), None):
+            reason = f"changed by {outsider.context.outsider}, outside any step"
+            opaque[noted.id] = replace(noted, **outsider.spot._asdict(), reason=reason)
+        elif cell[0] in in_tables:
+            opaque[noted.id] = replace(noted, reason="is stored in a table and changed in place")
+        else:
+            variables.setdefault(noted.id, noted)
+            kept.append((noted, [cell[0], *world.held(*cell)]))
+    for noted, refs in kept:
+        if _holds_changed_value(world, refs):
+            opaque[noted.id] = replace(noted, reason=_KEPT)
+    if found.has_loop:
+        opaque |= {noted.id: noted for noted in reversed(found.early_reads)}
+    return replace(
+        pe,
+        outputs=tuple(sorted(found.outputs)),
+        tables=tuple(sorted(found.tables)),
+        variables=_in_order([noted for noted in variables.values() if noted.id not in opaque]),
+        opaque=_in_order(list(opaque.values())),
+        code=_digest(world, root),
+    )
+
+
+def _in_order(variables: list[Variable]) -> tuple[Variable, ...]:
+    return tuple(sorted(variables, key=lambda v: (v.file, v.line, v.name, v.id)))
+
+
+def _cells(world: World, root: Root) -> Iterator[tuple[Cell, Spot]]:
+    """The changing cells that a root reads or writes."""
+    reads: dict[Ref, dict[str, Spot]] = defaultdict(dict)
+    for (ref, name), spot in root.found.reads.items():
+        reads[ref][name] = spot
+    for (ref, name), writes in world.writes.items():
+        seen = [write.spot for write in writes if write.context.root is root]
+        seen += [spot for n, spot in reads[ref].items() if n in (name, EVERY) or name == ITEMS]
+        if seen:
+            yield (ref, name), seen[0]
+
+
+def _variable(cell: Cell, writes: list[Write], used: Spot) -> Variable:
+    ref, field = cell
+    first = writes[0].spot
+    spot = ref.spot or first
+    if ref.kind is Kind.MODULE and field != ITEMS:
+        name = field
+        spot = Spot(spot.file, ref.detail[field]) if field in ref.detail else first
+    elif ref.kind is Kind.SCOPE:
+        name, spot = field, first
+    elif field == ITEMS:
+        name = ref.name or f"the value made on line {spot.line}"
+    else:
+        name, spot = f"{ref.name or 'self'}.{field}", first
+    where = f"line {first.line}" if first.file == spot.file else f"{first.file}:{first.line}"
+    reason = "changed while the app runs" if first == spot else f"changed at {where}"
+    if ref.born:
+        # The same id as a carried local of that name, so that it is listed once.
+        return variable(f"{ref.born.root.name}:{name}", name, spot, reason)
+    if ref.kind is Kind.MODULE or field == ITEMS:
+        key = f"{ref.key}.{field}" if field != ITEMS else ref.key
+        return variable(key, name, spot, reason)
+    return variable(f"{ref.key}.{field}", name, spot, reason)
+
+
+def _holds_changed_value(world: World, refs: Refs) -> bool:
+    seen: set[Ref] = set()
+    waiting = list(refs)
+    while waiting:
+        ref = waiting.pop()
+        if ref not in seen:
+            seen.add(ref)
+            if ref.kind is Kind.STORED and ref in world.changed:
+                return True
+            if ref.kind is Kind.MEMBER and ref.parent:
+                waiting.append(ref.parent)
+            elif ref.kind not in (Kind.MODULE, Kind.SCOPE):
+                waiting += world.held(ref, EVERY)
+    return False
+
+
+def _digest(world: World, root: Root) -> str:
+    changing = {id(ref.value) for ref, _ in world.writes}
+    values = {
+        f"{name}={_spell(ref.value, changing)}"
+        for (holder, name), ref in root.found.constants.items()
+        if (holder, name) not in world.writes
+        and ref.kind in (Kind.CONSTANT, Kind.CONTAINER, Kind.FROZEN)
+        and holder.kind not in (Kind.HARMLESS, Kind.APP)
+    }
+    text = "\n".join(sorted(root.found.code | values))
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def _spell(thing: Any, changing: set[int], depth: int = 5) -> str:
+    """A simple constant's value, in the same words in every process."""
+    name = peek.class_name(type(thing))
+    if type(thing) is int:
+        return hex(thing)  # which has no limit on length
+    if peek.is_scalar(thing) or library.among(name, _SPELLED):
+        return ascii(thing)
+    if name == "re.Pattern":
+        return f"{thing.pattern!a}/{thing.flags}"
+    if id(thing) in changing or depth == 0:
+        return ""
+    if name == "numpy.ndarray" and not thing.dtype.hasobject:
+        return hashlib.sha256(thing.tobytes()).hexdigest()
+    parts = [
+        f"{_spell(key, changing, depth - 1)}:{_spell(item, changing, depth - 1)}"
+        for key, item in peek.entries(thing)[:10_000]
+    ]
+    return f"[{','.join(sorted(parts))}]"
+
+
+_SPELLED = frozenset(["decimal.Decimal", "datetime.timedelta", "datetime.date", "numpy.float64"])

@@ -1,0 +1,319 @@
+"""The analysis's picture of the app: which things may hold which, and who reads and changes them.
+
+A `Ref` stands for one object that exists at start-up, or for all that one expression makes. A cell
+is a field of a ref. Code is read again and again until no cell gains a ref, so the order of
+statements does not matter, and an alias leads to the same cell as the original name.
+"""
+
+import ast
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from provenance_plugin.analysis import kinds, peek
+from provenance_plugin.analysis.kinds import Kind
+from provenance_plugin.analysis.ownership import Ownership
+from provenance_plugin.analysis.source import Function, Scope, Source
+from provenance_plugin.core.topology import Variable
+
+ITEMS = "[]"  # the field for a container's items, and for attributes whose name is not known
+EVERY = "*"  # reading this field reads them all
+WORK_LIMIT = 500_000
+
+
+class TooLargeError(Exception):
+    """The work limit was reached."""
+
+
+class Spot(NamedTuple):
+    file: str
+    line: int
+
+
+@dataclass(eq=False)
+class Ref:
+    kind: Kind
+    key: str  # the same in every process
+    name: str  # as the app's author would call it
+    spot: Spot | None = None
+    value: Any = peek.MISSING  # the object, if it exists at start-up
+    cls: type | None = None
+    born: "Context | None" = None  # None if it exists at start-up
+    parent: "Ref | None" = None
+    detail: Any = None
+
+    @property
+    def is_live(self) -> bool:
+        return self.value is not peek.MISSING
+
+
+Refs = list[Ref]
+Cell = tuple[Ref, str]
+
+
+@dataclass
+class Findings:
+    """What one reading of a root saw."""
+
+    reads: dict[Cell, Spot] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    opaque: dict[str, Variable] = field(default_factory=dict)
+    outputs: set[str] = field(default_factory=set)
+    tables: set[str] = field(default_factory=set)
+    code: set[str] = field(default_factory=set)
+    constants: dict[Cell, Ref] = field(default_factory=dict)
+    carried: list[tuple[Variable, Refs]] = field(default_factory=list)
+    early_reads: list[Variable] = field(default_factory=list)
+    has_loop: bool = False
+    done: set[Hashable] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Root:
+    """Where reading starts: a PE, or the rest of the app."""
+
+    name: str
+    found: Findings = field(default_factory=Findings)
+
+
+class Context(NamedTuple):
+    root: Root
+    steps: tuple[ast.AST, ...] = ()  # the stream loops that enclose this code
+    outsider: str = ""  # what runs this code, if no step does
+    cache: Ref | None = None  # the cached function that this code computes
+
+
+class Write(NamedTuple):
+    context: Context
+    spot: Spot
+
+
+@dataclass(eq=False)
+class Frame:
+    """The calls of one function from one place."""
+
+    locals: Ref
+    names: set[str]
+    module: Ref
+    file: str
+    function: Ref | None = None
+    scope: Scope | None = None
+    parent: "Frame | None" = None
+    class_name: str = ""
+
+
+@dataclass
+class Arguments:
+    positional: list[Refs] = field(default_factory=list)
+    keywords: dict[str, Refs] = field(default_factory=dict)
+    spread: Refs = field(default_factory=list)  # may land in any parameter
+
+    def after(self, first: Refs) -> "Arguments":
+        return replace(self, positional=[first, *self.positional])
+
+    def every(self) -> Refs:
+        given = (*self.positional, *self.keywords.values(), self.spread)
+        return unique(ref for refs in given for ref in refs)
+
+    def at(self, index: int, keyword: str = "") -> Refs:
+        if index < len(self.positional):
+            return self.positional[index]
+        return self.keywords.get(keyword, self.spread)
+
+
+def unique(refs: Iterable[Ref]) -> Refs:
+    return list(dict.fromkeys(refs))
+
+
+def variable(key: str, name: str, spot: Spot, reason: str) -> Variable:
+    digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:10]
+    return Variable(digest, name, spot.file, spot.line, reason)
+
+
+class World:
+    def __init__(self, app: Any, own: Ownership, constants: Sequence[object], home: Path) -> None:
+        self.app, self.own, self.home = app, own, home
+        self.declared = {id(constant) for constant in constants}
+        self.grew = False
+        self.work = 0
+        self.heap: dict[Ref, dict[str, dict[Ref, None]]] = defaultdict(dict)
+        self.writes: dict[Cell, list[Write]] = defaultdict(list)
+        self.changed: set[Ref] = set()  # even if only within the step that made it
+        self.data_classes: dict[int, type] = {}  # of which events and table values may be
+        self.reached: set[ast.AST] = set()
+        self.modules: dict[int, Ref] = {}
+        self.known: dict[int, Ref] = {}
+        self.memo: dict[Hashable, Any] = {}
+        self._globals: dict[int, tuple[str, str, Spot]] = {}
+        self._sources: dict[str, Source] = {}
+        self._scopes: dict[Function, Scope] = {}
+
+    def spend(self, work: int = 1) -> None:
+        self.work += work
+        if self.work > WORK_LIMIT:
+            raise TooLargeError
+
+    def source(self, file: str, module_globals: dict[str, Any]) -> Source:
+        if file not in self._sources:
+            self._sources[file] = Source(file, module_globals)
+        return self._sources[file]
+
+    def scope(self, function: Function) -> Scope:
+        if function not in self._scopes:
+            self._scopes[function] = Scope(function)
+        return self._scopes[function]
+
+    def relative(self, file: str) -> str:
+        path = Path(file)
+        return path.relative_to(self.home).as_posix() if path.is_relative_to(self.home) else file
+
+    def module(self, names: Any) -> Ref:
+        """The module with these globals. One of the app's gives its names to what it defines."""
+        if id(names) not in self.modules:
+            name, file = str(names.get("__name__")), str(names.get("__file__") or "")
+            own = self.own.module(name, file)
+            lines = self.source(file, names).assignments if own else {}
+            spot = Spot(self.relative(file), 1) if own else None
+            self.modules[id(names)] = Ref(Kind.MODULE, name, name, spot, names, detail=lines)
+            for label, line in lines.items():
+                if spot and not peek.is_scalar(thing := names.get(label)):
+                    place = Spot(spot.file, line)
+                    self._globals.setdefault(id(thing), (f"{name}.{label}", label, place))
+        return self.modules[id(names)]
+
+    def is_global(self, thing: object) -> bool:
+        return id(thing) in self._globals
+
+    def live(self, thing: Any, key: str, name: str, spot: Spot | None = None) -> Ref:
+        if id(thing) not in self.known:
+            kind = kinds.of_object(thing, self.own)
+            if kind is Kind.MODULE:
+                self.known[id(thing)] = self.module(peek.instance_dict(thing))
+                return self.known[id(thing)]
+            if id(thing) in self.declared and kind in (*kinds.MUTABLE, Kind.OPAQUE, Kind.FROZEN):
+                kind = Kind.CONSTANT
+            key, name, spot = self._globals.get(id(thing), (key, name, spot))
+            if kind is Kind.CLASS:
+                key = peek.class_name(thing)
+                name = key.rpartition(".")[2]
+            self.known[id(thing)] = Ref(kind, key, name, spot, thing, type(thing))
+        return self.known[id(thing)]
+
+    def part(self, whole: Ref, thing: Any, suffix: str) -> Ref:
+        return self.live(thing, whole.key + suffix, whole.name + suffix, whole.spot)
+
+    def derived(self, kind: Kind, parent: Ref, detail: Hashable) -> Ref:
+        """A member, bound method or super() of `parent`."""
+        key = (kind, parent, detail)
+        if key not in self.memo:
+            self.memo[key] = Ref(
+                kind, parent.key, parent.name, parent.spot, parent=parent, detail=detail
+            )
+        ref: Ref = self.memo[key]
+        return ref
+
+    def held(self, ref: Ref, name: str) -> Refs:
+        fields = self.heap.get(ref, {})
+        if name == EVERY:
+            return unique(held for refs in fields.values() for held in refs)
+        return list(fields.get(name, ()))
+
+    def hold(self, ref: Ref, name: str, values: Refs) -> None:
+        if values:
+            self.spend(len(values) // 8)
+            cell = self.heap[ref].setdefault(name, {})
+            size = len(cell)
+            cell.update(dict.fromkeys(values))
+            self.grew |= len(cell) > size
+
+    def add_data_class(self, cls: type | None) -> None:
+        if cls and id(cls) not in self.data_classes and self.own.cls(cls):
+            self.data_classes[id(cls)] = cls
+            self.grew = True
+
+
+class At(NamedTuple):
+    """A point in the reading."""
+
+    world: World
+    frame: Frame
+    context: Context
+    node: ast.AST
+
+    @property
+    def found(self) -> Findings:
+        return self.context.root.found
+
+    @property
+    def spot(self) -> Spot:
+        return Spot(self.frame.file, getattr(self.node, "lineno", 0))
+
+    def on(self, node: ast.AST) -> "At":
+        return At(self.world, self.frame, self.context, node)
+
+    def within(self, **changes: Any) -> "At":
+        return At(self.world, self.frame, self.context._replace(**changes), self.node)
+
+    def in_step(self) -> "At":
+        steps = self.context.steps
+        return self if self.node in steps else self.within(steps=(*steps, self.node))
+
+    def first_time(self, *what: Hashable) -> bool:
+        key = (self.context, *what)
+        if key in self.found.done:
+            return False
+        self.found.done.add(key)
+        return True
+
+    def make(self, kind: Kind, items: Refs | None = None, cls: type | None = None) -> Ref:
+        """The ref for whatever this expression makes."""
+        key = (self.frame, self.context, self.node, kind, id(cls))
+        if key not in self.world.memo:
+            place = f"{self.context.root.name}:{self.frame.locals.key}:{len(self.world.memo)}"
+            self.world.memo[key] = Ref(kind, place, "", self.spot, cls=cls, born=self.context)
+        ref: Ref = self.world.memo[key]
+        self.world.hold(ref, ITEMS, items or [])
+        return ref
+
+    def read(self, ref: Ref, name: str) -> None:
+        if (ref, name) not in self.found.reads:
+            self.found.reads[ref, name] = self.spot
+
+    def outlived_by(self, ref: Ref) -> bool:
+        """Whether `ref` was there before the current step, so that others can see it change."""
+        born, now = ref.born, self.context
+        return (
+            born is None
+            or born.root is not now.root
+            or any(step not in born.steps for step in now.steps)
+            or (born.cache is not None and born.cache is not now.cache)
+            or (bool(now.outsider) and not born.outsider and not born.steps)
+        )
+
+    def write(self, ref: Ref, name: str, values: Refs) -> None:
+        self.world.hold(ref, name, values)
+        self.world.changed.add(ref)
+        if self.outlived_by(ref) and id(ref.value) not in self.world.declared:
+            cache = ref.born.cache if ref.born else None
+            cell = (cache, ITEMS) if cache else (ref, name)
+            self.world.writes[cell].append(Write(self.context, self.spot))
+
+    def text(self) -> str:
+        """The expression, short enough to serve as a name."""
+        node = self.node.func if isinstance(self.node, ast.Call) else self.node
+        text = ast.unparse(node).partition("\n")[0]
+        return text if len(text) <= 40 else text[:37] + "..."
+
+    def note(self, name: str, reason: str, spot: Spot | None = None) -> Variable:
+        return variable(f"{self.context.root.name}:{name}", name, spot or self.spot, reason)
+
+    def carry(self, name: str, reason: str, spot: Spot | None = None) -> Variable:
+        noted = self.note(name, reason, spot)
+        return self.found.variables.setdefault(noted.id, noted)
+
+    def gap(self, reason: str, name: str = "") -> None:
+        noted = self.note(name or self.text(), reason)
+        self.found.opaque.setdefault(noted.id, noted)
