@@ -29,7 +29,8 @@ def _bindings(app: AppT) -> Iterator[Binding]:
         return
     for agent in app.agents.values():
         if isinstance(agent.channel, TypedTopic):
-            contract = agent.channel.contract
-            derived = sorted(topic for pe, topic in contract.derived if pe == agent.name)
-            for topic in (*agent.channel.topics, *derived):
-                yield replace(contract.binding, pe=agent.name, topic=topic)
+            for source in agent.channel.topics:
+                contract = agent.channel.contract_for(source)
+                derived = sorted(topic for pe, topic in contract.derived if pe == agent.name)
+                for topic in (source, *derived):
+                    yield replace(contract.binding, pe=agent.name, topic=topic)

@@ -6,10 +6,12 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from faust.types import TopicT
+import faust
+from faust.types import AppT, TopicT
 
 from provenance_plugin.core.elements import Binding, Each, ElementMapping, Function, Several
 from provenance_plugin.core.errors import ProvenanceError, choices, quoted
+from provenance_plugin.typed import framing
 from provenance_plugin.typed.errors import BadRecordError
 
 if TYPE_CHECKING:
@@ -101,6 +103,43 @@ class Contract:
 
     def _wrong(self, reason: str) -> ProvenanceError:
         return ProvenanceError(f"Typed topic {self.topic}: {reason}")
+
+
+class ContractSchema(faust.Schema[Any, Any]):
+    """Faust hands a topic's schema on to its clones, so this carries the contracts."""
+
+    def __init__(self, *contracts: Contract) -> None:
+        super().__init__(value_type=type("TypedValue", (), {}))
+        self.contracts = {contract.topic: contract for contract in contracts}
+        self.first = contracts[0]
+
+    def dumps_key(self, app: AppT, key: Any, *, serializer: Any = None, headers: Any) -> Any:
+        if not isinstance(key, bytes):
+            headers = framing.without(headers, framing.KEY_HEADER)
+        return super().dumps_key(app, key, serializer=serializer, headers=headers)
+
+    def dumps_value(self, app: AppT, value: Any, *, serializer: Any = None, headers: Any) -> Any:
+        if isinstance(value, bytes):  # forwarded as it came, with any header that frames it
+            return value, headers
+        headers = framing.without(headers, framing.VALUE_HEADER)
+        contract = self.first
+        if value is None:
+            return None, headers
+        if contract.reader is None:
+            return app.serializers.dumps_value(None, value, serializer="json"), headers
+        try:
+            if contract.writer is None:
+                raise ProvenanceError("It has no writer schema. Give typed_topic one as writes=.")
+            if contract.writer_id is None:
+                raise ProvenanceError("Its schema is not registered yet. Use `await topic.send`.")
+            return framing.prefix(contract.writer_id) + contract.writer.encode(value), headers
+        except ProvenanceError as error:
+            raise ProvenanceError(f"Cannot send to topic {contract.topic}. {error}") from None
+
+
+def contracts_of(channel: object) -> list[Contract]:
+    schema = getattr(channel, "schema", None)  # an agent may read any async iterable
+    return list(schema.contracts.values()) if isinstance(schema, ContractSchema) else []
 
 
 def _load(source: "SchemaSource | None") -> "Schema | None":

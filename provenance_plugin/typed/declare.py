@@ -7,9 +7,9 @@ from faust.types import AppT
 
 from provenance_plugin.core.elements import Each, Several
 from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.typed.contract import Contract, Converter, Policy
+from provenance_plugin.typed.contract import Contract, ContractSchema, Converter, Policy
 from provenance_plugin.typed.startup import Startup
-from provenance_plugin.typed.topic import ContractSchema, TypedTopic
+from provenance_plugin.typed.topic import TypedTopic
 
 if TYPE_CHECKING:
     from provenance_plugin.typed.schema import SchemaSource

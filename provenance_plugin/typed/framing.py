@@ -1,7 +1,7 @@
 """Confluent's two ways of naming a record's schema: a payload prefix, or a header."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 VALUE_HEADER = "__value_schema_id"
@@ -34,3 +34,11 @@ def frames(value: bytes, headers: Headers = None) -> list[Frame]:
     if len(value) >= 5 and value[0] == 0 and value[1] < 0x80:  # ids are signed
         found.append(Frame(int.from_bytes(value[1:5], "big"), value[5:]))
     return found
+
+
+def without(headers: Any, name: str) -> Any:
+    if not headers:
+        return headers
+    if isinstance(headers, dict):
+        return {key: value for key, value in headers.items() if key != name}
+    return [(key, value) for key, value in headers if key != name]

@@ -10,7 +10,7 @@ from faust.types import AppT
 from mode import Service, Worker
 
 from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.typed.contract import Contract
+from provenance_plugin.typed.contract import Contract, contracts_of
 
 if TYPE_CHECKING:
     from provenance_plugin.typed.registry import Registry
@@ -87,7 +87,7 @@ class Startup(Service):
         agents = [
             agent.name
             for agent in self.app.agents.values()
-            if getattr(agent.channel, "contract", None) is contract
+            if contract in contracts_of(agent.channel)
         ]
         if contract.reader is None or (contract.reader is contract.writer and not agents):
             return

@@ -22,7 +22,7 @@ from provenance_plugin.core.address import Address
 from provenance_plugin.core.elements import ELEMENT_CURSOR, Function, Row, convert
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.typed import framing
-from provenance_plugin.typed.contract import Contract
+from provenance_plugin.typed.contract import Contract, ContractSchema
 from provenance_plugin.typed.errors import BadRecordError, RegistryError
 from provenance_plugin.typed.startup import Startup, logger
 
@@ -31,37 +31,6 @@ REASON_HEADER = "provenance-bad-reason"
 
 _RETRY_SECONDS = 2.0
 _DRAIN_SECONDS = 10.0
-
-
-class ContractSchema(faust.Schema[Any, Any]):
-    """Faust hands a topic's schema on to its clones, so this carries the contract."""
-
-    def __init__(self, contract: Contract) -> None:
-        super().__init__(value_type=type("TypedValue", (), {}))
-        self.contract = contract
-
-    def dumps_key(self, app: AppT, key: Any, *, serializer: Any = None, headers: Any) -> Any:
-        if not isinstance(key, bytes):
-            headers = _without(headers, framing.KEY_HEADER)
-        return super().dumps_key(app, key, serializer=serializer, headers=headers)
-
-    def dumps_value(self, app: AppT, value: Any, *, serializer: Any = None, headers: Any) -> Any:
-        if isinstance(value, bytes):  # forwarded as it came, with any header that frames it
-            return value, headers
-        headers = _without(headers, framing.VALUE_HEADER)
-        contract = self.contract
-        if value is None:
-            return None, headers
-        if contract.reader is None:
-            return app.serializers.dumps_value(None, value, serializer="json"), headers
-        try:
-            if contract.writer is None:
-                raise ProvenanceError("It has no writer schema. Give typed_topic one as writes=.")
-            if contract.writer_id is None:
-                raise ProvenanceError("Its schema is not registered yet. Use `await topic.send`.")
-            return framing.prefix(contract.writer_id) + contract.writer.encode(value), headers
-        except ProvenanceError as error:
-            raise ProvenanceError(f"Cannot send to topic {contract.topic}. {error}") from None
 
 
 class _Skipped(NamedTuple):
@@ -91,21 +60,41 @@ class TypedTopic(faust.Topic):
         super().__init__(app, **options)
         if not isinstance(self.schema, ContractSchema):
             raise ProvenanceError(f"Topic {self} is typed, and takes no schema=. Use app.topic.")
-        self.contract: Contract = self.schema.contract
+        self._terms = self.schema
         self._startup = Startup.of(app)
         self._given_queue: ThrowableQueue[Any] | None = options.get("queue")
         self.decode = self._decode  # type: ignore[method-assign]
 
+    def __or__(self, other: "TypedTopic") -> "TypedTopic":
+        """Both topics, for one agent to read, each under its own contract."""
+        if not isinstance(other, TypedTopic):
+            raise ProvenanceError(f"Only typed topics combine with |. Use typed_topic for {other}.")
+        options = _shared_options(self)
+        if set(self.topics) & set(other.topics) or options != _shared_options(other):
+            raise ProvenanceError(
+                f"To combine {self} with {other}, they must be different topics "
+                f"that agree in {', '.join(options)}."
+            )
+        contracts = [part.contract_for(topic) for part in (self, other) for topic in part.topics]
+        topics = [*self.topics, *other.topics]
+        return TypedTopic(self.app, topics=topics, schema=ContractSchema(*contracts), **options)
+
+    def contract_for(self, topic: str) -> Contract:
+        # A repartition topic holds its source's records, under another name.
+        return self._terms.contracts.get(topic, self._terms.first)
+
     def elements(self, value: Any) -> Iterator[Any]:
         """The elements of one record. What the loop sends depends on none that come later."""
-        binding, event = self.contract.binding, faust.current_event()
+        event = faust.current_event()
+        contract = self.contract_for(event.message.topic if event else "")
+        binding = contract.binding
         if isinstance(binding.mapping, Function) and binding.mapping.by:
             raise ProvenanceError(
                 f"An element of topic {self} spans records. Gather them in a table, and call "
                 "the mapping function yourself."
             )
         row = Row(0, None, event.message.timestamp if event else 0, value)
-        converted = convert(binding, [row], self.contract.functions)
+        converted = convert(binding, [row], contract.functions)
         if converted.failed:
             raise ProvenanceError(f"Cannot split a record of topic {self}. {converted.failed[0]}")
         try:
@@ -125,21 +114,21 @@ class TypedTopic(faust.Topic):
     def derive_topic(self, **options: Any) -> TopicT:
         derived = super().derive_topic(**options)
         if (agent := current_agent()) is not None:
-            self.contract.derived.update((agent.name, topic) for topic in derived.topics)
+            self._terms.first.derived.update((agent.name, topic) for topic in derived.topics)
         return derived
 
     async def send(self, **options: Any) -> Awaitable[RecordMetadata]:
-        if self.contract.writer_id is None:  # a script, which sends without starting the app
-            await self._startup.register(self.contract)
+        await self._startup.register(self._terms.first)  # a script sends without starting the app
         return await super().send(**options)
 
     async def _decode(self, message: Message, *, propagate: bool = False) -> Any:
+        contract = self.contract_for(message.topic)
         try:
             if self._startup.halted:
                 await self._startup.halt(ProvenanceError())
             try:
-                key, value = self._key(message), await self._value(message)
-                self.contract.check_items(value)
+                key, value = self._key(message), await self._value(message, contract)
+                contract.check_items(value)
             except BadRecordError as error:
                 await self._report(message, error)
                 return _Skipped(message)
@@ -150,7 +139,7 @@ class TypedTopic(faust.Topic):
             self.app.consumer.unacked.discard(message)
             raise
         # Agents copy an event's headers onto what they derive from it.
-        headers = _without(message.headers, framing.VALUE_HEADER)
+        headers = framing.without(message.headers, framing.VALUE_HEADER)
         return self.app.create_event(key, value, headers, message)
 
     def _key(self, message: Message) -> Any:
@@ -159,24 +148,24 @@ class TypedTopic(faust.Topic):
         except KeyDecodeError as error:
             raise BadRecordError(f"Its key cannot be read: {str(error)[:200]}.") from None
 
-    async def _value(self, message: Message) -> Any:
+    async def _value(self, message: Message, contract: Contract) -> Any:
         if message.value is None:
             if self.allow_empty:
                 return None
             raise BadRecordError("It has no value. To receive None, set allow_empty=True.")
-        if self.contract.reader is None:
-            return self.contract.read_json(message.value)
+        if contract.reader is None:
+            return contract.read_json(message.value)
         frames = framing.frames(message.value, message.headers)
         while True:
             try:
-                return await self._startup.registry.decode(frames, self.contract.reader)
+                return await self._startup.registry.decode(frames, contract.reader)
             except RegistryError as error:
                 logger.warning("Record %s waits for its schema. %s", _address(message), error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def _report(self, message: Message, error: BadRecordError) -> None:
         """Returns only if the policy lets the record be passed over."""
-        policy, address = self.contract.on_error, _address(message)
+        policy, address = self.contract_for(message.topic).on_error, _address(message)
         problem = f"Cannot read record {address}. {error}"
         if policy == "skip":
             logger.error("%s It is skipped.", problem)
@@ -199,6 +188,11 @@ class TypedTopic(faust.Topic):
         )
 
 
+def _shared_options(topic: TopicT) -> dict[str, Any]:
+    names = ("key_type", "key_serializer", "allow_empty", "acks")
+    return {name: getattr(topic, name) for name in names}
+
+
 async def _set_aside(message: Message, topic: TopicT, address: str, reason: str) -> None:
     headers = message.headers or ()
     copied = list(headers.items() if isinstance(headers, dict) else headers)
@@ -213,11 +207,3 @@ async def _set_aside(message: Message, topic: TopicT, address: str, reason: str)
 
 def _address(message: Message) -> str:
     return str(Address(message.topic, message.partition, message.offset))
-
-
-def _without(headers: Any, name: str) -> Any:
-    if not headers:
-        return headers
-    if isinstance(headers, dict):
-        return {key: value for key, value in headers.items() if key != name}
-    return [(key, value) for key, value in headers if key != name]
