@@ -44,7 +44,10 @@ def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
         return _describe(app, entries, constants)
     except TooLargeError:
         reason = f"the app is too large to analyse in {WORK_LIMIT:,} operations"
+    except RecursionError:
+        reason = "the app's calls or expressions nest too deeply to analyse"
     except Exception as error:
+        # Every PE gets the gap, since the code that was not read may change what any of them reads.
         reason = f"the analysis failed with {type(error).__name__}"
     return [
         replace(entry.pe, opaque=(variable(entry.pe.name, entry.pe.name, _spot(entry), reason),))
@@ -90,6 +93,7 @@ def _world(app: faust.App, entries: list[roots.Entry], constants: Sequence[objec
     world = World(app, own, constants, folders[0] if folders else Path.cwd())
     for names in homes:
         world.module(names)
+    outsiders.connected_modules(world)  # so that an object is named where it is defined
     for model in list(faust.models.registry.values()):
         if peek.is_a(model, type):
             world.add_data_class(model)
@@ -113,9 +117,4 @@ def _settle(world: World, readings: list[_Reading]) -> None:
         for at, _ in readings:
             at.context.root.found = Findings()
         for at, read in readings:
-            try:
-                read(at)
-            except RecursionError:
-                if not at.context.root.name:
-                    raise  # what the rest of the app changes matters to every PE
-                at.gap("its calls or expressions nest too deeply to follow")
+            read(at)

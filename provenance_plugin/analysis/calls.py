@@ -75,7 +75,7 @@ def _call(at: At, callee: Ref, arguments: Arguments) -> Refs:
     found = objects.special_method(at, [callee], "__call__", arguments)
     if callee.kind in SHAPELESS:  # what a library's decorator made of a function
         found += call(at, [r for r in world.held(callee, ITEMS) if r.kind in CALLABLE], arguments)
-    if callee.kind is Kind.INSTANCE or peek.is_scalar(thing):
+    if callee.kind not in (*SHAPELESS, Kind.OPAQUE, Kind.HARMLESS, Kind.METRIC):
         return found
     return found + library_calls.method(at, callee, "__call__", arguments)
 
@@ -99,7 +99,7 @@ def hidden_functions(world: World, thing: Any, depth: int = 4) -> list[Any]:
             inside = [thing.__func__]
         elif type(thing) is property:
             inside = [thing.fget, thing.fset]
-        elif kinds.of_object(thing, world.own) is Kind.LIBRARY or _is_descriptor(thing):
+        elif kinds.of_object(thing, world.own) is Kind.LIBRARY or is_descriptor(thing):
             held = peek.attributes(thing)
             inside = [*held.values(), *(x for _, x in peek.entries(held.get("registry")))]
             if type(thing) is FunctionType and "__wrapped__" not in held:
@@ -110,15 +110,14 @@ def hidden_functions(world: World, thing: Any, depth: int = 4) -> list[Any]:
     return functions
 
 
-def _is_descriptor(thing: object) -> bool:
-    return peek.lookup(type(thing), "__get__") is not peek.MISSING or peek.class_name(
-        type(thing)
-    ) in ("mode.services.ServiceTask",)
+def is_descriptor(thing: object) -> bool:
+    is_service_task = peek.class_name(type(thing)) == "mode.services.ServiceTask"
+    return is_service_task or peek.lookup(type(thing), "__get__") is not peek.MISSING
 
 
 def _decorated(at: At, wrapper: Ref, inner: list[Any], arguments: Arguments) -> Refs:
     thing = wrapper.value
-    makers = []
+    makers: list[str] = []
     while thing is not None and not at.world.own.function(thing) and len(makers) < 8:
         is_function = type(thing) is FunctionType
         makers.append(

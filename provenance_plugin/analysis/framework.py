@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import faust
 from faust.serializers import codecs
 
 from provenance_plugin.analysis import calls, objects, peek
@@ -21,7 +22,7 @@ def topic_names(thing: Any) -> list[str]:
     if type(thing) is str:
         return [thing]
     held = peek.instance_dict(thing)
-    if "_sinks" in held:
+    if peek.is_a(thing, faust.Agent):
         return topic_names(inventory.agent_channel(thing))
     return [name for _, name in peek.entries(held.get("topics")) if type(name) is str]
 
@@ -94,8 +95,8 @@ def _is_record_hook(own: Any, cls: type, name: str) -> bool:
 
 def attribute(at: At, ref: Ref, name: str) -> Refs | None:
     """None, unless the attribute is special."""
-    if name == "app" and ref.kind in (Kind.STREAM, Kind.INSTANCE) and not ref.is_live:
-        return [app(at), *at.world.held(ref, name)] if ref.kind is Kind.STREAM else None
+    if name == "app" and ref.kind is Kind.STREAM:
+        return [app(at)]
     if ref.kind is Kind.APP and name in _UNTRACED:
         at.gap("capture does not see what passes through it", f"app.{name}")
         return []
@@ -168,8 +169,10 @@ def send_to(at: At, targets: Refs) -> None:
 
 def method(at: At, ref: Ref, name: str, arguments: Arguments) -> Refs | None:
     """None, unless `ref` is Faust's and the method is special."""
-    if ref.kind is Kind.DATA and name in ("forward", "send"):
-        return _send(at, arguments.at(0, "channel"), arguments) if name == "forward" else None
+    if ref.kind is Kind.DATA and name in ("forward", "send"):  # perhaps an event's
+        targets = arguments.at(0, "channel")
+        if name == "forward" or any(target.kind is Kind.CHANNEL for target in targets):
+            return _send(at, targets, arguments)
     if ref.kind not in KINDS:
         return None
     if ref.kind is Kind.STREAM:

@@ -25,8 +25,9 @@ HARMLESS = _words("""
     random.Random random.SystemRandom numpy.random concurrent.futures.thread
     concurrent.futures.process asyncio.events asyncio.base_events uvloop opentelemetry opentracing
     sentry_sdk json.encoder json.decoder faust.windows faust.types.settings numpy.ufunc
+    asyncio.get_running_loop asyncio.get_event_loop
 """)
-METRICS = _words("prometheus_client statsd datadog aiostatsd aioprometheus")
+METRICS = _words("prometheus_client statsd datadog aiostatsd aioprometheus faust.sensors")
 METRIC_WRITES = _words("""
     labels inc dec set observe time info state count_exceptions track_inprogress remove clear add
     set_to_current_time incr decr increment decrement gauge timing timer timed histogram
@@ -77,7 +78,10 @@ SOUNDS_OUTSIDE = re.compile(
     r"(^|_)(connect|connection|client|session|engine|pool|open|read|fetch|download|request|query|"
     r"load|urlopen)($|_)"
 )
-FILE_METHODS = _words("read_text read_bytes iterdir glob rglob exists is_file is_dir stat open")
+OUTSIDE_METHODS = _words("""
+    read_text read_bytes iterdir glob rglob exists is_file is_dir stat open create_connection
+    create_datagram_endpoint sock_recv subprocess_exec subprocess_shell
+""")
 DYNAMIC = _words("""
     builtins.eval builtins.exec builtins.globals builtins.locals builtins.import__ sys.getframe
     importlib.import_module importlib.reload inspect.currentframe inspect.stack gc.get_objects
@@ -105,7 +109,7 @@ READS_ONLY = _words("""
     getvalue tolist tobytes astype sum mean std var min max argmin argmax argsort dot all any
     cumsum cumprod prod clip round reshape ravel flatten squeeze transpose view take item nonzero
     searchsorted repeat asdict _asdict _replace dumps to_representation derive model_dump dict
-    __getitem__ __contains__ __len__ __iter__
+    __getitem__ __contains__ __len__ __iter__ __call__
 """).union(
     name
     for cls in (str, bytes, float, int, frozenset, datetime.datetime, decimal.Decimal, re.Pattern)

@@ -10,6 +10,9 @@ from provenance_plugin.analysis.library import among
 from provenance_plugin.analysis.world import EVERY, ITEMS, Arguments, At, Ref, Refs, unique
 
 _BY_HAND = "events are taken from it by hand, so any local may carry one to the next"
+_UPDATES = ("update", "pop", "clear", "setdefault", "add", "append", "remove", "discard")
+_COPIES = ("copy", "replace", "derive", "asdict", "model_copy")
+_FORWARDS = library.DEFERS | {"run", "reduce"}  # these pass their own arguments to a callback
 _BLIND = frozenset(f"builtins.{name}" for name in ("isinstance", "id", "callable", "hasattr"))
 
 
@@ -64,7 +67,7 @@ def _by_name(at: At, dotted: str, arguments: Arguments) -> Refs:
     found = _apply(at, last, [], arguments, Kind.DATA if is_known else Kind.UNKNOWN, is_quiet)
     if among(dotted, library.RETURNS_SCALAR) or among(dotted, library.IMMUTABLE):
         return arguments.at(1) if last == "cast" else []
-    if is_quiet and not dotted.startswith("numpy.random"):
+    if is_quiet and (last == "default_rng" or not dotted.startswith("numpy.random")):
         return [at.make(Kind.HARMLESS)]
     if last in ("copy", "replace"):
         framework.hand_over(at, arguments.at(0))
@@ -196,33 +199,37 @@ def method(at: At, ref: Ref, name: str, arguments: Arguments) -> Refs:
         return found
     if ref.kind is Kind.CLASS:
         return _class_method(at, ref, name, arguments)
-    if name in library.FILE_METHODS and (ref.kind is not Kind.INSTANCE or ref.is_live):
+    if name in library.OUTSIDE_METHODS and (ref.kind is not Kind.INSTANCE or ref.is_live):
         return _outside(at, name, arguments)
     if ref.kind is Kind.METRIC and name not in library.METRIC_WRITES:
         at.gap("reads a metric, which earlier events changed", ref.name)
     if ref.kind in (Kind.METRIC, Kind.HARMLESS) and name != "shuffle":
         found = _apply(at, name, [], arguments, Kind.DATA, is_quiet=name not in library.DEFERS)
-        return [ref] if ref.kind is Kind.METRIC else found
+        return [ref] if ref.kind is Kind.METRIC or name in ("bind", "getChild") else found
     if name in ("shuffle", "at", "readinto", "pack_into"):
         objects.change(at, arguments.at(0), [])
-    _use(at, ref)
-    if ref.kind in MUTABLE and name not in library.READS_ONLY:
-        if ref.kind is not Kind.INSTANCE or name.startswith(("__set", "__del", *_UPDATES)):
-            given = arguments.every()
-            merges = name.endswith(("update", "extend", "extendleft", "__init__"))
-            spread = objects.items(at, given) if merges else []
-            kept = Arguments(keywords=arguments.keywords).every() if merges else given
-            objects.change(at, [ref], kept + spread)
+    if ref.kind is Kind.UNKNOWN:
+        _use(at, ref)
+        _escape(at, arguments.every())
+    if _changes_receiver(ref, name):
+        kept = arguments.every()
+        if name.endswith(("update", "extend", "extendleft", "__init__")):
+            kept = objects.items(at, kept) + Arguments(keywords=arguments.keywords).every()
+        objects.change(at, [ref], kept)
     if name in ("get", "setdefault", "pop") and ref.kind is Kind.CONTAINER:
         objects.consume(at, arguments.at(0))
         item = objects.items(at, [ref], _literal(at, 0) or peek.MISSING)
         return item + arguments.at(1, "default")
-    if ref.kind is Kind.INSTANCE:
+    if ref.kind is Kind.INSTANCE and name in _COPIES:
         framework.hand_over(at, [ref])
-    return _apply(at, name, [ref], arguments, Kind.DATA)
+    result = Kind.UNKNOWN if ref.kind is Kind.UNKNOWN else Kind.DATA
+    return _apply(at, name, [ref], arguments, result)
 
 
-_UPDATES = ("update", "pop", "clear", "setdefault", "add", "append", "remove", "discard")
+def _changes_receiver(ref: Ref, name: str) -> bool:
+    if ref.kind is Kind.INSTANCE:
+        return name.startswith(("__set", "__del", *_UPDATES))
+    return ref.kind in MUTABLE and name not in library.READS_ONLY
 
 
 def _class_method(at: At, cls: Ref, name: str, arguments: Arguments) -> Refs:
@@ -256,7 +263,7 @@ def _apply(
         at.carry("stream", "a library wraps it, and may hold events back")
     data = [ref for ref in receiver + given if ref.kind not in framework.KINDS]
     parts = objects.iterate(at, data)
-    if name in ("copy", "replace", "derive", "asdict"):
+    if name in _COPIES:
         parts += objects.any_attribute(at, [r for r in data if r.kind is Kind.INSTANCE])
     parts += objects.items(at, [ref for ref in given if ref.kind is Kind.TABLE])
     callbacks = [ref for ref in given if _is_callback(at, ref, name)]
@@ -275,9 +282,6 @@ def _apply(
     if name in library.RETURNS_ARGUMENT:
         found += given + receiver * (name not in library.RETURNS_ITEM)
     return found + returned * (name in _FORWARDS)
-
-
-_FORWARDS = library.DEFERS | {"run", "reduce"}
 
 
 def _is_callback(at: At, ref: Ref, name: str) -> bool:

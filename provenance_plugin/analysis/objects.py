@@ -1,6 +1,6 @@
 """What reading and changing an object's attributes and items does."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
@@ -19,6 +19,7 @@ from provenance_plugin.analysis.world import (
 )
 
 _MANY = 100  # plain containers in one container, past which they are not told apart
+_INNER = (dict, list, deque)
 _HOLDERS = (*MUTABLE, Kind.FROZEN)
 _NOT_IMPLICIT = frozenset(
     f"__{name}__"
@@ -85,7 +86,7 @@ def _attribute(at: At, ref: Ref, name: str) -> Refs:
     if name == "__class__" and ref.cls:
         return [world.live(ref.cls, "", "")]
     if name == "__dict__":
-        return any_attribute(at, [ref]) + [_member(at, ref, name)]
+        return [*any_attribute(at, [ref]), _member(at, ref, name)]
     if name in ("shape", "size", "ndim", "dtype") and ref.kind is Kind.CONTAINER:
         return []
     if (special := framework.attribute(at, ref, name)) is not None:
@@ -93,8 +94,12 @@ def _attribute(at: At, ref: Ref, name: str) -> Refs:
     if ref.kind is Kind.CONSTANT:
         return [_member(at, ref, name)]
     at.read(ref, name)
-    found = world.held(ref, name) + world.held(ref, ITEMS) * (ref.kind is not Kind.CONTAINER)
+    found = world.held(ref, name)
+    if ref.kind not in (Kind.CONTAINER, Kind.ITERATOR, Kind.FROZEN, Kind.STREAM, Kind.TABLE):
+        found += world.held(ref, ITEMS)
     if ref.kind in SHAPELESS:
+        if name == "app":
+            found.append(framework.app(at))
         for cls in list(world.data_classes.values()):
             found += _from_class(at, ref, name, cls=cls) or []
         return [*found, _member(at, ref, name)]
@@ -173,7 +178,7 @@ def _bind(at: At, ref: Ref, owner: Ref, name: str, thing: Any, cls: Ref) -> Refs
     if type(thing) is MemberDescriptorType:
         return []
     found = part(thing)
-    if peek.lookup(type(thing), "__get__") is peek.MISSING:
+    if not calls.is_descriptor(thing):
         at.found.constants[owner, name] = found
         return [found]
     if found.kind in (Kind.FUNCTION, Kind.LIBRARY):
@@ -262,7 +267,7 @@ def _live_items(world: World, ref: Ref) -> Refs:
         things += [(None, k) for k, _ in pairs if not peek.is_scalar(k) and k is not peek.MISSING]
         if not pairs and ref.kind is Kind.CONTAINER and not world.own.cls(type(ref.value)):
             # A UserDict, ChainMap or queue keeps its items in a built-in container.
-            inner = [x for x in peek.attributes(ref.value).values() if type(x) in (dict, list)]
+            inner = [x for x in peek.attributes(ref.value).values() if type(x) in _INNER]
             things += [(None, x) for x in inner if peek.entries(x)]
             things += [(k, x) for d in inner for k, x in peek.entries(d) if not peek.is_scalar(x)]
         named: list[object] = []

@@ -1,6 +1,8 @@
 """Finds the app's code that no PE runs, and that may yet change what a PE reads."""
 
 import ast
+import functools
+import os
 import sys
 import threading
 from collections import defaultdict
@@ -8,23 +10,32 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-from provenance_plugin.analysis import calls, library, objects, peek, source
+import faust
+
+from provenance_plugin.analysis import calls, kinds, library, objects, peek, roots, source
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.world import Arguments, At, Ref, World
 from provenance_plugin.faust_private import inventory
 
+_CALLS = (*calls.CALLABLE, Kind.LIBRARY)
+_PASSIVE = ("faust.models.", "faust.types.models.", "pydantic")
 _SETTERS_UP = ("__init__", "__post_init__", "__new__", "__init_subclass__")
 
 
 def find(world: World) -> list[tuple[Ref, str]]:
     """Each as a callable and "", or as an object or class and the name of its method."""
-    modules = _connected_modules(world)
+    modules = connected_modules(world)
     trees = [world.source(m.value.get("__file__") or "", m.value).tree for m in modules]
     at_import, deferred = _import_time_names(trees)
-    registered = [*inventory.callbacks(world.app), world.app]
-    for thread in threading.enumerate():
-        registered += [thread, peek.instance_dict(thread).get("_target")]
+    registered: list[Any] = [*inventory.callbacks(world.app), world.app]
+    held = [thing for module in modules for thing in module.value.values()]
     found: list[tuple[Ref, str]] = []
+    thing: Any
+    for thing in (*threading.enumerate(), *held):
+        if peek.is_a(thing, threading.Thread):
+            registered += [thing, _thread_target(thing)]
+        elif peek.is_a(thing, faust.Agent) and vars(thing)["app"] is not world.app:
+            registered.append(vars(thing)["fun"])
     for thing in registered:
         if world.own.cls(type(thing)):
             found += _methods(world, world.live(thing, "callback", "self"), type(thing), deferred)
@@ -46,17 +57,23 @@ def find(world: World) -> list[tuple[Ref, str]]:
     return list(dict.fromkeys(found))
 
 
-_CALLS = (*calls.CALLABLE, Kind.LIBRARY)
+def _thread_target(thread: object) -> object:
+    held = peek.instance_dict(thread)
+    target = held.get("function", held.get("_target"))  # the first is a Timer's
+    given = (*held.get("_args", ()), *held.get("args", ()))
+    if not callable(target):
+        return None
+    return functools.partial(target, *given, **held.get("_kwargs", {}))
 
 
 def run(at: At, ref: Ref, method: str) -> None:
     name = f"{ref.name}.{method}" if method else ref.name
-    if type(ref.value) is FunctionType:
-        name = ref.value.__qualname__
+    if not method and (function := roots.innermost(ref.value)):
+        name = function.__qualname__
     at = at.within(outsider=name)
     callees = [ref]
     if method:
-        selves = [at.make(Kind.INSTANCE, cls=ref.value)] if ref.kind is Kind.CLASS else [ref]
+        selves = calls.call(at, [ref], Arguments()) if ref.kind is Kind.CLASS else [ref]
         callees = objects.attribute(at, selves, method)
     first = [at.world.live(at.world.app, "app", "app")] if _takes_app(ref.value) else []
     calls.call(at, callees, Arguments([first] if first else [], spread=[at.make(Kind.DATA)]))
@@ -88,10 +105,7 @@ def _methods(world: World, ref: Ref, cls: type, deferred: set[str]) -> Iterator[
             yield ref, name
 
 
-_PASSIVE = ("faust.models.", "faust.types.models.", "pydantic")
-
-
-def _connected_modules(world: World) -> list[Ref]:
+def connected_modules(world: World) -> list[Ref]:
     """The app's modules that the PEs run, and those that can name anything in them."""
     others = [
         names
@@ -105,8 +119,8 @@ def _connected_modules(world: World) -> list[Ref]:
         things = {
             id(thing)
             for module in connected
-            for thing in (sys.modules.get(module.key, module), *module.value.values())
-            if _belongs_to_app(world, thing)
+            for name, thing in (("", sys.modules.get(module.key)), *module.value.items())
+            if not name.startswith(("__", "@")) and _belongs_to_app(world, thing)
         }
         last_names = {module.key.rpartition(".")[2] for module in connected}
         joining = [names for names in others if _refers_to(names, things, last_names)]
@@ -122,7 +136,11 @@ def _belongs_to_app(world: World, thing: Any) -> bool:
         return world.own.module(str(peek.instance_dict(thing).get("__name__")))
     if peek.is_a(thing, type):
         return world.own.cls(thing)
-    return world.own.function(thing) or world.is_global(thing)
+    if peek.class_module(type(thing)) == "__future__" or thing is os.environ:
+        return False
+    if peek.is_scalar(thing) or (type(thing) is tuple and not thing):
+        return False
+    return kinds.of_object(thing, world.own) not in (Kind.CONSTANT, Kind.HARMLESS, Kind.LIBRARY)
 
 
 def _refers_to(names: Any, things: set[int], modules: set[str]) -> bool:

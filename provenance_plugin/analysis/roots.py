@@ -30,7 +30,7 @@ def entries(app: faust.App) -> Iterator[Entry]:
         pe = PE(activation.name, activation.kind)
         yield Entry(pe, activation.function, functools.partial(_activation, activation))
     for name, table in app.tables.data.items():
-        if getattr(vars(table).get("window"), "expires", None) is not None:
+        if getattr(vars(table).get("window"), "expires", None):
             pe = PE(f"{name}.on_window_close", "window")
             yield Entry(pe, inventory.window_callback(table), functools.partial(_window, table))
 

@@ -33,7 +33,10 @@ def _statement(at: At, node: ast.stmt) -> None:
                 assign(at, node.target, expressions.evaluate(at, node.value))
         case ast.AugAssign():
             old, given = expressions.use(at, node.target), expressions.use(at, node.value)
-            objects.change(at, old, [r for r in objects.items(at, given) if r not in given])
+            # Arithmetic with a literal is on a number, if the other side came from a table.
+            is_number = isinstance(node.value, ast.Constant)
+            changed = [r for r in old if not (is_number and objects.whole(r).kind is Kind.STORED)]
+            objects.change(at, changed, [r for r in objects.items(at, given) if r not in given])
             assign(at, node.target, expressions.combine(at, old + given))
         case ast.Delete():
             for target in node.targets:

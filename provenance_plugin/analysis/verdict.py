@@ -29,8 +29,10 @@ def conclude(world: World, root: Root, pe: PE) -> PE:
     found = root.found
     variables, opaque = dict(found.variables), dict(found.opaque)
     kept = list(found.carried)
+    assigned: set[Ref] = set()
     in_tables = {r for t in world.heap if t.kind is Kind.TABLE for r in world.held(t, ITEMS)}
-    for cell, spot in _cells(world, root):
+    cells = sorted(_cells(world, root), key=lambda pair: pair[0][0].born is not None)
+    for cell, spot in cells:
         writes = world.writes[cell]
         noted = _variable(cell, writes, spot)
         if outsider := next((write for write in writes if write.context.outsider), None):
@@ -39,7 +41,10 @@ def conclude(world: World, root: Root, pe: PE) -> PE:
         elif cell[0] in in_tables:
             opaque[noted.id] = replace(noted, reason="is stored in a table and changed in place")
         else:
-            variables.setdefault(noted.id, noted)
+            # What was assigned to a changing name is reached only through it: one cell will do.
+            if not (cell[0].born and cell[0] in assigned):
+                variables.setdefault(noted.id, noted)
+            assigned.update(world.held(*cell) if cell[0].born is None else ())
             kept.append((noted, [cell[0], *world.held(*cell)]))
     for noted, refs in kept:
         if _holds_changed_value(world, refs):
@@ -90,10 +95,7 @@ def _variable(cell: Cell, writes: list[Write], used: Spot) -> Variable:
     if ref.born:
         # The same id as a carried local of that name, so that it is listed once.
         return variable(f"{ref.born.root.name}:{name}", name, spot, reason)
-    if ref.kind is Kind.MODULE or field == ITEMS:
-        key = f"{ref.key}.{field}" if field != ITEMS else ref.key
-        return variable(key, name, spot, reason)
-    return variable(f"{ref.key}.{field}", name, spot, reason)
+    return variable(ref.key if field == ITEMS else f"{ref.key}.{field}", name, spot, reason)
 
 
 def _holds_changed_value(world: World, refs: Refs) -> bool:

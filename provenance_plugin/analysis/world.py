@@ -288,7 +288,7 @@ class At(NamedTuple):
         return (
             born is None
             or born.root is not now.root
-            or any(step not in born.steps for step in now.steps)
+            or len(now.steps) > len(born.steps)
             or (born.cache is not None and born.cache is not now.cache)
             or (bool(now.outsider) and not born.outsider and not born.steps)
         )

@@ -11,8 +11,8 @@ from typing import Any
 
 import faust
 from faust.web import View
-from mode.utils.imports import symbol_by_name
 from mode.signals import BaseSignal
+from mode.utils.imports import symbol_by_name
 
 Handler = Callable[..., Awaitable[Any]]
 Decorator = Callable[[Handler], Handler]

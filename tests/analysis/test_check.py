@@ -1,0 +1,86 @@
+import json
+import socket
+import sys
+
+import pytest
+
+from provenance_plugin.cli.main import main
+
+APP = 'import faust\napp = faust.App("shop", broker="kafka://127.0.0.1:1"{})\n'
+AGENTS = """
+from shop import app
+print("imported")
+SEEN = set()
+@app.agent(app.topic("orders"))
+async def plain(stream):
+    async for v in stream:
+        await app.send("totals", value=v)
+@app.agent(name="odd\\x1b[2J")
+async def noting(stream):
+    async for v in stream:
+        SEEN.add(v)
+@app.timer(1)
+async def saving():
+    open("seen", "w").write(str(SEEN))
+"""
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capsys, write_app):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop/__init__.py").write_text(APP.format(", autodiscover=True, origin='shop'"))
+    (tmp_path / "shop/agents.py").write_text(AGENTS)
+    (tmp_path / "empty.py").write_text(APP.format("").replace("app =", "mine ="))
+    (tmp_path / "broken.py").write_text("\nimport missing_dependency\n")
+    (tmp_path / "exits.py").write_text("raise SystemExit(2)\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for action in ("connect", "bind"):
+        monkeypatch.setattr(socket.socket, action, lambda *_: pytest.fail("a socket was opened"))
+    return lambda *words: (main(["check", "-A", *words]), *capsys.readouterr())
+
+
+def test_the_report_names_each_outcome_and_its_remedy(check):
+    status, out, _ = check("shop")
+    assert status == 0
+    assert out.startswith("App shop: 1 exact, 1 superset, 1 partial\n")
+    for text in (
+        "exact     shop.agents.plain\n            reads orders; sends to totals\n",
+        "superset  odd\\x1b[2J\n",
+        "SEEN (shop/agents.py:4): changed at line 12\n",
+        "shared with shop.agents.saving\n",
+        "partial   shop.agents.saving (timer)\n            gap    open (shop/agents.py:15)",
+        "prov.constant(obj)",
+    ):
+        assert text in out
+
+
+@pytest.mark.parametrize("name", ["shop", "shop:app", "shop.app"])
+def test_json_is_all_that_is_printed(check, name):
+    report = json.loads(check(name, "--json")[1])
+    assert (report["version"], report["app"]) == (1, "shop")
+    assert [pe["outcome"] for pe in report["pes"]] == ["exact", "superset", "partial"]
+
+
+def test_an_app_with_no_agents_gets_a_hint(check):
+    assert "autodiscover" in check("empty:mine")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("nowhere", "No module named 'nowhere'"),
+        ("shop.nowhere", "No module named 'shop.nowhere'"),
+        ("shop.py", "looks like a file"),
+        ("", "is not the name of an app"),
+        ("shop:", "is not the name of an app"),
+        ("empty", "Choose from mine."),
+        ("empty:__name__", "gives a str, not a faust.App"),
+        ("broken", "broken.py:2 with ModuleNotFoundError: No module named 'missing_dependency'"),
+        ("exits", "tried to exit"),
+    ],
+)
+def test_a_wrong_name_is_explained(check, name, message):
+    status, out, err = check(name)
+    assert (status, out) == (1, "")
+    assert message in err
