@@ -10,7 +10,7 @@ skipped travels as a marker, which the channel's own queue acknowledges and drop
 import asyncio
 from collections.abc import Awaitable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import faust
 from faust.agents import current_agent
@@ -21,6 +21,7 @@ from mode.utils.queues import ThrowableQueue
 from provenance_plugin.core.address import Address
 from provenance_plugin.core.elements import ELEMENT_CURSOR, Function, Row, convert
 from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.faust_private.typed import Skipped, SkippingQueue
 from provenance_plugin.typed import framing
 from provenance_plugin.typed.contract import Contract, ContractSchema
 from provenance_plugin.typed.errors import BadRecordError, RegistryError
@@ -31,28 +32,6 @@ REASON_HEADER = "provenance-bad-reason"
 
 _RETRY_SECONDS = 2.0
 _DRAIN_SECONDS = 10.0
-
-
-class _Skipped(NamedTuple):
-    message: Message
-
-
-class _SkippingQueue(ThrowableQueue[Any]):
-    def __init__(self, app: AppT, maxsize: int) -> None:
-        super().__init__(maxsize=maxsize, flow_control=app.flow_control, clear_on_resume=True)
-        self._app = app
-
-    def put_nowait(self, item: Any) -> None:
-        if not self._dropped(item):
-            super().put_nowait(item)
-
-    def put_nowait_enhanced(self, value: Any, **callbacks: Any) -> bool:
-        return not self._dropped(value) and super().put_nowait_enhanced(value, **callbacks)
-
-    def _dropped(self, item: Any) -> bool:
-        if isinstance(item, _Skipped):
-            item.message.ack(self._app.consumer)
-        return isinstance(item, _Skipped)
 
 
 class TypedTopic(faust.Topic):
@@ -109,7 +88,7 @@ class TypedTopic(faust.Topic):
         if self._given_queue is not None:
             return self._given_queue
         size = self.app.conf.stream_buffer_maxsize if self.maxsize is None else self.maxsize
-        return _SkippingQueue(self.app, size)
+        return SkippingQueue(self.app, size)
 
     def derive_topic(self, **options: Any) -> TopicT:
         derived = super().derive_topic(**options)
@@ -131,7 +110,7 @@ class TypedTopic(faust.Topic):
                 contract.check_items(value)
             except BadRecordError as error:
                 await self._report(message, error)
-                return _Skipped(message)
+                return Skipped(message)
         except asyncio.CancelledError:
             # A rebalance or a stop. The record will be fetched again, so Faust must not wait for
             # it on account of another agent that already has it.
@@ -180,7 +159,7 @@ class TypedTopic(faust.Topic):
                 logger.error("%s It is copied to topic %s.", problem, policy)
                 return
         for _ in range(int(_DRAIN_SECONDS * 100)):  # the records before it are good
-            if self.queue.empty():
+            if not self.queue.qsize():
                 break
             await asyncio.sleep(0.01)
         await self._startup.halt(
