@@ -41,7 +41,10 @@ def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
     try:
         for entry in roots.entries(app):
             entries.append(entry)  # those before a failure are still reported
-        return _describe(app, entries, constants)
+        try:
+            return _describe(_world(app, entries, constants, is_coarse=False), entries)
+        except TooLargeError:
+            return _describe(_world(app, entries, constants, is_coarse=True), entries)
     except TooLargeError:
         reason = f"the app is too large to analyse in {WORK_LIMIT:,} operations"
     except RecursionError:
@@ -62,25 +65,21 @@ def _spot(entry: roots.Entry) -> Spot:
     return Spot(function.__code__.co_filename, function.__code__.co_firstlineno)
 
 
-def _describe(app: faust.App, entries: list[roots.Entry], constants: Sequence[object]) -> list[PE]:
-    world = _world(app, entries, constants)
-    starts = [_start(world, Root(entry.pe.name), _spot(entry)) for entry in entries]
+def _describe(world: World, entries: list[roots.Entry]) -> list[PE]:
+    starts = [_start(world, Root(e.pe.name, e.pe.kind == "agent"), _spot(e)) for e in entries]
     readings: list[_Reading] = [(at, e.read) for at, e in zip(starts, entries, strict=True)]
     _settle(world, readings)
-    rest = _start(world, Root(""), Spot("", 0))
-    others: list[_Reading] = [
-        (rest, functools.partial(outsiders.run, ref=ref, method=method))
-        for ref, method in outsiders.find(world)
-    ]
-    if others:
-        _settle(world, readings + others)
+    rest = functools.partial(outsiders.read, found=outsiders.find(world))
+    _settle(world, [*readings, (_start(world, Root(""), Spot("", 0)), rest)])
     return [
         verdict.conclude(world, at.context.root, entry.pe)
         for at, entry in zip(starts, entries, strict=True)
     ]
 
 
-def _world(app: faust.App, entries: list[roots.Entry], constants: Sequence[object]) -> World:
+def _world(
+    app: faust.App, entries: list[roots.Entry], constants: Sequence[object], *, is_coarse: bool
+) -> World:
     functions = filter(None, (roots.innermost(entry.function) for entry in entries))
     homes = [function.__globals__ for function in functions]
     own = Ownership([*(str(names.get("__name__")) for names in homes), app.conf.origin or ""])
@@ -90,7 +89,7 @@ def _world(app: faust.App, entries: list[roots.Entry], constants: Sequence[objec
         if own.module(name := str(names.get("__name__")), file := str(names.get("__file__") or ""))
         and Path(file).is_absolute()
     ]
-    world = World(app, own, constants, folders[0] if folders else Path.cwd())
+    world = World(app, own, constants, folders[0] if folders else Path.cwd(), is_coarse)
     for names in homes:
         world.module(names)
     outsiders.connected_modules(world)  # so that an object is named where it is defined
@@ -109,12 +108,16 @@ def _start(world: World, root: Root, spot: Spot) -> At:
 
 
 def _settle(world: World, readings: list[_Reading]) -> None:
-    """Reads everything until a reading teaches nothing new. The last one's findings stand."""
-    world.grew = True
-    while world.grew:
-        world.grew = False
-        world.writes.clear()
-        for at, _ in readings:
-            at.context.root.found = Findings()
+    """Reads each root until a reading teaches nothing new. Its last reading's findings stand."""
+    is_settled = False
+    while not is_settled:
+        is_settled = True
         for at, read in readings:
-            read(at)
+            if at.found.is_stale or at.found.class_count != world.class_count:
+                is_settled = False
+                world.reading = at.context.root.found = Findings(class_count=world.class_count)
+                read(at)
+    world.writes.clear()
+    for at, _ in readings:
+        for cell, write in at.found.writes:
+            world.writes[cell].append(write)

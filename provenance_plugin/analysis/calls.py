@@ -6,7 +6,7 @@ import functools
 from types import FunctionType, MethodType
 from typing import Any
 
-from provenance_plugin.analysis import kinds, library_calls, objects, peek, statements
+from provenance_plugin.analysis import kinds, library_calls, objects, peek, source, statements
 from provenance_plugin.analysis.kinds import SHAPELESS, Kind
 from provenance_plugin.analysis.source import Function
 from provenance_plugin.analysis.world import (
@@ -132,6 +132,7 @@ def _decorated(at: At, wrapper: Ref, inner: list[Any], arguments: Arguments) -> 
 
 def _partial(world: World, ref: Ref) -> tuple[Refs, Arguments]:
     if not ref.is_live:
+        world.held(ref, ITEMS)  # so that this reading is repeated if its arguments grow
         made: tuple[Refs, Arguments] = ref.detail
         return made
     function, positional, keywords = (
@@ -178,8 +179,8 @@ def _function(at: At, function: Ref, arguments: Arguments) -> Refs:
         return _enter(at, function, node, parent, arguments)
     code = function.value.__code__
     if ("definitions", code, code.co_filename) not in world.memo:
-        source = world.source(code.co_filename, function.value.__globals__)
-        world.memo["definitions", code, code.co_filename] = source.definitions(code)
+        file = world.source(code.co_filename, function.value.__globals__)
+        world.memo["definitions", code, code.co_filename] = file.definitions(code)
     nodes = world.memo["definitions", code, code.co_filename]
     if not nodes:
         spot = Spot(world.relative(code.co_filename), code.co_firstlineno)
@@ -191,7 +192,7 @@ def _function(at: At, function: Ref, arguments: Arguments) -> Refs:
 
 def _frame(at: At, function: Ref, node: Function, parent: Frame | None) -> Frame:
     world = at.world
-    key = ("frame", function, node, at.node, at.context)
+    key = ("frame", function, node, None if world.is_coarse else at.node, at.context)
     if key not in world.memo:
         scope = world.scope(node)
         if parent:
@@ -249,8 +250,8 @@ def _pass_arguments(at: At, function: Ref, node: Function, arguments: Arguments)
 
 def _defaults(at: At, function: Ref, ordered: list[str]) -> dict[str, Refs]:
     if not function.is_live:
-        fields = at.world.heap.get(function, {})
-        return {name[1:]: list(refs) for name, refs in fields.items() if name.startswith("=")}
+        names = source.parameters(function.detail[0])
+        return {name: at.world.held(function, f"={name}") for name in names}
     values = dict(zip(reversed(ordered), reversed(function.value.__defaults__ or ()), strict=False))
     defaults = {}
     for name, value in (values | (function.value.__kwdefaults__ or {})).items():

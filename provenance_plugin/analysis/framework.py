@@ -81,7 +81,8 @@ def hooks(at: At, ref: Ref) -> None:
             hand_over(at, calls.call(at, objects.attribute(at, [ref], name), data))
     held = peek.instance_dict(thing)
     for name in _FORMATS:
-        hooks(at, world.part(ref, held.get(name), f".{name}"))
+        if held.get(name) is not None:
+            hooks(at, world.part(ref, held[name], f".{name}"))
     for _, child in peek.entries(held.get("children")):
         hooks(at, world.part(ref, child, ".children"))
 

@@ -82,6 +82,10 @@ OUTSIDE_METHODS = _words("""
     read_text read_bytes iterdir glob rglob exists is_file is_dir stat open create_connection
     create_datagram_endpoint sock_recv subprocess_exec subprocess_shell
 """)
+ACTS = OUTSIDE_METHODS | _words("""
+    append appendleft extend extendleft insert add update setdefault pop popleft popitem remove
+    discard clear sort reverse rotate subtract fill put put_nowait get send forward __next__
+""")
 DYNAMIC = _words("""
     builtins.eval builtins.exec builtins.globals builtins.locals builtins.import__ sys.getframe
     importlib.import_module importlib.reload inspect.currentframe inspect.stack gc.get_objects

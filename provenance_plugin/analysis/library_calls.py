@@ -154,7 +154,7 @@ def _builtin(at: At, dotted: str, arguments: Arguments) -> Refs | None:
             rest = [ref for ref in first if ref.kind is not Kind.STREAM]
             return [at.make(Kind.ITERATOR, objects.iterate(at, rest)), *streams]
         case "functools.partial":
-            made = at.make(Kind.PARTIAL)
+            made = at.make(Kind.PARTIAL, arguments.every())
             rest_given = Arguments(arguments.positional[1:], arguments.keywords, arguments.spread)
             made.detail = first, rest_given
             return [made]

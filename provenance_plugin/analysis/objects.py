@@ -65,6 +65,9 @@ def attribute(at: At, refs: Refs, name: str) -> Refs:
 
 def _attribute(at: At, ref: Ref, name: str) -> Refs:
     world = at.world
+    world.spend()
+    if name in ("__name__", "__qualname__", "__module__", "__doc__"):
+        return []
     if ref.kind is Kind.SUPER:
         inherited = _from_class(at, whole(ref), name, after=ref.detail)
         return [_member(at, whole(ref), name)] if inherited is None else inherited
@@ -83,8 +86,9 @@ def _attribute(at: At, ref: Ref, name: str) -> Refs:
         return []
     if ref.kind is Kind.LIBRARY and not ref.is_live:
         return [calls.named(world, f"{ref.key}.{name}")]
-    if name == "__class__" and ref.cls:
-        return [world.live(ref.cls, "", "")]
+    if name == "__class__":
+        classes = [ref.cls] if ref.cls else _classes(at, ref)
+        return [world.live(cls, "", "") for cls in classes]
     if name == "__dict__":
         return [*any_attribute(at, [ref]), _member(at, ref, name)]
     if name in ("shape", "size", "ndim", "dtype") and ref.kind is Kind.CONTAINER:
@@ -100,7 +104,7 @@ def _attribute(at: At, ref: Ref, name: str) -> Refs:
     if ref.kind in SHAPELESS:
         if name == "app":
             found.append(framework.app(at))
-        for cls in list(world.data_classes.values()):
+        for cls in world.data_classes_with(name):
             found += _from_class(at, ref, name, cls=cls) or []
         return [*found, _member(at, ref, name)]
     own = _attributes(world, ref) if ref.kind is not Kind.CLASS else {}
@@ -181,6 +185,8 @@ def _bind(at: At, ref: Ref, owner: Ref, name: str, thing: Any, cls: Ref) -> Refs
     if not calls.is_descriptor(thing):
         at.found.constants[owner, name] = found
         return [found]
+    if found.kind is Kind.LIBRARY and not calls.hidden_functions(world, thing):
+        return [_member(at, ref, name)]  # generated, as a model's `asdict` is
     if found.kind in (Kind.FUNCTION, Kind.LIBRARY):
         return [found if ref.kind is Kind.CLASS else world.derived(Kind.BOUND, ref, found)]
     if peek.is_a(thing, property):
@@ -196,21 +202,24 @@ def _bind(at: At, ref: Ref, owner: Ref, name: str, thing: Any, cls: Ref) -> Refs
     if inner:
         return [world.derived(Kind.BOUND, ref, function) for function in inner]
     if not ref.is_live:
-        return [_member(at, ref, name)]  # a model's field
+        # A model's field. Every instance that omits it shares its default.
+        return [_member(at, ref, name), part(peek.instance_dict(thing).get("default"))]
     return items(at, [ref]) if ref.kind is Kind.FROZEN else []
 
 
-def _classes(at: At, ref: Ref) -> list[type]:
+def _classes(at: At, ref: Ref, having: str = "") -> list[type]:
+    """The app's classes that `ref` may be an instance of."""
+    world = at.world
     if ref.kind in SHAPELESS:
-        return list(at.world.data_classes.values())
-    return [ref.cls] if ref.cls and ref.kind is not Kind.CONSTANT else []
+        return world.data_classes_with(having) if having else list(world.data_classes.values())
+    return [ref.cls] if ref.cls and ref.kind is not Kind.CONSTANT and world.own.cls(ref.cls) else []
 
 
 def special_method(at: At, refs: Refs, name: str, arguments: Arguments | None = None) -> Refs:
     """Calls a method that Python calls implicitly, where the app defines it."""
     found: Refs = []
     for ref in refs:
-        for cls in _classes(at, ref):
+        for cls in _classes(at, ref, name):
             if type(peek.lookup(cls, name)) is FunctionType and ref.kind is not Kind.CLASS:
                 methods = _from_class(at, ref, name, cls=cls) or []
                 found += calls.call(at, methods, arguments or Arguments())
@@ -366,7 +375,7 @@ def set_attribute(at: At, refs: Refs, name: str, values: Refs) -> None:
             ref.kind is Kind.HARMLESS and library.among(peek.class_name(ref.cls or object), _QUIET)
         ):
             continue
-        for cls in _classes(at, ref):
+        for cls in _classes(at, ref, name):
             thing = peek.lookup(cls, name)
             if peek.is_a(thing, property) and at.world.own.function(thing.fset):
                 setter = at.world.part(ref, thing.fset, f".{name}")
@@ -398,11 +407,19 @@ def consume(at: At, refs: Refs) -> Refs:
         waiting += items(at, [ref]) + notice(at, at.world.held(ref, EVERY))
         if ref.is_live and ref.kind is Kind.INSTANCE and _shows_attributes(at.world, ref):
             waiting += notice(at, any_attribute(at, [ref]))
-        for cls in _classes(at, ref):
-            for name in own_methods(at.world, cls):
-                if name.startswith("__") and name not in _NOT_IMPLICIT:
-                    waiting += special_method(at, [ref], name, Arguments(spread=refs))
+        for name in _implicit_methods(at, ref):
+            waiting += special_method(at, [ref], name, Arguments(spread=refs))
     return refs
+
+
+def _implicit_methods(at: At, ref: Ref) -> list[str]:
+    world = at.world
+    key = ("implicit", id(ref.cls), ref.kind in SHAPELESS and len(world.data_classes))
+    if key not in world.memo:
+        names = {name for cls in _classes(at, ref) for name in own_methods(world, cls)}
+        world.memo[key] = sorted(n for n in names - _NOT_IMPLICIT if n.startswith("__"))
+    implicit: list[str] = world.memo[key]
+    return implicit
 
 
 def _shows_attributes(world: World, ref: Ref) -> bool:

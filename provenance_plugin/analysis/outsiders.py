@@ -66,11 +66,16 @@ def _thread_target(thread: object) -> object:
     return functools.partial(target, *given, **held.get("_kwargs", {}))
 
 
-def run(at: At, ref: Ref, method: str) -> None:
+def read(at: At, found: list[tuple[Ref, str]]) -> None:
+    for ref, method in found:
+        _read(at, ref, method)
+
+
+def _read(at: At, ref: Ref, method: str) -> None:
     name = f"{ref.name}.{method}" if method else ref.name
     if not method and (function := roots.innermost(ref.value)):
         name = function.__qualname__
-    at = at.within(outsider=name)
+    at = at.within(outsider="other code" if at.world.is_coarse else name)
     callees = [ref]
     if method:
         selves = calls.call(at, [ref], Arguments()) if ref.kind is Kind.CLASS else [ref]

@@ -62,7 +62,7 @@ def _agent(agent: Any, at: At) -> None:
         framework.hooks(step, _live(at, given, "schema"))
     stream = at.make(Kind.STREAM)
     returned = calls.call(at, [_live(at, vars(agent)["fun"])], Arguments([[stream]]))
-    results = objects.items(at, [ref for ref in returned if ref.kind is Kind.ITERATOR])
+    results = objects.items(at, [ref for ref in returned if ref.kind is not Kind.STREAM])
     framework.hand_over(at, results)
     for index, sink in enumerate(inventory.agent_sinks(agent)):
         ref = objects.notice(step, [_live(at, sink, f"sink[{index}]")])[0]

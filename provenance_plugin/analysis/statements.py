@@ -164,7 +164,7 @@ def _stream_loop(at: At, node: ast.AsyncFor, streams: Refs) -> None:
 
 def _enter(at: At, item: ast.withitem) -> None:
     managers = expressions.evaluate(at, item.context_expr)
-    generators = [ref for ref in managers if ref.kind is Kind.ITERATOR]
+    generators = [ref for ref in managers if ref.kind in (Kind.ITERATOR, Kind.DATA)]
     values = managers + objects.items(at, generators)
     for name in ("__enter__", "__aenter__", "__exit__", "__aexit__"):
         values += objects.special_method(at, managers, name)

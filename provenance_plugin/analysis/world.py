@@ -11,9 +11,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
-from provenance_plugin.analysis import kinds, peek
+from provenance_plugin.analysis import kinds, library, peek
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.ownership import Ownership
 from provenance_plugin.analysis.source import Function, Scope, Source
@@ -21,7 +22,11 @@ from provenance_plugin.core.topology import Variable
 
 ITEMS = "[]"  # the field for a container's items, and for attributes whose name is not known
 EVERY = "*"  # reading this field reads them all
+# Past the first limit the analysis starts again, coarsely. Past the second it gives up.
+FINE_LIMIT = 100_000
 WORK_LIMIT = 500_000
+_MERGED = (Kind.DATA, Kind.CONTAINER, Kind.FROZEN, Kind.ITERATOR)
+_FEW = 8  # constants matter only as topic names, so a cell stops taking them past this size
 
 
 class TooLargeError(Exception):
@@ -54,7 +59,7 @@ Refs = list[Ref]
 Cell = tuple[Ref, str]
 
 
-@dataclass
+@dataclass(eq=False)
 class Findings:
     """What one reading of a root saw."""
 
@@ -67,7 +72,10 @@ class Findings:
     constants: dict[Cell, Ref] = field(default_factory=dict)
     carried: list[tuple[Variable, Refs]] = field(default_factory=list)
     early_reads: list[Variable] = field(default_factory=list)
+    writes: list[tuple[Cell, "Write"]] = field(default_factory=list)
     has_loop: bool = False
+    class_count: int = -1
+    is_stale: bool = False  # a cell that it looked in has gained a ref since
     done: set[Hashable] = field(default_factory=set)
 
 
@@ -76,6 +84,7 @@ class Root:
     """Where reading starts: a PE, or the rest of the app."""
 
     name: str
+    is_agent: bool = False
     found: Findings = field(default_factory=Findings)
 
 
@@ -128,21 +137,36 @@ def unique(refs: Iterable[Ref]) -> Refs:
     return list(dict.fromkeys(refs))
 
 
+def _is_mere_part(member: Ref) -> bool:
+    """Whether it is a field of an event or the like, as opposed to a method that matters."""
+    kind = member.parent and member.parent.kind
+    return kind is Kind.CONSTANT or (kind in kinds.SHAPELESS and member.detail not in library.ACTS)
+
+
 def variable(key: str, name: str, spot: Spot, reason: str) -> Variable:
     digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:10]
     return Variable(digest, name, spot.file, spot.line, reason)
 
 
 class World:
-    def __init__(self, app: Any, own: Ownership, constants: Sequence[object], home: Path) -> None:
-        self.app, self.own, self.home = app, own, home
+    """A coarse world merges all calls of a function, and all of a step's shapeless values.
+
+    That is as sound and much quicker, but it may find state where there is none.
+    """
+
+    def __init__(
+        self, app: Any, own: Ownership, constants: Sequence[object], home: Path, is_coarse: bool
+    ) -> None:
+        self.app, self.own, self.home, self.is_coarse = app, own, home, is_coarse
         self.declared = {id(constant) for constant in constants}
-        self.grew = False
+        self.reading = Findings()
+        self._lookers: dict[Cell, set[Findings]] = defaultdict(set)
         self.work = 0
         self.heap: dict[Ref, dict[str, dict[Ref, None]]] = defaultdict(dict)
         self.writes: dict[Cell, list[Write]] = defaultdict(list)
         self.changed: set[Ref] = set()  # even if only within the step that made it
         self.data_classes: dict[int, type] = {}  # of which events and table values may be
+        self.changed_classes: set[int] = set()
         self.reached: set[ast.AST] = set()
         self.modules: dict[int, Ref] = {}
         self.known: dict[int, Ref] = {}
@@ -153,7 +177,7 @@ class World:
 
     def spend(self, work: int = 1) -> None:
         self.work += work
-        if self.work > WORK_LIMIT:
+        if self.work > (WORK_LIMIT if self.is_coarse else FINE_LIMIT):
             raise TooLargeError
 
     def source(self, file: str, module_globals: dict[str, Any]) -> Source:
@@ -216,7 +240,10 @@ class World:
         return ref
 
     def held(self, ref: Ref, name: str) -> Refs:
-        fields = self.heap.get(ref, {})
+        self._lookers[ref, name].add(self.reading)
+        fields = self.heap.get(ref)
+        if fields is None:
+            return []
         if name == EVERY:
             return unique(held for refs in fields.values() for held in refs)
         return list(fields.get(name, ()))
@@ -226,13 +253,48 @@ class World:
             self.spend(len(values) // 8)
             cell = self.heap[ref].setdefault(name, {})
             size = len(cell)
-            cell.update(dict.fromkeys(values))
-            self.grew |= len(cell) > size
+            for value in values:
+                if value.kind is Kind.MEMBER and value.parent and _is_mere_part(value):
+                    cell[value.parent] = None
+                elif value.kind is not Kind.CONSTANT or len(cell) < _FEW:
+                    cell[value] = None
+            if len(cell) > size:
+                for key in ((ref, name), (ref, EVERY)):
+                    for findings in self._lookers.pop(key, ()):
+                        findings.is_stale = True
+
+    def data_classes_with(self, name: str) -> list[type]:
+        """The classes of events and table values that may have this attribute."""
+        key = ("classes", name, self.class_count)
+        if key not in self.memo:
+            self.memo[key] = [
+                cls
+                for cls in self.data_classes.values()
+                if any(
+                    id(base) in self.changed_classes
+                    or self._matters(peek.namespace(base).get(name))
+                    for base in filter(self.own.cls, peek.mro(cls))
+                )
+            ]
+        classes: list[type] = self.memo[key]
+        return classes
+
+    def _matters(self, attribute: object) -> bool:
+        """Faust gives every model the same methods and fields, which need no reading."""
+        if type(attribute) is FunctionType and "__wrapped__" not in vars(attribute):
+            return self.own.function(attribute) or attribute.__closure__ is not None
+        if peek.class_module(type(attribute)).startswith("faust.models."):
+            return not peek.is_scalar(peek.instance_dict(attribute).get("default"))
+        return attribute is not None
 
     def add_data_class(self, cls: type | None) -> None:
         if cls and id(cls) not in self.data_classes and self.own.cls(cls):
             self.data_classes[id(cls)] = cls
-            self.grew = True
+
+    @property
+    def class_count(self) -> int:
+        """When this grows, every earlier reading is stale."""
+        return len(self.data_classes) + len(self.changed_classes)
 
 
 class At(NamedTuple):
@@ -270,9 +332,18 @@ class At(NamedTuple):
 
     def make(self, kind: Kind, items: Refs | None = None, cls: type | None = None) -> Ref:
         """The ref for whatever this expression makes."""
-        key = (self.frame, self.context, self.node, kind, id(cls))
+        context = self.context
+        key: Hashable = (self.frame, context, self.node, kind, id(cls))
+        is_brief = context.steps or context.outsider or not context.root.is_agent
+        if (
+            self.world.is_coarse
+            and is_brief
+            and kind in _MERGED
+            and (cls is None or not self.world.own.cls(cls))
+        ):
+            key, kind, cls = context, Kind.DATA, None
         if key not in self.world.memo:
-            place = f"{self.context.root.name}:{self.frame.locals.key}:{len(self.world.memo)}"
+            place = f"{context.root.name}:{self.frame.locals.key}"
             self.world.memo[key] = Ref(kind, place, "", self.spot, cls=cls, born=self.context)
         ref: Ref = self.world.memo[key]
         self.world.hold(ref, ITEMS, items or [])
@@ -296,10 +367,12 @@ class At(NamedTuple):
     def write(self, ref: Ref, name: str, values: Refs) -> None:
         self.world.hold(ref, name, values)
         self.world.changed.add(ref)
+        if ref.kind is Kind.CLASS:
+            self.world.changed_classes.add(id(ref.value))
         if self.outlived_by(ref) and id(ref.value) not in self.world.declared:
             cache = ref.born.cache if ref.born else None
             cell = (cache, ITEMS) if cache else (ref, name)
-            self.world.writes[cell].append(Write(self.context, self.spot))
+            self.found.writes.append((cell, Write(self.context, self.spot)))
 
     def text(self) -> str:
         """The expression, short enough to serve as a name."""

@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr):  # what the app prints on import is not part of the report
         app = load_app(args.app)
-    pes = describe(app)
+    pes = describe(app, vars(app).get("provenance_constants", ()))
     if args.json:
         report = {"version": REPORT_VERSION, "app": app.conf.id, "pes": list(map(_to_json, pes))}
         print(json.dumps(report, indent=2))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from provenance_plugin.analysis import describe
+from provenance_plugin.analysis import describe, world
 
 AGENT = "@app.agent(source)\nasync def main(stream):"
 CASES = [
@@ -14,14 +14,24 @@ CASES = [
 
 
 @pytest.mark.parametrize(("heading", "text"), CASES, ids=[h.split(":")[0] for h, _ in CASES])
-def test_case(write_app, heading, text):
+def test_case(write_app, monkeypatch, heading, text):
     text = text.replace("---", AGENT).replace("...>", f"{AGENT}\n    async for v in stream:")
     sample = write_app(text)
-    (pe,) = (pe for pe in describe(sample.app) if pe.name == sample.main.name)
     expected = {"cell": [], "gap": []}
     for outcome in heading.partition(": ")[2].split(", "):
         word, *names = outcome.split()
-        expected[word] = sorted(names)
-    found = {"cell": pe.variables, "gap": pe.opaque}
-    for word, variables in found.items():
-        assert sorted(" ".join(v.name for v in variables).split()) == expected[word], found
+        if word != "exact":
+            expected[word] = sorted(names)
+
+    def found():
+        (pe,) = (pe for pe in describe(sample.app) if pe.name == sample.main.name)
+        both = {"cell": pe.variables, "gap": pe.opaque}
+        return {word: sorted(" ".join(v.name for v in both[word]).split()) for word in both}
+
+    assert found() == expected
+
+    # The coarse reading of a large app may find more, but never less.
+    monkeypatch.setattr(world, "FINE_LIMIT", 0)
+    coarse = found()
+    assert set(expected["gap"]) <= set(coarse["gap"])
+    assert set(expected["cell"]) <= {*coarse["cell"], *coarse["gap"]}

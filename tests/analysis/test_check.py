@@ -62,6 +62,16 @@ def test_json_is_all_that_is_printed(check, name):
     assert [pe["outcome"] for pe in report["pes"]] == ["exact", "superset", "partial"]
 
 
+def test_a_declared_constant_lifts_its_gap(check, tmp_path):
+    agent = "@app.agent()\nasync def main(stream):\n    yield db.execute('')\n"
+    imports = "import sqlite3\nfrom provenance_plugin import Provenance\n"
+    for name, declare in (("plain", ""), ("declared", "Provenance(app).constant")):
+        made = f"db = {declare}(sqlite3.connect(':memory:'))\n"
+        (tmp_path / f"{name}.py").write_text(APP.format("") + imports + made + agent)
+    assert check("plain")[1].startswith("App shop: 1 partial")
+    assert check("declared")[1].startswith("App shop: 1 exact")
+
+
 def test_an_app_with_no_agents_gets_a_hint(check):
     assert "autodiscover" in check("empty:mine")[1]
 

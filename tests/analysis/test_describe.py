@@ -200,7 +200,8 @@ def test_past_its_limits_it_gives_a_gap(write_app, monkeypatch):
     chain = "".join(f"def f{n}(): f{n + 1}()\n" for n in range(400))
     sample = write_app(f"{chain}{MAIN}        f0()")
     assert "nest too deeply" in by_name(sample.app)["main"].opaque[0].reason
-    monkeypatch.setattr(world, "WORK_LIMIT", 20)
+    for limit in ("FINE_LIMIT", "WORK_LIMIT"):
+        monkeypatch.setattr(world, limit, 20)
     assert "too large" in by_name(sample.app)["main"].opaque[0].reason
 
 
