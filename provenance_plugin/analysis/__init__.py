@@ -13,21 +13,19 @@ from pathlib import Path
 import faust
 
 from provenance_plugin.analysis import outsiders, peek, roots, verdict
+from provenance_plugin.analysis.at import At
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.ownership import Ownership
-from provenance_plugin.analysis.world import (
-    WORK_LIMIT,
-    At,
+from provenance_plugin.analysis.refs import (
     Context,
     Findings,
     Frame,
     Ref,
     Root,
     Spot,
-    TooLargeError,
-    World,
     variable,
 )
+from provenance_plugin.analysis.world import WORK_LIMIT, TooLargeError, World
 from provenance_plugin.core.topology import PE
 
 __all__ = ["describe"]

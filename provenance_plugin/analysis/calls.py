@@ -6,20 +6,28 @@ import functools
 from types import FunctionType, MethodType
 from typing import Any
 
-from provenance_plugin.analysis import kinds, library_calls, objects, peek, source, statements
+from provenance_plugin.analysis import (
+    attributes,
+    kinds,
+    library_calls,
+    objects,
+    peek,
+    source,
+    statements,
+)
+from provenance_plugin.analysis.at import At
 from provenance_plugin.analysis.kinds import SHAPELESS, Kind
-from provenance_plugin.analysis.source import Function
-from provenance_plugin.analysis.world import (
+from provenance_plugin.analysis.refs import (
     ITEMS,
     Arguments,
-    At,
     Frame,
     Ref,
     Refs,
     Spot,
-    World,
     unique,
 )
+from provenance_plugin.analysis.source import Function
+from provenance_plugin.analysis.world import World
 
 RESULT = "<result>"
 YIELDED = "<yielded>"
@@ -72,7 +80,7 @@ def _call(at: At, callee: Ref, arguments: Arguments) -> Refs:
             return library_calls.method(at, objects.whole(callee), callee.detail, arguments)
         case Kind.AGENT:
             return call(at, [world.part(callee, vars(thing)["fun"], ".fun")], arguments)
-    found = objects.special_method(at, [callee], "__call__", arguments)
+    found = attributes.special_method(at, [callee], "__call__", arguments)
     if callee.kind in SHAPELESS:  # what a library's decorator made of a function
         found += call(at, [r for r in world.held(callee, ITEMS) if r.kind in CALLABLE], arguments)
     if callee.kind not in (*SHAPELESS, Kind.OPAQUE, Kind.HARMLESS, Kind.METRIC):
@@ -152,9 +160,9 @@ def _construct(at: At, cls: Ref, arguments: Arguments) -> Refs:
     if world.own.cls(type(cls.value)):
         at.gap("its metaclass decides what a call returns", cls.name)
     if hidden_functions(world, peek.lookup(cls.value, "__new__")):
-        found += call(at, objects.attribute(at, [cls], "__new__"), arguments.after([cls]))
+        found += call(at, attributes.attribute(at, [cls], "__new__"), arguments.after([cls]))
     if hidden_functions(world, peek.lookup(cls.value, "__init__")):
-        call(at, objects.attribute(at, found, "__init__"), arguments)
+        call(at, attributes.attribute(at, found, "__init__"), arguments)
         return found
     fields = dict(peek.entries(peek.lookup(cls.value, "__dataclass_fields__")))
     for name, values in zip(fields, arguments.positional, strict=False):
@@ -168,7 +176,7 @@ def _construct(at: At, cls: Ref, arguments: Arguments) -> Refs:
             factory = world.part(cls, field.default_factory, f".{name}")
             world.hold(made, str(name), call(at, [factory], Arguments()))
     for hook in ("__post_init__", "__attrs_post_init__", "model_post_init"):
-        objects.special_method(at, [made], hook, Arguments(spread=arguments.every()))
+        attributes.special_method(at, [made], hook, Arguments(spread=arguments.every()))
     return found
 
 

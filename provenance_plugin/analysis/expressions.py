@@ -3,9 +3,16 @@
 import ast
 import builtins
 
-from provenance_plugin.analysis import calls, objects, peek, source, statements
+from provenance_plugin.analysis import attributes, calls, objects, peek, source, statements
+from provenance_plugin.analysis.at import At
 from provenance_plugin.analysis.kinds import MUTABLE, Kind
-from provenance_plugin.analysis.world import Arguments, At, Frame, Ref, Refs, unique
+from provenance_plugin.analysis.refs import (
+    Arguments,
+    Frame,
+    Ref,
+    Refs,
+    unique,
+)
 
 
 def evaluate(at: At, node: ast.expr | None) -> Refs:
@@ -34,7 +41,7 @@ def _evaluate(at: At, node: ast.expr) -> Refs:
         case ast.Name():
             return load(at, node.id)
         case ast.Attribute():
-            return objects.attribute(at, evaluate(at, node.value), mangled(at, node.attr))
+            return attributes.attribute(at, evaluate(at, node.value), mangled(at, node.attr))
         case ast.Subscript():
             return _subscript(at, node)
         case ast.Call():
@@ -42,7 +49,7 @@ def _evaluate(at: At, node: ast.expr) -> Refs:
         case ast.Await():
             awaited = evaluate(at, node.value)
             futures = [ref for ref in awaited if ref.cls and _is_future(ref.cls)]
-            objects.special_method(at, awaited, "__await__")
+            attributes.special_method(at, awaited, "__await__")
             return awaited + objects.items(at, futures)
         case ast.Starred():
             return objects.iterate(at, evaluate(at, node.value))
@@ -100,7 +107,7 @@ def test(at: At, node: ast.expr | None) -> Refs:
     refs = evaluate(at, node)
     objects.consume(at, [ref for ref in refs if objects.whole(ref).kind is Kind.TABLE])
     for name in ("__bool__", "__len__"):
-        objects.special_method(at, refs, name)
+        attributes.special_method(at, refs, name)
     return refs
 
 
@@ -139,7 +146,7 @@ def load(at: At, name: str) -> Refs:
     world = at.world
     scope, is_own = holder(at, name)
     if scope.kind is Kind.MODULE:
-        found = objects.global_value(at, scope, name)
+        found = attributes.global_value(at, scope, name)
         if name not in scope.value and name in vars(builtins):
             found.append(world.live(vars(builtins)[name], f"builtins.{name}", name))
         return found
@@ -165,7 +172,7 @@ def _subscript(at: At, node: ast.Subscript) -> Refs:
 def _call(at: At, node: ast.Call) -> Refs:
     if isinstance(node.func, ast.Attribute):
         receivers = evaluate(at, node.func.value) or [at.world.live("", "text", "text")]
-        callees = objects.attribute(at.on(node.func), receivers, mangled(at, node.func.attr))
+        callees = attributes.attribute(at.on(node.func), receivers, mangled(at, node.func.attr))
         objects.notice(at, callees)
     else:
         callees = evaluate(at, node.func)

@@ -5,9 +5,15 @@ from typing import Any
 import faust
 from faust.serializers import codecs
 
-from provenance_plugin.analysis import calls, objects, peek
+from provenance_plugin.analysis import attributes, calls, objects, peek
+from provenance_plugin.analysis.at import At
 from provenance_plugin.analysis.kinds import MUTABLE, Kind
-from provenance_plugin.analysis.world import ITEMS, Arguments, At, Ref, Refs
+from provenance_plugin.analysis.refs import (
+    ITEMS,
+    Arguments,
+    Ref,
+    Refs,
+)
 from provenance_plugin.faust_private import inventory
 
 KINDS = (Kind.APP, Kind.AGENT, Kind.CHANNEL, Kind.TABLE, Kind.STREAM, Kind.REGISTRY)
@@ -68,7 +74,7 @@ def hooks(at: At, ref: Ref) -> None:
         if world.own.cls(thing):
             made = at.make(Kind.INSTANCE, data.spread, thing)
             for name in ("__init__", "__post_init__", "validate", "to_representation"):
-                objects.special_method(at, [made], name, data)
+                attributes.special_method(at, [made], name, data)
             for name, field in peek.namespace(thing).items():
                 if peek.class_module(type(field)).startswith("faust.") or world.own.cls(
                     type(field)
@@ -76,9 +82,9 @@ def hooks(at: At, ref: Ref) -> None:
                     hooks(at, world.part(ref, field, f".{name}"))
                     hooks(at, world.part(ref, peek.instance_dict(field).get("type"), f".{name}"))
         return
-    for name in objects.own_methods(world, type(thing)):
+    for name in attributes.own_methods(world, type(thing)):
         if _is_record_hook(world.own, type(thing), name):
-            hand_over(at, calls.call(at, objects.attribute(at, [ref], name), data))
+            hand_over(at, calls.call(at, attributes.attribute(at, [ref], name), data))
     held = peek.instance_dict(thing)
     for name in _FORMATS:
         if held.get(name) is not None:

@@ -4,10 +4,18 @@ import ast
 import sys
 from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 
-from provenance_plugin.analysis import calls, framework, kinds, library, objects, peek
+from provenance_plugin.analysis import attributes, calls, framework, kinds, library, objects, peek
+from provenance_plugin.analysis.at import At
 from provenance_plugin.analysis.kinds import MUTABLE, SHAPELESS, Kind
 from provenance_plugin.analysis.library import among
-from provenance_plugin.analysis.world import EVERY, ITEMS, Arguments, At, Ref, Refs, unique
+from provenance_plugin.analysis.refs import (
+    EVERY,
+    ITEMS,
+    Arguments,
+    Ref,
+    Refs,
+    unique,
+)
 
 _BY_HAND = "events are taken from it by hand, so any local may carry one to the next"
 _UPDATES = ("update", "pop", "clear", "setdefault", "add", "append", "remove", "discard")
@@ -134,17 +142,17 @@ def _builtin(at: At, dotted: str, arguments: Arguments) -> Refs | None:
     match dotted:
         case "builtins.getattr":
             if name := _literal(at, 1):
-                return objects.attribute(at, first, name) + arguments.at(2)
-            return objects.any_attribute(at, first, methods=True) + arguments.at(2)
+                return attributes.attribute(at, first, name) + arguments.at(2)
+            return attributes.any_attribute(at, first, methods=True) + arguments.at(2)
         case "builtins.setattr" | "builtins.delattr":
-            objects.set_attribute(at, first, _literal(at, 1) or ITEMS, arguments.at(2))
+            attributes.set_attribute(at, first, _literal(at, 1) or ITEMS, arguments.at(2))
             return []
         case "builtins.vars" if arguments.positional:
-            return objects.attribute(at, first, "__dict__")
+            return attributes.attribute(at, first, "__dict__")
         case "builtins.vars":
             return _by_name(at, "builtins.locals", arguments)
         case "builtins.type":
-            return objects.attribute(at, first, "__class__")
+            return attributes.attribute(at, first, "__class__")
         case "builtins.super":
             return _super(at)
         case "builtins.next" | "builtins.anext":
@@ -264,7 +272,7 @@ def _apply(
     data = [ref for ref in receiver + given if ref.kind not in framework.KINDS]
     parts = objects.iterate(at, data)
     if name in _COPIES:
-        parts += objects.any_attribute(at, [r for r in data if r.kind is Kind.INSTANCE])
+        parts += attributes.any_attribute(at, [r for r in data if r.kind is Kind.INSTANCE])
     parts += objects.items(at, [ref for ref in given if ref.kind is Kind.TABLE])
     callbacks = [ref for ref in given if _is_callback(at, ref, name)]
     later = at.within(outsider=f"code passed to {name}") if name in library.DEFERS else at
@@ -296,5 +304,5 @@ def _is_callback(at: At, ref: Ref, name: str) -> bool:
     if ref.kind is Kind.CLASS:
         return name in ("map", "starmap", *library.DEFERS)
     if ref.kind is Kind.INSTANCE:
-        return "__call__" in objects.own_methods(at.world, ref.cls or object)
+        return "__call__" in attributes.own_methods(at.world, ref.cls or object)
     return name != "wraps" and ref.kind in (*calls.CALLABLE, Kind.LIBRARY)

@@ -12,9 +12,22 @@ from typing import Any
 
 import faust
 
-from provenance_plugin.analysis import calls, kinds, library, objects, peek, roots, source
+from provenance_plugin.analysis import (
+    attributes,
+    calls,
+    kinds,
+    library,
+    peek,
+    roots,
+    source,
+)
+from provenance_plugin.analysis.at import At
 from provenance_plugin.analysis.kinds import Kind
-from provenance_plugin.analysis.world import Arguments, At, Ref, World
+from provenance_plugin.analysis.refs import (
+    Arguments,
+    Ref,
+)
+from provenance_plugin.analysis.world import World
 from provenance_plugin.faust_private import inventory
 
 _CALLS = (*calls.CALLABLE, Kind.LIBRARY)
@@ -79,7 +92,7 @@ def _read(at: At, ref: Ref, method: str) -> None:
     callees = [ref]
     if method:
         selves = calls.call(at, [ref], Arguments()) if ref.kind is Kind.CLASS else [ref]
-        callees = objects.attribute(at, selves, method)
+        callees = attributes.attribute(at, selves, method)
     first = [at.world.live(at.world.app, "app", "app")] if _takes_app(ref.value) else []
     calls.call(at, callees, Arguments([first] if first else [], spread=[at.make(Kind.DATA)]))
 
@@ -104,7 +117,7 @@ def _methods(world: World, ref: Ref, cls: type, deferred: set[str]) -> Iterator[
         not base.startswith(("builtins.", "abc.", "typing.", "enum.", "collections.", *_PASSIVE))
         for base in bases
     )
-    for name in objects.own_methods(world, cls):
+    for name in attributes.own_methods(world, cls):
         unreached = name not in _SETTERS_UP and _is_unreached(world, peek.lookup(cls, name))
         if name in deferred or (is_driven and unreached):
             yield ref, name

@@ -8,9 +8,13 @@ from typing import Any
 
 import faust
 
-from provenance_plugin.analysis import calls, framework, objects, peek
+from provenance_plugin.analysis import attributes, calls, framework, objects, peek
+from provenance_plugin.analysis.at import At
 from provenance_plugin.analysis.kinds import Kind
-from provenance_plugin.analysis.world import Arguments, At, Ref
+from provenance_plugin.analysis.refs import (
+    Arguments,
+    Ref,
+)
 from provenance_plugin.core.topology import PE
 from provenance_plugin.faust_private import inventory
 
@@ -84,15 +88,15 @@ def _activation(activation: inventory.Activation, at: At) -> None:
         view = at.world.memo.setdefault(("view", activation.name), made)
         at.world.hold(view, "app", [framework.app(at)])
         for name in ("__init__", "__post_init__"):
-            objects.special_method(at, [view], name)
+            attributes.special_method(at, [view], name)
     arguments = Arguments([[view]], spread=[at.make(Kind.DATA)])
     handlers = [_live(at, handler) for handler in inventory.handlers(cls)]
     objects.consume(at, calls.call(at, handlers, arguments))
-    objects.special_method(at, [view], "dispatch", Arguments(spread=arguments.spread))
+    attributes.special_method(at, [view], "dispatch", Arguments(spread=arguments.spread))
 
 
 def _window(table: Any, at: At) -> None:
     ref = objects.notice(at, [_live(at, table, "table")])[0]
     arguments = Arguments([[at.make(Kind.DATA)], [at.make(Kind.STORED)]])
-    objects.special_method(at, [ref], "on_window_close", arguments)
+    attributes.special_method(at, [ref], "on_window_close", arguments)
     calls.call(at, [_live(at, inventory.window_callback(table))], arguments)

@@ -4,9 +4,22 @@ import ast
 import importlib.util
 import sys
 
-from provenance_plugin.analysis import calls, expressions, framework, liveness, objects, source
+from provenance_plugin.analysis import (
+    attributes,
+    calls,
+    expressions,
+    framework,
+    liveness,
+    objects,
+    source,
+)
+from provenance_plugin.analysis.at import At
 from provenance_plugin.analysis.kinds import Kind
-from provenance_plugin.analysis.world import Arguments, At, Refs, Spot
+from provenance_plugin.analysis.refs import (
+    Arguments,
+    Refs,
+    Spot,
+)
 from provenance_plugin.faust_private import inventory
 
 
@@ -106,14 +119,14 @@ def assign(at: At, target: ast.expr, refs: Refs) -> None:
         case ast.Attribute():
             _christen(refs, at.text(), at)
             owners = expressions.evaluate(at, target.value)
-            objects.set_attribute(at, owners, expressions.mangled(at, target.attr), refs)
+            attributes.set_attribute(at, owners, expressions.mangled(at, target.attr), refs)
         case ast.Subscript():
             owners, index = (
                 expressions.evaluate(at, target.value),
                 expressions.use(at, target.slice),
             )
             name = "__delitem__" if isinstance(target.ctx, ast.Del) else "__setitem__"
-            objects.special_method(at, owners, name, Arguments([index, refs]))
+            attributes.special_method(at, owners, name, Arguments([index, refs]))
             objects.change(at, owners, refs)
         case ast.Starred():
             assign(at, target.value, [at.make(Kind.CONTAINER, refs)])
@@ -127,7 +140,7 @@ def _loop(at: At, node: ast.For | ast.AsyncFor) -> None:
     refs = expressions.evaluate(at, node.iter)
     inside, streams = at, []
     if isinstance(node, ast.AsyncFor):
-        iterators = refs + objects.special_method(at, refs, "__aiter__")
+        iterators = refs + attributes.special_method(at, refs, "__aiter__")
         streams = [ref for ref in iterators if ref.kind is Kind.STREAM]
         if streams:
             inside = at.in_step()
@@ -167,7 +180,7 @@ def _enter(at: At, item: ast.withitem) -> None:
     generators = [ref for ref in managers if ref.kind in (Kind.ITERATOR, Kind.DATA)]
     values = managers + objects.items(at, generators)
     for name in ("__enter__", "__aenter__", "__exit__", "__aexit__"):
-        values += objects.special_method(at, managers, name)
+        values += attributes.special_method(at, managers, name)
     if item.optional_vars:
         assign(at, item.optional_vars, values)
 
@@ -180,7 +193,7 @@ def _match(at: At, node: ast.Match) -> None:
                 expressions.use(at, pattern.value)
             elif isinstance(pattern, ast.MatchSequence | ast.MatchMapping | ast.MatchClass):
                 instances = [ref for ref in parts if ref.kind is Kind.INSTANCE]
-                inner = objects.items(at, parts) + objects.any_attribute(at, instances)
+                inner = objects.items(at, parts) + attributes.any_attribute(at, instances)
                 parts = list(dict.fromkeys(parts + inner))
         for name in sorted(source.bound([case.pattern])):
             bind(at, name, parts)
@@ -197,7 +210,7 @@ def _import(at: At, node: ast.Import | ast.ImportFrom) -> None:
             continue
         package = at.frame.module.value.get("__package__")
         name = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-        found = objects.attribute(at, _module(at, name), alias.name)
+        found = attributes.attribute(at, _module(at, name), alias.name)
         bind(at, alias.asname or alias.name, found or _module(at, f"{name}.{alias.name}"))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from provenance_plugin.analysis import library, peek
 from provenance_plugin.analysis.kinds import Kind
-from provenance_plugin.analysis.world import (
+from provenance_plugin.analysis.refs import (
     EVERY,
     ITEMS,
     Cell,
@@ -16,10 +16,10 @@ from provenance_plugin.analysis.world import (
     Refs,
     Root,
     Spot,
-    World,
     Write,
     variable,
 )
+from provenance_plugin.analysis.world import World
 from provenance_plugin.core.topology import PE, Variable
 
 _KEPT = "keeps a table's value and changes it later, which capture does not see"

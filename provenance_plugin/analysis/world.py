@@ -6,26 +6,30 @@ statements does not matter, and an alias leads to the same cell as the original 
 """
 
 import ast
-import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from provenance_plugin.analysis import kinds, library, peek
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.ownership import Ownership
+from provenance_plugin.analysis.refs import (
+    EVERY,
+    Cell,
+    Findings,
+    Ref,
+    Refs,
+    Spot,
+    Write,
+    unique,
+)
 from provenance_plugin.analysis.source import Function, Scope, Source
-from provenance_plugin.core.topology import Variable
 
-ITEMS = "[]"  # the field for a container's items, and for attributes whose name is not known
-EVERY = "*"  # reading this field reads them all
 # Past the first limit the analysis starts again, coarsely. Past the second it gives up.
 FINE_LIMIT = 100_000
 WORK_LIMIT = 500_000
-_MERGED = (Kind.DATA, Kind.CONTAINER, Kind.FROZEN, Kind.ITERATOR)
 _FEW = 8  # constants matter only as topic names, so a cell stops taking them past this size
 
 
@@ -33,119 +37,10 @@ class TooLargeError(Exception):
     """The work limit was reached."""
 
 
-class Spot(NamedTuple):
-    file: str
-    line: int
-
-
-@dataclass(eq=False)
-class Ref:
-    kind: Kind
-    key: str  # the same in every process
-    name: str  # as the app's author would call it
-    spot: Spot | None = None
-    value: Any = peek.MISSING  # the object, if it exists at start-up
-    cls: type | None = None
-    born: "Context | None" = None  # None if it exists at start-up
-    parent: "Ref | None" = None
-    detail: Any = None
-
-    @property
-    def is_live(self) -> bool:
-        return self.value is not peek.MISSING
-
-
-Refs = list[Ref]
-Cell = tuple[Ref, str]
-
-
-@dataclass(eq=False)
-class Findings:
-    """What one reading of a root saw."""
-
-    reads: dict[Cell, Spot] = field(default_factory=dict)
-    variables: dict[str, Variable] = field(default_factory=dict)
-    opaque: dict[str, Variable] = field(default_factory=dict)
-    outputs: set[str] = field(default_factory=set)
-    tables: set[str] = field(default_factory=set)
-    code: set[str] = field(default_factory=set)
-    constants: dict[Cell, Ref] = field(default_factory=dict)
-    carried: list[tuple[Variable, Refs]] = field(default_factory=list)
-    early_reads: list[Variable] = field(default_factory=list)
-    writes: list[tuple[Cell, "Write"]] = field(default_factory=list)
-    has_loop: bool = False
-    class_count: int = -1
-    is_stale: bool = False  # a cell that it looked in has gained a ref since
-    done: set[Hashable] = field(default_factory=set)
-
-
-@dataclass(eq=False)
-class Root:
-    """Where reading starts: a PE, or the rest of the app."""
-
-    name: str
-    is_agent: bool = False
-    found: Findings = field(default_factory=Findings)
-
-
-class Context(NamedTuple):
-    root: Root
-    steps: tuple[ast.AST, ...] = ()  # the stream loops that enclose this code
-    outsider: str = ""  # what runs this code, if no step does
-    cache: Ref | None = None  # the cached function that this code computes
-
-
-class Write(NamedTuple):
-    context: Context
-    spot: Spot
-
-
-@dataclass(eq=False)
-class Frame:
-    """The calls of one function from one place."""
-
-    locals: Ref
-    names: set[str]
-    module: Ref
-    file: str
-    function: Ref | None = None
-    scope: Scope | None = None
-    parent: "Frame | None" = None
-    class_name: str = ""
-
-
-@dataclass
-class Arguments:
-    positional: list[Refs] = field(default_factory=list)
-    keywords: dict[str, Refs] = field(default_factory=dict)
-    spread: Refs = field(default_factory=list)  # may land in any parameter
-
-    def after(self, first: Refs) -> "Arguments":
-        return replace(self, positional=[first, *self.positional])
-
-    def every(self) -> Refs:
-        given = (*self.positional, *self.keywords.values(), self.spread)
-        return unique(ref for refs in given for ref in refs)
-
-    def at(self, index: int, keyword: str = "") -> Refs:
-        if index < len(self.positional):
-            return self.positional[index]
-        return self.keywords.get(keyword, self.spread)
-
-
-def unique(refs: Iterable[Ref]) -> Refs:
-    return list(dict.fromkeys(refs))
-
-
 def _is_mere_part(member: Ref) -> bool:
     """Whether it is a field of an event or the like, as opposed to a method that matters."""
     kind = member.parent and member.parent.kind
-    return kind is Kind.CONSTANT or (kind in kinds.SHAPELESS and member.detail not in library.ACTS)
-
-
-def variable(key: str, name: str, spot: Spot, reason: str) -> Variable:
-    digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:10]
-    return Variable(digest, name, spot.file, spot.line, reason)
+    return kind in (Kind.CONSTANT, *kinds.SHAPELESS) and member.detail not in library.ACTS
 
 
 class World:
@@ -295,98 +190,3 @@ class World:
     def class_count(self) -> int:
         """When this grows, every earlier reading is stale."""
         return len(self.data_classes) + len(self.changed_classes)
-
-
-class At(NamedTuple):
-    """A point in the reading."""
-
-    world: World
-    frame: Frame
-    context: Context
-    node: ast.AST
-
-    @property
-    def found(self) -> Findings:
-        return self.context.root.found
-
-    @property
-    def spot(self) -> Spot:
-        return Spot(self.frame.file, getattr(self.node, "lineno", 0))
-
-    def on(self, node: ast.AST) -> "At":
-        return At(self.world, self.frame, self.context, node)
-
-    def within(self, **changes: Any) -> "At":
-        return At(self.world, self.frame, self.context._replace(**changes), self.node)
-
-    def in_step(self) -> "At":
-        steps = self.context.steps
-        return self if self.node in steps else self.within(steps=(*steps, self.node))
-
-    def first_time(self, *what: Hashable) -> bool:
-        key = (self.context, *what)
-        if key in self.found.done:
-            return False
-        self.found.done.add(key)
-        return True
-
-    def make(self, kind: Kind, items: Refs | None = None, cls: type | None = None) -> Ref:
-        """The ref for whatever this expression makes."""
-        context = self.context
-        key: Hashable = (self.frame, context, self.node, kind, id(cls))
-        is_brief = context.steps or context.outsider or not context.root.is_agent
-        if (
-            self.world.is_coarse
-            and is_brief
-            and kind in _MERGED
-            and (cls is None or not self.world.own.cls(cls))
-        ):
-            key, kind, cls = context, Kind.DATA, None
-        if key not in self.world.memo:
-            place = f"{context.root.name}:{self.frame.locals.key}"
-            self.world.memo[key] = Ref(kind, place, "", self.spot, cls=cls, born=self.context)
-        ref: Ref = self.world.memo[key]
-        self.world.hold(ref, ITEMS, items or [])
-        return ref
-
-    def read(self, ref: Ref, name: str) -> None:
-        if (ref, name) not in self.found.reads:
-            self.found.reads[ref, name] = self.spot
-
-    def outlived_by(self, ref: Ref) -> bool:
-        """Whether `ref` was there before the current step, so that others can see it change."""
-        born, now = ref.born, self.context
-        return (
-            born is None
-            or born.root is not now.root
-            or len(now.steps) > len(born.steps)
-            or (born.cache is not None and born.cache is not now.cache)
-            or (bool(now.outsider) and not born.outsider and not born.steps)
-        )
-
-    def write(self, ref: Ref, name: str, values: Refs) -> None:
-        self.world.hold(ref, name, values)
-        self.world.changed.add(ref)
-        if ref.kind is Kind.CLASS:
-            self.world.changed_classes.add(id(ref.value))
-        if self.outlived_by(ref) and id(ref.value) not in self.world.declared:
-            cache = ref.born.cache if ref.born else None
-            cell = (cache, ITEMS) if cache else (ref, name)
-            self.found.writes.append((cell, Write(self.context, self.spot)))
-
-    def text(self) -> str:
-        """The expression, short enough to serve as a name."""
-        node = self.node.func if isinstance(self.node, ast.Call) else self.node
-        text = ast.unparse(node).partition("\n")[0]
-        return text if len(text) <= 40 else text[:37] + "..."
-
-    def note(self, name: str, reason: str, spot: Spot | None = None) -> Variable:
-        return variable(f"{self.context.root.name}:{name}", name, spot or self.spot, reason)
-
-    def carry(self, name: str, reason: str, spot: Spot | None = None) -> Variable:
-        noted = self.note(name, reason, spot)
-        return self.found.variables.setdefault(noted.id, noted)
-
-    def gap(self, reason: str, name: str = "") -> None:
-        noted = self.note(name or self.text(), reason)
-        self.found.opaque.setdefault(noted.id, noted)

@@ -1,0 +1,242 @@
+"""What reading and assigning an attribute does: methods, properties and class state."""
+
+from types import FunctionType, MemberDescriptorType
+from typing import Any
+
+from provenance_plugin.analysis import calls, framework, library, objects, peek
+from provenance_plugin.analysis.at import At
+from provenance_plugin.analysis.kinds import SHAPELESS, Kind
+from provenance_plugin.analysis.refs import EVERY, ITEMS, Arguments, Ref, Refs, Spot, unique
+from provenance_plugin.analysis.world import World
+
+
+def global_value(at: At, module: Ref, name: str) -> Refs:
+    at.read(module, name)
+    found = at.world.held(module, name) + at.world.held(module, ITEMS)
+    if name in module.value:
+        spot = module.spot and Spot(module.spot.file, module.detail.get(name, 1))
+        ref = at.world.live(module.value[name], f"{module.key}.{name}", name, spot)
+        if module.spot and not name.startswith("__"):
+            at.found.constants[module, name] = ref
+        found.append(ref)
+    return found
+
+
+def attribute(at: At, refs: Refs, name: str) -> Refs:
+    return unique(found for ref in refs for found in _attribute(at, ref, name))
+
+
+def _attribute(at: At, ref: Ref, name: str) -> Refs:
+    world = at.world
+    world.spend()
+    if name in ("__name__", "__qualname__", "__module__", "__doc__"):
+        return []
+    if ref.kind is Kind.SUPER:
+        inherited = _from_class(at, objects.whole(ref), name, after=ref.detail)
+        return [_member(at, objects.whole(ref), name)] if inherited is None else inherited
+    if ref.kind is Kind.MEMBER:
+        ref = objects.whole(ref)
+        if ref.kind not in SHAPELESS:
+            return [_member(at, ref, name)]
+    if ref.kind is Kind.MODULE and name != "__dict__":
+        found = global_value(at, ref, name)
+        if found or name in world.heap.get(ref, ()):
+            return found
+        if ref.spot is None:
+            return [calls.named(world, f"{ref.key}.{name}")]
+        if "__getattr__" in ref.value:
+            return calls.call(at, global_value(at, ref, "__getattr__"), Arguments())
+        return []
+    if ref.kind is Kind.LIBRARY and not ref.is_live:
+        return [calls.named(world, f"{ref.key}.{name}")]
+    if name == "__class__":
+        classes = [ref.cls] if ref.cls else classes_of(at, ref)
+        return [world.live(cls, "", "") for cls in classes]
+    if name == "__dict__":
+        return [*any_attribute(at, [ref]), _member(at, ref, name)]
+    if name in ("shape", "size", "ndim", "dtype") and ref.kind is Kind.CONTAINER:
+        return []
+    if (special := framework.attribute(at, ref, name)) is not None:
+        return special
+    if ref.kind is Kind.CONSTANT:
+        return [_member(at, ref, name)]
+    at.read(ref, name)
+    found = world.held(ref, name)
+    if ref.kind not in (Kind.CONTAINER, Kind.ITERATOR, Kind.FROZEN, Kind.STREAM, Kind.TABLE):
+        found += world.held(ref, ITEMS)
+    if ref.kind in SHAPELESS:
+        if name == "app":
+            found.append(framework.app(at))
+        for cls in world.data_classes_with(name):
+            found += _from_class(at, ref, name, cls=cls) or []
+        return [*found, _member(at, ref, name)]
+    own = _attributes(world, ref) if ref.kind is not Kind.CLASS else {}
+    if name in own:
+        at.found.constants[ref, name] = part = world.part(ref, own[name], f".{name}")
+        found.append(part)
+    inherited = _from_class(at, ref, name, cls=ref.value if ref.kind is Kind.CLASS else None)
+    if inherited is not None:
+        return found + inherited
+    if name in own:
+        return found
+    if name != "__getattr__":
+        found += special_method(at, [ref], "__getattr__")
+    if ref.kind is Kind.CLASS and peek.lookup(ref.value, name) is not peek.MISSING:
+        return found + _library_class_attribute(at, ref, name)
+    if ref.kind is Kind.FROZEN:
+        found += objects.items(at, [ref])  # a named tuple's field
+    is_plain = ref.kind is Kind.INSTANCE and peek.lookup(ref.cls or object, name) is peek.MISSING
+    return found if is_plain else [*found, _member(at, ref, name)]
+
+
+def _library_class_attribute(at: At, cls: Ref, name: str) -> Refs:
+    thing = peek.lookup(cls.value, name)
+    if peek.lookup(type(thing), "__get__") is peek.MISSING:
+        return [at.world.part(cls, thing, f".{name}")]
+    return [_member(at, cls, name)]
+
+
+def _member(at: At, ref: Ref, name: str) -> Ref:
+    return at.world.derived(Kind.MEMBER, ref, name)
+
+
+def _attributes(world: World, ref: Ref) -> dict[str, Any]:
+    if not ref.is_live:
+        return {}
+    if ("attributes", ref) not in world.memo:
+        found = ref.value if ref.kind is Kind.MODULE else peek.attributes(ref.value)
+        world.memo["attributes", ref] = found
+    names: dict[str, Any] = world.memo["attributes", ref]
+    return names
+
+
+def _from_class(
+    at: At, ref: Ref, name: str, cls: type | None = None, after: type | None = None
+) -> Refs | None:
+    """The attribute, if one of the app's own classes defines it."""
+    world = at.world
+    cls = cls or (ref.value if ref.kind is Kind.CLASS else ref.cls) or after
+    bases = peek.mro(cls) if cls else ()
+    assigned: Refs = []
+    for base in bases[bases.index(after) + 1 :] if after in bases else bases:
+        names = peek.namespace(base)
+        if not world.own.cls(base):
+            if name in names:
+                break
+            continue
+        owner = world.live(base, "", "")
+        at.read(owner, name)
+        assigned += world.held(owner, name) + world.held(owner, ITEMS)
+        if name in names:
+            return assigned + _bind(at, ref, owner, name, names[name], world.live(cls, "", ""))
+    return assigned or None
+
+
+def _bind(at: At, ref: Ref, owner: Ref, name: str, thing: Any, cls: Ref) -> Refs:
+    world = at.world
+
+    def part(inner: object) -> Ref:
+        return world.part(owner, inner, f".{name}")
+
+    if type(thing) is staticmethod:
+        return [part(thing.__func__)]
+    if type(thing) is classmethod:
+        return [world.derived(Kind.BOUND, cls, part(thing.__func__))]
+    if type(thing) is MemberDescriptorType:
+        return []
+    found = part(thing)
+    if not calls.is_descriptor(thing):
+        at.found.constants[owner, name] = found
+        return [found]
+    if found.kind is Kind.LIBRARY and not calls.hidden_functions(world, thing):
+        return [_member(at, ref, name)]  # generated, as a model's `asdict` is
+    if found.kind in (Kind.FUNCTION, Kind.LIBRARY):
+        return [found if ref.kind is Kind.CLASS else world.derived(Kind.BOUND, ref, found)]
+    if peek.is_a(thing, property):
+        return calls.call(at, [part(thing.fget)], Arguments([[ref]]))
+    if world.own.cls(type(thing)):
+        return special_method(at, [found], "__get__", Arguments([[ref], [cls]]))
+    inner = [part(function) for function in calls.hidden_functions(world, thing)]
+    if "property" in peek.class_name(type(thing)):  # a cached one
+        # An object of this step takes its cache with it.
+        cached = at.within(cache=found) if at.outlived_by(ref) else at
+        at.read(found, ITEMS)
+        return calls.call(cached, inner, Arguments([[ref]]))
+    if inner:
+        return [world.derived(Kind.BOUND, ref, function) for function in inner]
+    if not ref.is_live:
+        # A model's field. Every instance that omits it shares its default.
+        return [_member(at, ref, name), part(peek.instance_dict(thing).get("default"))]
+    return objects.items(at, [ref]) if ref.kind is Kind.FROZEN else []
+
+
+def classes_of(at: At, ref: Ref, having: str = "") -> list[type]:
+    """The app's classes that `ref` may be an instance of."""
+    world = at.world
+    if ref.kind in SHAPELESS:
+        return world.data_classes_with(having) if having else list(world.data_classes.values())
+    return [ref.cls] if ref.cls and ref.kind is not Kind.CONSTANT and world.own.cls(ref.cls) else []
+
+
+def special_method(at: At, refs: Refs, name: str, arguments: Arguments | None = None) -> Refs:
+    """Calls a method that Python calls implicitly, where the app defines it."""
+    found: Refs = []
+    for ref in refs:
+        for cls in classes_of(at, ref, name):
+            if type(peek.lookup(cls, name)) is FunctionType and ref.kind is not Kind.CLASS:
+                methods = _from_class(at, ref, name, cls=cls) or []
+                found += calls.call(at, methods, arguments or Arguments())
+    return found
+
+
+def own_methods(world: World, cls: type) -> list[str]:
+    if ("methods", id(cls)) not in world.memo:
+        world.memo["methods", id(cls)] = [
+            name
+            for base in peek.mro(cls)
+            if world.own.cls(base)
+            for name, thing in peek.namespace(base).items()
+            if calls.hidden_functions(world, thing)
+        ]
+    names: list[str] = world.memo["methods", id(cls)]
+    return names
+
+
+def any_attribute(at: At, refs: Refs, *, methods: bool = False) -> Refs:
+    """What an attribute whose name is computed may be."""
+    found: Refs = []
+    for ref in map(objects.whole, refs):
+        if ref.kind is Kind.MODULE or ref.kind in framework.KINDS:
+            at.gap("looks up a name at run time")
+            continue
+        at.read(ref, EVERY)
+        found += at.world.held(ref, EVERY) + [ref] * (ref.kind in SHAPELESS)
+        names = list(_attributes(at.world, ref))
+        if methods and ref.cls and ref.kind not in SHAPELESS:
+            own = filter(at.world.own.cls, peek.mro(ref.cls))
+            names += [name for base in own for name in peek.namespace(base)]
+        for name in names:
+            if not name.startswith(("__", "_abc_")):
+                found += _attribute(at, ref, name)
+    return unique(found)
+
+
+def set_attribute(at: At, refs: Refs, name: str, values: Refs) -> None:
+    for ref in map(objects.whole, refs):
+        if ref.kind in (Kind.CONSTANT, Kind.OPAQUE) or (
+            ref.kind is Kind.HARMLESS and library.among(peek.class_name(ref.cls or object), _QUIET)
+        ):
+            continue
+        for cls in classes_of(at, ref, name):
+            thing = peek.lookup(cls, name)
+            if peek.is_a(thing, property) and at.world.own.function(thing.fset):
+                setter = at.world.part(ref, thing.fset, f".{name}")
+                calls.call(at, [setter], Arguments([[ref], values]))
+            elif at.world.own.cls(type(thing)):
+                descriptor = at.world.part(at.world.live(cls, "", ""), thing, f".{name}")
+                special_method(at, [descriptor], "__set__", Arguments([[ref], values]))
+        special_method(at, [ref], "__setattr__", Arguments([[], values]))
+        at.write(ref, name, values)
+
+
+_QUIET = frozenset(["logging"])

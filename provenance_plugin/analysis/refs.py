@@ -1,0 +1,126 @@
+"""The small records that the analysis passes about. world.py says how they fit together."""
+
+import ast
+import hashlib
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from provenance_plugin.analysis import peek
+from provenance_plugin.analysis.kinds import Kind
+from provenance_plugin.analysis.source import Scope
+from provenance_plugin.core.topology import Variable
+
+ITEMS = "[]"  # the field for a container's items, and for attributes whose name is not known
+
+EVERY = "*"  # reading this field reads them all
+
+
+class Spot(NamedTuple):
+    file: str
+    line: int
+
+
+@dataclass(eq=False)
+class Ref:
+    kind: Kind
+    key: str  # the same in every process
+    name: str  # as the app's author would call it
+    spot: Spot | None = None
+    value: Any = peek.MISSING  # the object, if it exists at start-up
+    cls: type | None = None
+    born: "Context | None" = None  # None if it exists at start-up
+    parent: "Ref | None" = None
+    detail: Any = None
+
+    @property
+    def is_live(self) -> bool:
+        return self.value is not peek.MISSING
+
+
+Refs = list[Ref]
+
+Cell = tuple[Ref, str]
+
+
+@dataclass(eq=False)
+class Findings:
+    """What one reading of a root saw."""
+
+    reads: dict[Cell, Spot] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    opaque: dict[str, Variable] = field(default_factory=dict)
+    outputs: set[str] = field(default_factory=set)
+    tables: set[str] = field(default_factory=set)
+    code: set[str] = field(default_factory=set)
+    constants: dict[Cell, Ref] = field(default_factory=dict)
+    carried: list[tuple[Variable, Refs]] = field(default_factory=list)
+    early_reads: list[Variable] = field(default_factory=list)
+    writes: list[tuple[Cell, "Write"]] = field(default_factory=list)
+    has_loop: bool = False
+    class_count: int = -1
+    is_stale: bool = False  # a cell that it looked in has gained a ref since
+    done: set[Hashable] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class Root:
+    """Where reading starts: a PE, or the rest of the app."""
+
+    name: str
+    is_agent: bool = False
+    found: Findings = field(default_factory=Findings)
+
+
+class Context(NamedTuple):
+    root: Root
+    steps: tuple[ast.AST, ...] = ()  # the stream loops that enclose this code
+    outsider: str = ""  # what runs this code, if no step does
+    cache: Ref | None = None  # the cached function that this code computes
+
+
+class Write(NamedTuple):
+    context: Context
+    spot: Spot
+
+
+@dataclass(eq=False)
+class Frame:
+    """The calls of one function from one place."""
+
+    locals: Ref
+    names: set[str]
+    module: Ref
+    file: str
+    function: Ref | None = None
+    scope: Scope | None = None
+    parent: "Frame | None" = None
+    class_name: str = ""
+
+
+@dataclass
+class Arguments:
+    positional: list[Refs] = field(default_factory=list)
+    keywords: dict[str, Refs] = field(default_factory=dict)
+    spread: Refs = field(default_factory=list)  # may land in any parameter
+
+    def after(self, first: Refs) -> "Arguments":
+        return replace(self, positional=[first, *self.positional])
+
+    def every(self) -> Refs:
+        given = (*self.positional, *self.keywords.values(), self.spread)
+        return unique(ref for refs in given for ref in refs)
+
+    def at(self, index: int, keyword: str = "") -> Refs:
+        if index < len(self.positional):
+            return self.positional[index]
+        return self.keywords.get(keyword, self.spread)
+
+
+def unique(refs: Iterable[Ref]) -> Refs:
+    return list(dict.fromkeys(refs))
+
+
+def variable(key: str, name: str, spot: Spot, reason: str) -> Variable:
+    digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()[:10]
+    return Variable(digest, name, spot.file, spot.line, reason)
