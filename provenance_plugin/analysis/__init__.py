@@ -41,7 +41,7 @@ def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
             entries.append(entry)  # those before a failure are still reported
         try:
             return _describe(_world(app, entries, constants, is_coarse=False), entries)
-        except TooLargeError:
+        except (TooLargeError, RecursionError):
             return _describe(_world(app, entries, constants, is_coarse=True), entries)
     except TooLargeError:
         reason = f"the app is too large to analyse in {WORK_LIMIT:,} operations"
