@@ -37,7 +37,9 @@ class PE:
 class Table:
     name: str
     store: str
+    changelog: str = ""
     is_global: bool = False
+    window: tuple[float, ...] = ()  # size and step, in seconds
 
 
 @dataclass(frozen=True)
@@ -72,15 +74,22 @@ class Topology:
                 app=str(data["app"]),
                 worker=str(data["worker"]),
                 pes=tuple(_pe_from_json(pe) for pe in data["pes"]),
-                tables=tuple(
-                    Table(str(table["name"]), str(table["store"]), bool(table["is_global"]))
-                    for table in data["tables"]
-                ),
+                tables=tuple(_table_from_json(table) for table in data["tables"]),
                 topics=tuple(map(str, data["topics"])),
                 declared=dict(data["declared"]),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise FormatError(f"A topology is damaged: {error!r}.") from error
+
+
+def _table_from_json(data: dict[str, Any]) -> Table:
+    return Table(
+        name=str(data["name"]),
+        store=str(data["store"]),
+        changelog=str(data["changelog"]),
+        is_global=bool(data["is_global"]),
+        window=tuple(map(float, data["window"])),
+    )
 
 
 def _pe_from_json(data: dict[str, Any]) -> PE:

@@ -1,0 +1,126 @@
+"""A table of int64 columns, and the array idioms that the index and the tracer share."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+NO_INTS: Ints = np.empty(0, np.int64)
+NEVER = 2**62
+
+
+class Rows:
+    """Columns are attributes: `rows.step`. Indexing picks rows."""
+
+    __slots__ = ("columns",)
+
+    def __init__(self, **columns: Ints) -> None:
+        self.columns = columns
+
+    @classmethod
+    def of(cls, **columns: Any) -> "Rows":
+        """Takes lists too, and repeats single numbers to the others' length."""
+        arrays = (np.atleast_1d(np.asarray(column, np.int64)) for column in columns.values())
+        return cls(**dict(zip(columns, np.broadcast_arrays(*arrays), strict=True)))
+
+    @classmethod
+    def join(cls, parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        names = parts[0].columns
+        return cls(**{n: np.concatenate([part.columns[n] for part in parts]) for n in names})
+
+    def __getattr__(self, name: str) -> Ints:
+        try:
+            return self.columns[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __getitem__(self, which: Mask | Ints | slice) -> "Rows":
+        if not isinstance(which, slice) and which.dtype == bool:
+            if which.all():
+                return self
+            which = np.flatnonzero(which)
+        return Rows(**{name: column[which] for name, column in self.columns.items()})
+
+    def only(self, *names: str) -> "Rows":
+        return Rows(**{name: self.columns[name] for name in names})
+
+    def plus(self, **columns: Any) -> "Rows":
+        return Rows.of(**{**self.columns, **columns})
+
+    def sorted_by(self, name: str) -> "Rows":
+        """Rows that tie keep their order."""
+        column = self.columns[name]
+        return self if is_sorted(column) else self[np.argsort(column, kind="stable")]
+
+    def groups(self, name: str) -> Iterator[tuple[int, "Rows"]]:
+        if not len(self):
+            return
+        ordered = self.sorted_by(name)
+        column = ordered.columns[name]
+        starts = np.flatnonzero(firsts(column)).tolist()
+        for start, end in zip(starts, [*starts[1:], len(column)], strict=True):
+            yield int(column[start]), ordered[start:end]
+
+
+def is_sorted(values: Ints) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
+
+
+def firsts(ordered: Ints) -> Mask:
+    """Marks the first of each stretch of equal values."""
+    mask = np.ones(len(ordered), bool)
+    mask[1:] = ordered[1:] != ordered[:-1]
+    return mask
+
+
+def distinct(values: Ints) -> Ints:
+    """Like numpy.unique, which hashes and is many times slower on nearly sorted integers."""
+    ordered = values if is_sorted(values) else np.sort(values)
+    return ordered[firsts(ordered)]
+
+
+def among(values: Ints, ordered: Ints) -> Mask:
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    found: Mask = ordered.take(np.searchsorted(ordered, values), mode="clip") == values
+    return found
+
+
+def has(codes: Ints, flags: int) -> Mask:
+    """Marks the codes with any of these flags."""
+    return (codes & flags).astype(bool)
+
+
+def covered(starts: Ints, ends: Ints, length: int) -> Mask:
+    """Marks the positions that lie in any half-open interval."""
+    change = np.bincount(starts, minlength=length + 1) - np.bincount(ends, minlength=length + 1)
+    return np.cumsum(change[:length]) > 0
+
+
+class Seen:
+    """A set of integers that is added to in bulk."""
+
+    def __init__(self) -> None:
+        self._levels: list[Ints] = []
+
+    def add(self, values: Ints) -> Mask:
+        """Adds the values, and marks those that were not there before the call."""
+        new = np.ones(len(values), bool)
+        for level in self._levels:
+            new &= ~among(values, level)
+        added = distinct(values[new])
+        # Merging only levels of like size keeps a long chain of small additions from going square.
+        while self._levels and len(self._levels[-1]) <= 2 * len(added):
+            added = np.sort(np.concatenate([self._levels.pop(), added]), kind="stable")
+        if len(added):
+            self._levels.append(added)
+        return new

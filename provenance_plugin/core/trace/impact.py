@@ -1,0 +1,214 @@
+"""The forward trace: from records to the steps that took them, and on to those steps' outputs."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from provenance_plugin.core import ops, stamp
+from provenance_plugin.core.address import is_channel
+from provenance_plugin.core.index.catalog import Run
+from provenance_plugin.core.index.rows import NEVER, Ints, Rows, Seen, among, distinct
+from provenance_plugin.core.journal import run_name
+from provenance_plugin.core.records import Records
+from provenance_plugin.core.trace import gaps, tenure
+from provenance_plugin.core.trace.lineage import Edges, Lineage
+from provenance_plugin.core.trace.walk_forward import WalkForward
+
+# A producer that retries can write a record twice, and learns only the second address. The first
+# copy is sought this far back, among the records that no journaled send accounts for.
+RETRY_REACH = 1000
+
+
+class Impact:
+    def __init__(self, lineage: Lineage, records: Records, depth: int | None = None) -> None:
+        self.lineage = lineage
+        self.view = lineage.view
+        self.records = records
+        self.walk = WalkForward(lineage)
+        self._depth = depth
+        self._seen: dict[int, Seen] = defaultdict(Seen)
+        self._frontier: dict[int, list[Ints]] = defaultdict(list)
+        self._apps: set[str] = set()
+
+    def from_record(self, stream: int, offset: int) -> None:
+        lineage = self.lineage
+        self._frontier[stream].append(np.array([offset]))
+        self._seen[stream].add(np.array([offset]))
+        level = 0
+        while self._frontier:
+            frontier, self._frontier = self._frontier, defaultdict(list)
+            for number, parts in frontier.items():
+                self._find_steps(number, distinct(np.concatenate(parts)), stop=level == self._depth)
+            for edges in self.sends():
+                self._address(self.view.runs[edges.run], edges.rows.sorted_by("seq"), edges.basis)
+            if level == 0:
+                lineage.behind |= bool(lineage.pending)
+            level += 1
+        for name in self.view.progress.unreadable:
+            if int(name, 16) not in self.view.runs:
+                gaps.absent_operation(lineage, int(name, 16), 0)
+
+    def as_of_ms(self) -> int:
+        """The answer lacks nothing that was sent before this time, by the workers' clocks."""
+        runs = [run for run in self.view.runs.values() if run.app in self._apps]
+        live = [run.latest_ms for run in runs if tenure.is_live(self.lineage, run)]
+        return min([self.lineage.now_ms, *live])
+
+    def follow(self, run: Run, inputs: Rows) -> None:
+        """Takes affected inputs, with the columns step, inlet, seq and offset, for `sends`."""
+        self.lineage.add(
+            self.lineage.consumed, run, inputs.only("step", "inlet", "offset").plus(code=0)
+        )
+        self.walk.add_steps(run, inputs)
+
+    def sends(self) -> list[Edges]:
+        """The sends that follow from the inputs so far: step, inlet, seq, and the topic as `a`."""
+        return self.walk.run()
+
+    def _find_steps(self, stream: int, offsets: Ints, *, stop: bool) -> None:
+        inputs = self.view.unexpired(self.view.series("inputs", stream).select(offsets))
+        self._check_readers(stream, offsets, inputs)
+        if stop:
+            predicate = "have effects beyond the depth asked for."
+            self.lineage.gap_at("depth", stream, inputs.offset, predicate)
+            return
+        for number, rows in inputs.groups("run"):
+            self.follow(self.view.runs[number], rows)
+
+    def _check_readers(self, stream: int, offsets: Ints, inputs: Rows) -> None:
+        """Looks for readers that have not got this far, or whose steps the journal may lack."""
+        lineage, catalog = self.lineage, self.view.catalog
+        name = catalog.streams[stream]
+        by_app: dict[str, list[Run]] = defaultdict(list)
+        for run in self.view.runs.values():
+            by_app[run.app].append(run)
+        for app, runs in by_app.items():
+            reached = self._reached(runs, stream)
+            if not reached:
+                continue
+            self._apps.add(app)
+            explained = among(
+                offsets, distinct(inputs.offset[np.isin(inputs.run, [r.id for r in runs])])
+            )
+            for run in runs:
+                if run.topic_ids.get(name.topic, name.topic_id) != name.topic_id:
+                    if tenure.is_live(lineage, run):
+                        predicate = f"are on a topic that was made again while {app} was running."
+                        lineage.gap_at("topic_recreated", stream, offsets, predicate)
+                    continue
+                for hole in tenure.holes_of(lineage, run):
+                    suspect = tenure.may_have_taken(lineage, run, hole, stream, offsets)
+                    if is_channel(name.topic) and run_name(run.id) in name.topic:
+                        suspect = ~explained
+                    if suspect.any():
+                        gaps.hole_gap(lineage, run, hole)
+                        explained |= suspect
+            passed = offsets <= max(reached.values())
+            predicate = (
+                f"have no step of {app} in the journal, though it has read on. "
+                "Capture was off, the journal has expired, or the app skipped them."
+            )
+            lineage.gap_at("unjournaled", stream, offsets[passed & ~explained], predicate)
+            latest = max(runs, key=lambda run: run.latest_ms)
+            for pe, highest in reached.items():
+                if pe and offsets[-1] > highest and latest.topology and latest.topology.pe(pe):
+                    waiting = {"topic": name.topic, "partition": name.partition}
+                    lineage.pending.append({"app": app, "pe": pe, "state": "waiting", **waiting})
+
+    def _reached(self, runs: list[Run], stream: int) -> dict[str, int]:
+        """For each PE that reads the stream, the highest offset that it is known to have taken.
+
+        The empty name stands for the app's committed offset, which capture may not have seen.
+        """
+        catalog = self.view.catalog
+        name = catalog.streams[stream]
+        reached: dict[str, int] = {}
+        for run in runs:
+            for pe in run.topology.pes if run.topology else ():
+                if name.topic in pe.inputs:
+                    reached.setdefault(pe.name, -1)
+            for number, offset in run.highest.items():
+                inlet = catalog.inlets[number]
+                if inlet.stream == stream:
+                    collects = inlet.role == ops.COLLECT
+                    reached[inlet.pe] = max(reached.get(inlet.pe, -1), -1 if collects else offset)
+        if is_channel(name.topic) and not reached:
+            # No stream reads this channel, so whatever does cannot be followed.
+            reached = {"": NEVER} if any(run_name(run.id) in name.topic for run in runs) else {}
+        committed = [
+            entry[2] - 1
+            for run in runs
+            if run.topic_ids.get(name.topic) == name.topic_id
+            for event in run.events_of("positions")
+            for entry in event["partitions"]
+            if entry[:2] == [name.topic, name.partition]
+        ]
+        if committed:
+            reached = {pe: max(offset, *committed) for pe, offset in {"": -1, **reached}.items()}
+        return reached
+
+    def _address(self, run: Run, sends: Rows, basis: str) -> None:
+        acks = self.view.series("acks", run.id).select(distinct(sends.seq))
+        unacked = sends[~among(sends.seq, distinct(acks.seq))]
+        failed = sends[among(sends.seq, distinct(acks.seq[acks.offset < 0]))]
+        self._check_unaddressed(run, unacked, failed)
+        for stream, rows in acks[acks.offset >= 0].groups("stream"):
+            rows = rows.only("seq", "offset")
+            rows = Rows.join([rows, self._retried(run, stream, rows)])
+            made = sends[np.searchsorted(sends.seq, rows.seq)].only("step", "inlet", "seq")
+            made = made.plus(stream=stream, offset=rows.offset)
+            self.lineage.add(self.lineage.produced, run, made, basis)
+            new = rows.offset[self._seen[stream].add(rows.offset)]
+            if len(new):
+                self.lineage.find(stream, new)
+                self._frontier[stream].append(new)
+
+    def _check_unaddressed(self, run: Run, unacked: Rows, failed: Rows) -> None:
+        lineage, topics = self.lineage, self.view.catalog.topics
+        if len(unacked):
+            holes = [h for h in tenure.holes_of(lineage, run) if h.end > unacked.seq.min()]
+            if holes:
+                gaps.hole_gap(lineage, run, holes[0])
+            elif run.closed:
+                failed = Rows.join([failed, unacked])
+            else:
+                for topic in distinct(unacked.a).tolist():
+                    lineage.pending.append(
+                        {"app": run.app, "state": "sending", "topic": topics[topic]}
+                    )
+        for topic in distinct(failed.a).tolist():
+            lineage.gap(
+                "unacknowledged",
+                f"{run.app} sent records to {topics[topic]} and never learnt their addresses. "
+                "The sends failed, though they may have been written, or producer_acks is 0.",
+                app=run.app,
+                topic=topics[topic],
+            )
+
+    def _retried(self, run: Run, stream: int, acked: Rows) -> Rows:
+        topic, topic_id, partition = self.view.catalog.streams[stream]
+        copies: list[tuple[int, int]] = []
+        unaccounted = (
+            self._unaccounted(stream, distinct(acked.offset)) if not is_channel(topic) else []
+        )
+        if len(unaccounted):
+            extent = self.records.extents([(topic, partition)]).get((topic, partition))
+            if extent and extent.topic_id == topic_id:
+                seqs = set(acked.seq.tolist())
+                for offset, record in self.records.fetch(topic, partition, unaccounted).items():
+                    header = stamp.find_stamp(record.headers, topic)
+                    parsed = stamp.parse_stamp(header) if header else None
+                    if parsed and parsed.run == run.id and parsed.seq in seqs:
+                        copies.append((parsed.seq, offset))
+        seq, offset_column = np.array(copies, np.int64).reshape(-1, 2).T
+        return Rows(seq=seq, offset=offset_column)
+
+    def _unaccounted(self, stream: int, offsets: Ints) -> list[int]:
+        first, last = max(0, int(offsets[0]) - RETRY_REACH), int(offsets[-1])
+        known = distinct(self.view.series("outputs", stream).between(first, last).offset)
+        bounds = np.concatenate([[first - 1], known])
+        missing: list[int] = []
+        for at in np.flatnonzero(np.diff(bounds) > 1).tolist():
+            following = int(offsets[np.searchsorted(offsets, bounds[at + 1])])
+            missing += range(max(int(bounds[at]) + 1, following - RETRY_REACH), int(bounds[at + 1]))
+        return missing[-20 * RETRY_REACH :]

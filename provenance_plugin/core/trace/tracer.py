@@ -1,0 +1,285 @@
+"""Answers `why` and `impact`: finds where to start, runs the trace, and writes the answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from provenance_plugin.core.address import Address, is_channel
+from provenance_plugin.core.answer import ENTRY_RANGES, Answer, new_answer, pack_differences
+from provenance_plugin.core.errors import ProvenanceError, choices, quoted
+from provenance_plugin.core.index.catalog import Stream
+from provenance_plugin.core.index.rows import Ints, Rows, distinct
+from provenance_plugin.core.index.view import View
+from provenance_plugin.core.query import Query
+from provenance_plugin.core.records import Extent, Records
+from provenance_plugin.core.trace import cell
+from provenance_plugin.core.trace.graph import MAX_NODE_RANGES, Graph, Node, ranges_of
+from provenance_plugin.core.trace.impact import Impact
+from provenance_plugin.core.trace.lineage import Gap, LimitError, Lineage
+from provenance_plugin.core.trace.why import Why
+from provenance_plugin.core.values import Presenter, present_plainly, shown_record
+
+MAX_VALUES = 1000
+
+
+class NotYetError(ProvenanceError):
+    """What the query names is not there, though it may be soon."""
+
+    def __init__(self, message: str, status: str = "not_found") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def check_topic(view: View, topic: str) -> None:
+    """A query can reach only topics that a captured app uses."""
+    if topic not in view.catalog.topics.ids:
+        known = [name for name in view.topics() if not is_channel(name)]
+        hint = choices(topic, known) if known else "Start a worker with FAUST_PROVENANCE=1."
+        raise NotYetError(f"No captured app reads or writes {quoted(topic)}. {hint}", "error")
+
+
+@dataclass
+class Tracer:
+    view: View
+    records: Records
+    now_ms: int
+    pace: Callable[[], None] = lambda: None
+    present: Presenter = present_plainly
+
+    def answer(self, query: Query) -> tuple[Answer, bool]:
+        """The answer, and whether the journal may yet improve it."""
+        lineage = Lineage(self.view, self.now_ms, self.pace)
+        fields: dict[str, Any] = {"kind": query.kind}
+        roots: list[Callable[[Graph], str]] = []
+        try:
+            if query.record is None:
+                self._why_cell(query, lineage, roots)
+            else:
+                stream, offset = self._locate(query.record), query.record.offset
+                roots.append(lambda graph: graph.add_records(stream, np.array([offset])))
+                fields["record"] = str(query.record)
+                if query.kind == "why":
+                    self.new_why(query, lineage).from_record(stream, offset)
+                else:
+                    self._impact(query, lineage, stream, fields)
+        except LimitError as error:
+            lineage.gap("limit", str(error))
+            lineage.behind = False
+        lineage.pace = lambda: None
+        return self._written(query, lineage, roots, fields), lineage.behind
+
+    def new_why(self, query: Query, lineage: Lineage) -> Why:
+        return Why(lineage, self.records, query.depth)
+
+    def new_impact(self, query: Query, lineage: Lineage) -> Impact:
+        return Impact(lineage, self.records, query.depth)
+
+    def refine(self, lineage: Lineage, stream: int, entry: dict[str, Any]) -> None:
+        """Lets a subclass add to an entry of `sources` or `derived`, or to a node of records."""
+
+    def _locate(self, address: Address) -> int:
+        topic, partition, offset, _ = address
+        check_topic(self.view, topic)
+        streams = self.view.catalog.streams
+        extent = self._extents([(topic, partition)]).get((topic, partition))
+        if extent is None:
+            earlier = [
+                s for s in list(streams.names) if (s.topic, s.partition) == (topic, partition)
+            ]
+            if not earlier:
+                raise NotYetError(f"Topic {topic} has no partition {partition}.")
+            stream = streams.id(earlier[-1])
+        else:
+            stream = streams.id(Stream(topic, extent.topic_id, partition))
+        offsets = np.array([offset])
+        if any(
+            len(self.view.series(kind, stream).select(offsets)) for kind in ("outputs", "inputs")
+        ):
+            return stream
+        if extent is None or offset >= extent.end:
+            last = (
+                f"Its last offset is {extent.end - 1}." if extent and extent.end else "It is empty."
+            )
+            raise NotYetError(f"{topic}:{partition} has no offset {offset}. {last}")
+        if offset >= extent.start and not self.records.fetch(topic, partition, [offset]):
+            if any(self.view.progress.starts.values()):
+                return stream
+            raise NotYetError(
+                f"{address} is a transaction marker, or compaction has removed it. "
+                f"`faust-provenance find {topic}` lists records."
+            )
+        return stream
+
+    def _extents(self, partitions: list[tuple[str, int]]) -> dict[tuple[str, int], Extent]:
+        return dict(self.records.extents([tp for tp in partitions if not is_channel(tp[0])]))
+
+    def _why_cell(
+        self, query: Query, lineage: Lineage, roots: list[Callable[[Graph], str]]
+    ) -> None:
+        try:
+            app, table = cell.find_table(self.view, query.table or "", query.app)
+        except ProvenanceError as error:
+            raise NotYetError(str(error), "error") from error
+        writes = cell.current_writes(
+            lineage, app, table.name, cell.cell_key(table, query.key, query.time)
+        )
+        if not writes and not lineage.gaps:
+            raise NotYetError(
+                f"The journal has no value for the key {quoted(query.key)} of table {table.name}. "
+                'It was deleted, or not written while capture was on. A key is JSON: 7 is not "7".'
+            )
+        why = self.new_why(query, lineage)
+        for write in writes:
+            roots.append(_cell_root(write))
+            why.from_writes(self.view.runs[write.run], write.shard, write.cell, write.seq + 1)
+
+    def _impact(self, query: Query, lineage: Lineage, stream: int, fields: dict[str, Any]) -> None:
+        assert query.record is not None
+        impact = self.new_impact(query, lineage)
+        try:
+            impact.from_record(stream, query.record.offset)
+        finally:
+            pending = {repr(entry): entry for entry in lineage.pending}
+            fields |= {"as_of": impact.as_of_ms(), "pending": list(pending.values())}
+        if any(self.view.progress.starts.values()):
+            self._check_age(lineage, stream, query.record)
+
+    def _check_age(self, lineage: Lineage, stream: int, address: Address) -> None:
+        """A record that is older than the journal may have had steps that are now forgotten."""
+        offsets = np.array([address.offset])
+        if len(self.view.unexpired(self.view.series("outputs", stream).select(offsets))):
+            return
+        oldest = min(
+            (self.view.time_ms(run, run.floor) for run in self.view.runs.values()),
+            default=self.now_ms,
+        )
+        record = self.records.fetch(address.topic, address.partition, [address.offset]).get(
+            address.offset
+        )
+        if record is None or record.timestamp_ms < oldest:
+            predicate = "are older than the journal, so some of their effects may have expired."
+            lineage.gap_at("expired", stream, offsets, predicate)
+
+    def _written(
+        self,
+        query: Query,
+        lineage: Lineage,
+        roots: list[Callable[[Graph], str]],
+        fields: dict[str, Any],
+    ) -> Answer:
+        graph = Graph(lineage, full=query.graph == "full")
+        fields["roots"] = sorted({root(graph) for root in roots}) if query.graph != "none" else []
+        nodes, edges = graph.build() if query.graph != "none" else ([], [])
+        names = self.view.catalog.streams
+        streams = {
+            *lineage.found,
+            *(stream for stream, _ in graph.records.values() if query.values),
+        }
+        extents = self._extents(sorted({(names[s].topic, names[s].partition) for s in streams}))
+        current = {
+            stream: extent
+            for stream in streams
+            if (extent := extents.get((names[stream].topic, names[stream].partition)))
+            and extent.topic_id == names[stream].topic_id
+        }
+        entries = []
+        for stream in sorted(lineage.found, key=lambda stream: names[stream]):
+            entries += self._entries(query, lineage, stream, current.get(stream), extents)
+        for node in nodes:
+            if node["id"] in graph.records:
+                self.refine(lineage, graph.records[node["id"]][0], node)
+        if query.values:
+            self._add_values(lineage, graph, nodes, current)
+        gaps = [_gap_json(gap) for _, gap in sorted(lineage.gaps.items())]
+        return new_answer(
+            query.id,
+            "partial" if gaps else "complete",
+            exact=lineage.exact and not gaps,
+            nodes=nodes,
+            edges=edges,
+            gaps=gaps,
+            warnings=list(lineage.warnings),
+            **{"sources" if query.kind == "why" else "derived": entries},
+            **fields,
+        )
+
+    def _entries(
+        self,
+        query: Query,
+        lineage: Lineage,
+        stream: int,
+        extent: Extent | None,
+        extents: dict[tuple[str, int], Extent],
+    ) -> list[dict[str, Any]]:
+        topic, _, partition = self.view.catalog.streams[stream]
+        offsets = distinct(np.concatenate(lineage.found[stream]))
+        if is_channel(topic):
+            return []
+        if extent is None and (topic, partition) in extents:
+            predicate = (
+                "belong to a topic that was since deleted and made again. "
+                "Their addresses now name other records."
+            )
+            lineage.gap_at("topic_recreated", stream, offsets, predicate)
+            return []
+        if query.kind == "why":
+            gone = offsets[offsets < extent.start] if extent else offsets
+            lineage.gap_at("expired", stream, gone, "are no longer in Kafka.")
+        ranges = ranges_of(offsets)
+        entry: dict[str, Any] = {"topic": topic, "partition": partition}
+        if not query.packed:
+            entry["ranges"] = ranges.tolist()
+            self.refine(lineage, stream, entry)
+            return [entry]
+        self.refine(lineage, stream, entry)
+        pieces = np.split(ranges, range(2 * ENTRY_RANGES, len(ranges), 2 * ENTRY_RANGES))
+        packed = [
+            pack_differences(np.diff(p.ravel(), prepend=0).astype("<i8").tobytes()) for p in pieces
+        ]
+        bare = {"topic": topic, "partition": partition}
+        return [{**(bare if i else entry), "packed": text} for i, text in enumerate(packed)]
+
+    def _add_values(
+        self, lineage: Lineage, graph: Graph, nodes: list[Node], current: dict[int, Extent]
+    ) -> None:
+        """Gives each node its share of values, from both ends of its offsets."""
+        nodes = [node for node in nodes if node["id"] in graph.records]
+        share = max(2, MAX_VALUES // max(len(nodes), 1))
+        wanted: dict[int, list[tuple[Node, Ints]]] = {}
+        for node in nodes[:MAX_VALUES]:
+            stream, offsets = graph.records[node["id"]]
+            if len(offsets) > share:
+                offsets = np.concatenate([offsets[: share // 2], offsets[-(share // 2) :]])
+            wanted.setdefault(stream, []).append((node, offsets))
+        for stream, parts in wanted.items():
+            self.add_values(lineage, stream, parts, current.get(stream))
+
+    def add_values(
+        self, lineage: Lineage, stream: int, parts: list[tuple[Node, Ints]], extent: Extent | None
+    ) -> None:
+        """`extent` is None where the stream's topic is gone, or is no longer the same topic."""
+        topic, _, partition = self.view.catalog.streams[stream]
+        if is_channel(topic):
+            return
+        offsets = distinct(np.concatenate([offsets for _, offsets in parts]))
+        fetched = self.records.fetch(topic, partition, offsets.tolist()) if extent else {}
+        for node, shown in parts:
+            found = (fetched[offset] for offset in shown.tolist() if offset in fetched)
+            node["records"] = [shown_record(record, self.present) for record in found]
+        gone = offsets[~np.isin(offsets, list(fetched))]
+        lineage.gap_at("expired", stream, gone, "are no longer in Kafka.")
+
+
+def _cell_root(write: cell.CellWrite) -> Callable[[Graph], str]:
+    rows = Rows.of(cell=write.cell, seq=write.seq)
+    return lambda graph: graph.add_table(write.run, write.shard, rows)
+
+
+def _gap_json(gap: Gap) -> dict[str, Any]:
+    entry = {"kind": gap.kind, "message": gap.message, **gap.details}
+    if gap.offsets:
+        offsets = distinct(np.concatenate(gap.offsets))
+        entry |= {"count": len(offsets), "ranges": ranges_of(offsets)[:MAX_NODE_RANGES].tolist()}
+    return entry
