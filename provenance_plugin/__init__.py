@@ -1,1 +1,29 @@
 """Record-level provenance for Faust apps on Apache Kafka."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from provenance_plugin.client import AsyncClient, Client
+    from provenance_plugin.core.errors import ProvenanceError
+    from provenance_plugin.core.rules import between, last, where
+    from provenance_plugin.provenance import Provenance
+
+__all__ = ["AsyncClient", "Client", "Provenance", "ProvenanceError", "between", "last", "where"]
+
+# Every Faust app imports this package through its entry point, so names load only when used.
+_HOMES = {
+    "AsyncClient": "client",
+    "Client": "client",
+    "Provenance": "provenance",
+    "ProvenanceError": "core.errors",
+    "between": "core.rules",
+    "last": "core.rules",
+    "where": "core.rules",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

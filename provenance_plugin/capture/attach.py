@@ -1,0 +1,93 @@
+"""Adds capture to an app. Nothing is journaled until the app starts."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import faust
+
+from provenance_plugin.core.topology import PE
+
+if TYPE_CHECKING:
+    from provenance_plugin.capture.run import Capture
+    from provenance_plugin.capture.service import CaptureService
+
+SUPPORTED_FAUST = "0.15."
+
+
+def attach(app: Any) -> "CaptureService | None":
+    """The app's capture, made on the first call. None where capture is off."""
+    if "provenance_service" not in vars(app):
+        app.provenance_service = _new_service(app)
+    service: CaptureService | None = app.provenance_service
+    return service
+
+
+def _new_service(app: Any) -> "CaptureService | None":
+    switched_off = os.environ.get("FAUST_PROVENANCE", "").strip().lower() in (
+        "0",
+        "false",
+        "no",
+        "off",
+    )
+    if switched_off or getattr(app, "provenance_exempt", False) or not _install():
+        return None
+    from provenance_plugin.capture.service import CaptureService
+
+    service = CaptureService(app)
+    service.extensions["bindings"] = _Bindings(app)
+    app.provenance_capture = None
+    dependencies = app.on_init_dependencies
+
+    def on_init_dependencies() -> Iterable[Any]:
+        # A client or a producer alone runs no agents, so what it sends is a source.
+        capturing = [] if app.client_only or app.producer_only else [service]
+        return [*capturing, *dependencies()]
+
+    app.on_init_dependencies = on_init_dependencies
+    return service
+
+
+@cache
+def _install() -> bool:
+    """Hooks Faust's classes, once. They pass straight through for apps without capture."""
+    if not faust.__version__.startswith(SUPPORTED_FAUST):
+        logging.getLogger("faust_provenance").warning(
+            "Provenance capture is off: it supports faust-streaming %sx, and this is %s. "
+            "Install a supported version, or upgrade faust-provenance.",
+            SUPPORTED_FAUST,
+            faust.__version__,
+        )
+        return False
+    from provenance_plugin.capture import sends, streams, tables
+
+    faust.App.provenance_capture = None  # type: ignore[attr-defined]
+    streams.install()
+    sends.install()
+    tables.install()
+    return True
+
+
+class _Bindings:
+    """Publishes what typed topics read, for an app that has any."""
+
+    def __init__(self, app: faust.App) -> None:
+        self._app = app
+
+    def check(self, app: faust.App, pes: list[PE]) -> None:
+        """Typed topics check themselves, since they work without capture too."""
+
+    def start(self, capture: "Capture") -> None: ...
+
+    def declared(self) -> dict[str, Any]:
+        if "provenance_plugin.typed" not in sys.modules:
+            return {}
+        from provenance_plugin.typed.bindings import declared_bindings
+
+        bindings = declared_bindings(self._app)
+        return {"bindings": bindings} if bindings else {}
+
+    async def stop(self) -> None: ...

@@ -1,0 +1,168 @@
+"""One run of capture: the recorder, the current step, and the topology as it is found out."""
+
+import logging
+import os
+import secrets
+import socket
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, Protocol
+
+import faust
+
+from provenance_plugin.core import ops
+from provenance_plugin.core.elements import ELEMENT_CURSOR
+from provenance_plugin.core.keys import bounded
+from provenance_plugin.core.ops import Port, Shard
+from provenance_plugin.core.recorder import Recorder, Sealed, Step
+from provenance_plugin.core.stamp import RUN_BITS
+from provenance_plugin.core.topology import PE, Table, Topology
+
+logger = logging.getLogger("faust_provenance")
+
+ENDED = object()
+
+
+class StepHolder(Protocol):
+    step: Step | None
+
+
+class Watcher(Protocol):
+    """Sees more of one PE than the journal keeps by default. It may add marks to a step."""
+
+    def began(self, step: Step, events: list[Any], window_key: Any = None) -> None:
+        """Called before any of the app's code runs in the step. A timer has no events."""
+
+    def sending(self, step: Step, topic: str, key: Any, value: Any) -> int:
+        """A 32-bit checksum to journal with the send. For a channel, key and value are objects."""
+
+
+class _Lasting:
+    """The owner of a step that no stream delimits. Such a step ends when its token is taken."""
+
+    current_event = None
+
+
+class Capture:
+    """Hooks find it at `app.provenance_capture`, which is None while there is no run."""
+
+    def __init__(
+        self,
+        app: faust.App,
+        pes: list[PE],
+        declared: Callable[[], dict[str, Any]],
+        on_sealed: Callable[[Sealed], None],
+    ) -> None:
+        self.app = app
+        run = secrets.randbelow(2**RUN_BITS - 1) + 1
+        self.recorder = Recorder(run, app.conf.id, on_sealed, self.open_steps, time.time)
+        # Its own variable, so that two apps in one process never see each other's steps.
+        self.current: ContextVar[Step | None] = ContextVar("provenance_step", default=None)
+        self.pes = {pe.name: pe for pe in pes}
+        self.tables: list[Table] = []
+        self.streams: weakref.WeakSet[StepHolder] = weakref.WeakSet()
+        self.watchers: dict[str, Watcher] = {}  # by PE, set before the agents start
+        self.revision = 0  # of the topology
+        self.failed = False
+        self._declared = declared
+        self._open: set[Step] = set()
+        self._variable_shard = self.recorder.shard(Shard(ops.VARIABLES))
+        self._variables = {
+            pe.name: tuple(bounded(variable.id.encode()) for variable in pe.variables) for pe in pes
+        }
+        for pe in pes:
+            for topic in pe.inputs:
+                self.recorder.topic_number(topic)
+        self._reset_variables()
+
+    def topology(self) -> Topology:
+        return Topology(
+            app=self.app.conf.id,
+            worker=f"{socket.gethostname()}/{os.getpid()}",
+            pes=tuple(self.pes.values()),
+            tables=tuple(self.tables),
+            topics=tuple(self.recorder.topics),
+            declared=self._declared(),
+        )
+
+    def connect(self, pe: str, *, reads: str = "", writes: str = "") -> None:
+        """Adds to the topology what the start-up analysis could not know."""
+        known = self.pes.get(pe) or PE(pe, "internal")
+        inputs = tuple(dict.fromkeys(filter(None, (*known.inputs, reads))))
+        outputs = tuple(dict.fromkeys(filter(None, (*known.outputs, writes))))
+        if reads:
+            self.recorder.topic_number(reads)
+        if (changed := replace(known, inputs=inputs, outputs=outputs)) != self.pes.get(pe):
+            self.pes[pe] = changed
+            self.revision += 1
+
+    def variables_of(self, pe: str) -> tuple[bytes, ...]:
+        return self._variables.get(pe, ())
+
+    def borrow_variables(self, step: Step, variables: tuple[bytes, ...]) -> None:
+        for key in variables:
+            self.recorder.access(step, ops.BORROW, self._variable_shard, key)
+            self.recorder.hold(step, self._variable_shard, key)
+
+    def send_detail(self, step: Step, topic: str, key: Any, value: Any) -> int:
+        watcher = self.watchers.get(self.recorder.ports[step.port].pe) if self.watchers else None
+        checksum = watcher.sending(step, topic, key, value) if watcher else 0
+        return checksum | ELEMENT_CURSOR.get() + 1 << 32
+
+    def live_step(self) -> Step | None:
+        step = self.current.get()
+        return step if step is not None and step.owner.current_event is step.token else None
+
+    def stray_step(self, role: str | None = None) -> Step:
+        """A step for one send or write that no live step accounts for. It makes a gap."""
+        inherited = self.current.get()
+        pe = self.recorder.ports[inherited.port].pe if inherited else ""
+        role = role or (ops.ENDED if inherited else ops.OUTSIDE)
+        step = self.recorder.begin(self.recorder.port(Port(pe, role=role)), -1)
+        step.sole, step.owner, step.token = 0, _Lasting, ENDED
+        return step
+
+    def enter(self, pe: str, port: int | None = None, offset: int = -1, flags: int = 0) -> Step:
+        """Begins a step that lasts until `leave`: a timer, a batch, a window's close."""
+        step = self.recorder.begin(
+            self.recorder.port(Port(pe)) if port is None else port, offset, flags
+        )
+        step.owner, step.token = _Lasting, None
+        self._open.add(step)
+        self.current.set(step)
+        self.borrow_variables(step, self.variables_of(pe))
+        return step
+
+    def leave(self, step: Step | None) -> None:
+        if step in self._open and step is not None:
+            self.recorder.settle(step)
+            step.token = ENDED
+            self._open.remove(step)
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self.fail()
+
+    def fail(self) -> None:
+        """A fault in capture must not reach the app. The run ends unclosed, so answers say so."""
+        if not self.failed:
+            self.failed = True
+            logger.exception("Provenance capture has failed, and is off until the app restarts.")
+            vars(self.app)["provenance_capture"] = None
+
+    def _reset_variables(self) -> None:
+        if keys := sorted({key for keys in self._variables.values() for key in keys}):
+            step = self.recorder.begin(self.recorder.port(Port("(start)")), -1)
+            for key in keys:
+                self.recorder.access(step, ops.RESET, self._variable_shard, key)
+
+    def open_steps(self) -> list[int]:
+        steps = [*self._open, *(holder.step for holder in list(self.streams))]
+        return sorted(s.id for s in steps if s is not None and s.owner.current_event is s.token)

@@ -1,0 +1,124 @@
+"""Writes a run's batches to the journal, in order, through a producer of its own."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+
+from provenance_plugin.capture.outbox import Outbox
+from provenance_plugin.capture.run import Capture, logger
+from provenance_plugin.capture.topic_ids import TopicIds
+from provenance_plugin.core import journal
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.recorder import Sealed
+from provenance_plugin.kafka.cluster import Cluster
+from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.kafka.topics import create_journal, journal_config
+from provenance_plugin.settings import Topics
+
+_WARN_SECONDS = 60
+_MAX_REPUBLISH_SECONDS = 600
+
+
+class Sender:
+    def __init__(
+        self, capture: Capture, outbox: Outbox, connection: Connection, topics: Topics
+    ) -> None:
+        self.cluster: Cluster | None = None
+        self.wake = asyncio.Event()
+        self.drained = asyncio.Event()
+        # The topology is sent again now and then, so that it outlives the journal's retention.
+        self.republish_seconds = min(
+            _MAX_REPUBLISH_SECONDS, int(journal_config()["retention.ms"]) / 4000
+        )
+        self._capture = capture
+        self._outbox = outbox
+        self._connection = connection
+        self._topics = topics
+        self._ids = TopicIds()
+        self._published = (-1, 0.0)
+        self._warned_at = -float(_WARN_SECONDS)
+
+    async def run(self) -> None:
+        """Never returns. Whatever goes wrong, it connects again and carries on."""
+        pause = 0.1
+        while True:
+            sent = self._outbox.counters.sent_batches
+            try:
+                await self._connect_and_send()
+            except Exception as error:
+                self._outbox.counters.send_errors += 1
+                self._warn(error)
+            pause = 0.1 if self._outbox.counters.sent_batches > sent else min(pause * 2, 2.0)
+            await asyncio.sleep(pause)
+
+    async def _connect_and_send(self) -> None:
+        async with Cluster(self._connection) as cluster:
+            # A user who may not create it gets the error that matters from the send.
+            with suppress(ProvenanceError):
+                await create_journal(cluster, self._topics)
+            producer = AIOKafkaProducer(
+                client_id="faust-provenance-journal",
+                acks="all",
+                request_timeout_ms=10_000,
+                **self._connection.options,
+            )
+            try:
+                await producer.start()
+                self.cluster = cluster
+                while True:
+                    self.wake.clear()
+                    while self._outbox.batches:
+                        await self._send(cluster, producer, self._outbox.batches[0])
+                    self.drained.set()
+                    await self.wake.wait()
+            finally:
+                self.cluster = None
+                await _abandon(producer)
+
+    async def _send(self, cluster: Cluster, producer: Any, batch: Sealed) -> None:
+        capture, header, topic = self._capture, batch.header, self._topics.journal
+        recorder = capture.recorder
+        revision, published_at = self._published
+        due = header.closed or time.monotonic() > published_at + self.republish_seconds
+        publish = due or revision != capture.revision
+        used = {port.topic for port in header.ports.values() if port.topic and port.partition >= 0}
+        names = used | set(recorder.topics if publish else ())
+        remade = await self._ids.refresh(
+            cluster, {*names, topic}, recorder.topics, self._outbox.sealed, recorder.generation
+        )
+        header.topic_ids = self._ids.of(header, names, used)
+        if publish or topic in remade:
+            header.topology, revision, published_at = (
+                capture.topology().to_json(),
+                capture.revision,
+                time.monotonic(),
+            )
+        data = journal.encode(header, batch.packed)
+        async with asyncio.timeout(30):
+            await producer.send_and_wait(topic, data, key=journal.run_name(header.run).encode())
+        self._published = revision, published_at
+        self._outbox.sent(len(data))
+
+    def _warn(self, error: Exception) -> None:
+        if time.monotonic() > self._warned_at + _WARN_SECONDS:
+            self._warned_at = time.monotonic()
+            counters = self._outbox.counters
+            logger.warning(
+                "Provenance cannot write to %s: %s. The app is not affected. "
+                "%d bytes are waiting, and %d steps have been shed.",
+                self._topics.journal,
+                error if isinstance(error, ProvenanceError) else repr(error),
+                counters.buffered_bytes,
+                counters.shed_steps,
+            )
+
+
+async def _abandon(producer: Any) -> None:
+    """Stopping a producer waits for its sends, which a broker that is away never answers."""
+    with suppress(Exception):
+        async with asyncio.timeout(2):
+            await producer.stop()
+    await producer.client.close()

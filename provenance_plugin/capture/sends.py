@@ -1,0 +1,159 @@
+"""Journals and stamps each send, and notes where the broker put it."""
+
+import asyncio
+from functools import wraps
+from typing import Any
+
+import faust
+from faust.agents.replies import BarrierState, ReplyConsumer, ReplyPromise
+from faust.types import EventT
+from faust.types.tuples import FutureMessage, PendingMessage
+
+from provenance_plugin.capture.run import Capture
+from provenance_plugin.capture.streams import channel_topic, hand_off
+from provenance_plugin.core import ops, stamp
+from provenance_plugin.core.ops import Port
+from provenance_plugin.core.stamp import HEADER
+from provenance_plugin.faust_private import hooks
+
+_HEADERS_AT = PendingMessage._fields.index("headers")
+
+
+def install() -> None:
+    topic: Any = faust.Topic
+    topic.provenance_changelog_of = None
+    topic.as_future_message = _stamping(topic.as_future_message)
+    hooks.after_publish(_published)
+    channel: Any = faust.Channel
+    channel.put = _handing_off(channel.put)
+    replies: Any = ReplyConsumer
+    replies.add = _awaiting_reply(replies.add)
+    for promise in (ReplyPromise, BarrierState):
+        promise.fulfill = _taking_reply(promise.fulfill)  # type: ignore[method-assign]
+
+
+def _stamping(original: Any) -> Any:
+    # Every kind of send passes through here while its step is still current, send_soon included.
+    @wraps(original)
+    def as_future_message(topic: Any, *args: Any, **kwargs: Any) -> FutureMessage:
+        future: FutureMessage = original(topic, *args, **kwargs)
+        capture = topic.app.provenance_capture
+        if capture is not None:
+            try:
+                _stamp(capture, topic, future)
+            except Exception:
+                capture.fail()
+        return future
+
+    return as_future_message
+
+
+def _stamp(capture: Capture, topic: Any, future: Any) -> None:
+    if (tap := topic.provenance_changelog_of) is not None:
+        if not tap.stamps:
+            return
+        value = tap.stamps.popleft()
+    else:
+        try:
+            name = topic.get_topic_name()
+        except (TypeError, ValueError):
+            return  # Faust raises the same when it publishes
+        recorder = capture.recorder
+        step = capture.current.get()
+        if step is None or step.owner.current_event is not step.token:
+            step = capture.stray_step()
+        port = recorder.outlet(name, -1)
+        detail = capture.send_detail(step, name, future.message.key, future.message.value)
+        seq = recorder.send(step, port, detail)
+        value = recorder.send_stamp(step, seq, port)
+        future.provenance_send = recorder, seq
+    # The headers may be the caller's own, or another record's with its stamp, so they are copied.
+    message = future.message
+    headers = message.headers
+    if isinstance(headers, list | tuple):
+        headers = [*(header for header in headers if header[0] != HEADER), (HEADER, value)]
+    else:
+        headers = {**headers, HEADER: value} if headers else {HEADER: value}
+    fields = [*message]
+    fields[_HEADERS_AT] = headers
+    future.message = tuple.__new__(PendingMessage, fields)
+
+
+def _published(topic: Any, done: asyncio.Future[Any], future: Any) -> None:
+    capture = topic.app.provenance_capture
+    if capture is None:
+        return
+    try:
+        recorder = capture.recorder
+        result = None if done.cancelled() or done.exception() else done.result()
+        if topic.provenance_changelog_of is not None:
+            if result is None:
+                topic.provenance_changelog_of.changelog_failed()
+            return
+        sender, seq = getattr(future, "provenance_send", None) or _send_of(capture, future)
+        if sender is not recorder:
+            return
+        if result is None or result.offset < 0:
+            recorder.ack(seq, recorder.outlet(topic.get_topic_name(), -1), -1)
+        else:
+            recorder.ack(seq, recorder.outlet(result.topic, result.partition), result.offset)
+    except Exception:
+        capture.fail()
+
+
+def _send_of(capture: Capture, future: FutureMessage) -> tuple[Any, int]:
+    """The threaded producer makes a future of its own, so only the stamp names the send."""
+    parsed = stamp.parse_stamp(dict(future.message.headers or ()).get(HEADER) or b"")
+    if parsed is None or parsed.run != capture.recorder.run:
+        return None, 0
+    return capture.recorder, parsed.seq
+
+
+def _handing_off(original: Any) -> Any:
+    @wraps(original)
+    async def put(channel: Any, value: Any) -> None:
+        capture = channel.app.provenance_capture
+        if capture is not None:
+            with capture.guard():
+                if isinstance(value, EventT):
+                    topic = channel_topic(capture, channel)
+                    step = capture.live_step() or capture.stray_step()
+                    detail = capture.send_detail(step, topic, value.key, value.value)
+                    offset = hand_off(capture, step, topic, detail)
+                    handoffs = vars(value).setdefault("provenance_handoffs", {})
+                    handoffs.setdefault(topic, []).append(offset)
+                else:
+                    capture.stray_step(ops.UNSEEN)
+        await original(channel, value)
+
+    return put
+
+
+def _awaiting_reply(original: Any) -> Any:
+    @wraps(original)
+    async def add(consumer: Any, correlation_id: str, promise: Any) -> None:
+        if (capture := consumer.app.provenance_capture) is not None:
+            promise.provenance_asker = capture, capture.live_step()
+        await original(consumer, correlation_id, promise)
+
+    return add
+
+
+def _taking_reply(original: Any) -> Any:
+    """Makes a reply an input of the step that asked. It runs in the reply stream's own step."""
+
+    @wraps(original)
+    def fulfill(promise: Any, *args: Any, **kwargs: Any) -> None:
+        capture, asker = getattr(promise, "provenance_asker", (None, None))
+        if capture is not None and asker is not None:
+            with capture.guard():
+                recorder, reply = capture.recorder, capture.live_step()
+                pe = recorder.ports[asker.port].pe
+                if reply is None:
+                    recorder.add_input(asker, recorder.port(Port(pe, role=ops.UNSEEN)), -1)
+                else:
+                    port = recorder.port(recorder.ports[reply.port]._replace(pe=pe))
+                    recorder.add_input(asker, port, reply.offset, ops.STAMPED)
+        original(promise, *args, **kwargs)
+
+    return fulfill

@@ -1,0 +1,185 @@
+"""Where capture reaches into Faust."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from types import CodeType
+from typing import Any
+
+import faust
+from faust.agents.agent import Agent
+from faust.tables.base import Collection
+from faust.tables.objects import ChangeloggedObjectManager
+from faust.tables.sets import SetWindowSet
+from faust.tables.wrappers import WindowSet, WindowWrapper
+from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, server_list
+from faust.types import TP
+from faust.types.tuples import FutureMessage
+
+EventIn = Callable[[TP, int, Any, Any], Any]
+
+# Frames that only pass a table access on, so the call site that matters is further up.
+PASSING_CODE: list[CodeType] = [
+    function.__code__
+    for function in (
+        Mapping.get,
+        faust.Table._get_key,
+        faust.Table._set_key,
+        faust.Table._has_key,
+        Collection._set_windowed,
+        Collection._windowed_now,
+        Collection._windowed_timestamp,
+        Collection._windowed_delta,
+        WindowWrapper.__setitem__,
+        WindowSet.__getitem__,
+        WindowSet.__setitem__,
+        WindowSet.value,
+        WindowSet.now,
+        WindowSet.current,
+        WindowSet.delta,
+    )
+]
+WINDOW_UPDATE_CODE = Collection._apply_window_op.__code__
+SET_WINDOW_UPDATE_CODE = SetWindowSet._apply_set_operation.__code__
+
+
+def wrap_event_in(stream: Any, wrap: Callable[[EventIn], EventIn]) -> None:
+    """Faust calls this for each event, just before the stream's processors.
+
+    A sensor would see the same, but Faust calls every sensor for every other hook too.
+    """
+    stream._on_stream_event_in = wrap(stream._on_stream_event_in)
+
+
+def after_publish(observe: Callable[[Any, Any, FutureMessage], None]) -> None:
+    """Calls `observe(topic, the producer's future, the message)` when any send has ended."""
+    original = faust.Topic._on_published
+
+    def _on_published(
+        self: Any, fut: Any, message: FutureMessage, producer: Any, state: Any
+    ) -> None:
+        observe(self, fut, message)
+        original(self, fut, message, producer, state)
+
+    faust.Topic._on_published = _on_published  # type: ignore[method-assign]
+
+
+def before_assignment(app: Any, observe: Callable[[set[TP]], None]) -> None:
+    """The public signal comes only after recovery has been told to resume the streams."""
+    original = app._update_assignment
+
+    def _update_assignment(assigned: set[TP]) -> Any:
+        observe(assigned)
+        return original(assigned)
+
+    app._update_assignment = _update_assignment
+
+
+def committed_offset(app: Any, partition: TP) -> int:
+    return int(app.consumer._committed_offset.get(partition) or 0)
+
+
+def forwards(stream: Any) -> bool:
+    """Whether the stream only feeds a group_by or a through."""
+    return bool(stream._passive and stream._next is not None)
+
+
+def collects(stream: Any) -> bool:
+    """Whether the stream only feeds a take."""
+    return bool(stream._passive and stream._next is None)
+
+
+def previous_stream(stream: Any) -> Any:
+    return stream._prev
+
+
+def user_callbacks(stream: Any) -> list[Any]:
+    """The app's own functions that a stream runs on each event: processors, filters and keys."""
+    found = []
+    for processor in stream._processors:
+        if getattr(processor, "__func__", None) is Agent._maybe_unwrap_reply_request:
+            continue
+        if getattr(processor, "__module__", "") != faust.Stream.__module__:
+            found.append(processor)
+            continue
+        cells = dict(zip(processor.__code__.co_freevars, processor.__closure__ or (), strict=True))
+        found += [cells[name].cell_contents for name in ("key", "fun") if name in cells]
+    return found
+
+
+def remove_processor(stream: Any, processor: object) -> None:
+    if processor in stream._processors:
+        stream._processors.remove(processor)
+
+
+def channel_root(channel: Any) -> Any:
+    return channel if channel._root is None else channel._root
+
+
+def recovered_key(table: Any, key: Any) -> Any:
+    return table._to_key(key)
+
+
+def store_kind(table: Any) -> str:
+    store = table.data.storage if isinstance(table.data, ChangeloggedObjectManager) else table.data
+    return str(store.url.scheme)
+
+
+def key_encoder(store: Any) -> Callable[[Any], bytes]:
+    encode: Callable[[Any], bytes] = store._encode_key
+    return encode
+
+
+def open_partitions(store: Any) -> list[int]:
+    """The RocksDB partitions that iteration covers."""
+    active = {id(db) for db in store._dbs_for_actives()}
+    return [partition for partition, db in store._dbs.items() if id(db) in active]
+
+
+def partition_holding(store: Any, key: bytes) -> int | None:
+    """The RocksDB partition that a read finds a key in, when no event picks one."""
+    known = store._key_index.data.get(key)
+    if known in store._dbs:
+        return int(known)
+    return next((number for number, db in store._dbs.items() if db.get(key) is not None), None)
+
+
+class _WatchedDatabases(dict[int, Any]):
+    def __init__(self, observe: Callable[[str, int, Any], None]) -> None:
+        self.observe = observe
+
+    def __setitem__(self, partition: int, db: Any) -> None:
+        super().__setitem__(partition, db)
+        self.observe("opened", partition, db)
+
+    def pop(self, partition: int, default: Any = None) -> Any:
+        if partition in self:
+            self.observe("closed", partition, self[partition])
+        return super().pop(partition, default)
+
+    def clear(self) -> None:
+        for partition in list(self):
+            self.pop(partition)
+
+
+def watch_databases(store: Any, observe: Callable[[str, int, Any], None]) -> None:
+    """Calls `observe("opened" or "closed", partition, db)`. It must not keep the handle."""
+    already, store._dbs = store._dbs, _WatchedDatabases(observe)
+    for partition, db in already.items():
+        store._dbs[partition] = db
+
+
+def databases(store: Any) -> Iterable[tuple[int, Any]]:
+    return list(store._dbs.items())
+
+
+def producer_connection(app: faust.App) -> tuple[list[str], Mapping[str, Any]]:
+    """The servers that the app sends to, and aiokafka's arguments for its credentials."""
+    servers = server_list(app.conf.broker_producer, 9092)
+    return servers, credentials_to_aiokafka_auth(app.conf.broker_credentials, app.conf.ssl_context)
+
+
+def ensure_open(store: Any, partition: int) -> None:
+    """Opens a RocksDB partition that Faust is about to open, so the journal has that first."""
+    if partition not in store._dbs:
+        with suppress(Exception):  # Faust tries again at once, and raises what it meets
+            store._db_for_partition(partition)

@@ -1,0 +1,277 @@
+"""Looks into a cluster: topics, offsets, and records by address. Only `create_topic` creates one.
+
+aiokafka's consumer keeps one position for each partition, asks for metadata in a way that creates
+topics, and gives another record where the one sought is gone. So these requests go straight
+through its client, and any number can be in flight.
+"""
+
+import asyncio
+import random
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from aiokafka import errors
+from aiokafka.client import AIOKafkaClient
+from aiokafka.protocol.admin import CreateTopicsRequest, DescribeGroupsRequest
+from aiokafka.protocol.coordination import FindCoordinatorRequest
+from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.offset import OffsetRequest
+from aiokafka.record.memory_records import MemoryRecords
+
+from provenance_plugin.core.errors import ProvenanceError, missing_extra
+from provenance_plugin.core.records import Extent, Record
+from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.kafka.metadata import DescribeTopics, TopicInfo, topics_in
+
+Partition = tuple[str, int]
+EARLIEST, LATEST = -2, -1
+
+_Result = TypeVar("_Result")
+_REQUEST_SECONDS = 8
+_RETRY_SECONDS = 10
+_FETCH_BYTES = 1 << 20
+_NO_MORE = 2**62
+
+
+class Cluster:
+    """Use it as an async context manager. Every failure is a ProvenanceError."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._client: Any = None
+        self._leaders: dict[Partition, int] = {}
+        self._node: int | None = None
+
+    async def __aenter__(self) -> Self:
+        self._client = AIOKafkaClient(
+            client_id="faust-provenance",
+            request_timeout_ms=_REQUEST_SECONDS * 1000,
+            **self.connection.options,
+        )
+        try:
+            await self._client.bootstrap()
+        except (errors.KafkaError, OSError, TimeoutError) as error:
+            await self._client.close()
+            raise self.connection.unreachable() from error
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._client.close()
+
+    async def topics(
+        self, names: Iterable[str], *, denied_ok: bool = False
+    ) -> dict[str, TopicInfo]:
+        """Those of these topics that exist. With `denied_ok`, a forbidden topic is left out."""
+        wanted = sorted(set(names))
+        return await self._retrying(lambda: self._describe(wanted, denied_ok)) if wanted else {}
+
+    async def offsets(self, partitions: Iterable[Partition], time_ms: int) -> dict[Partition, int]:
+        """The first offset at or after a time (-1 if none is), or the EARLIEST or LATEST."""
+        wanted = list(partitions)
+        return await self._retrying(lambda: self._list_offsets(wanted, time_ms))
+
+    async def extents(self, partitions: Sequence[Partition]) -> dict[Partition, Extent]:
+        topics = await self.topics(topic for topic, _ in partitions)
+        present = [(t, p) for t, p in partitions if t in topics and p in topics[t].leaders]
+        starts, ends = await asyncio.gather(
+            self.offsets(present, EARLIEST), self.offsets(present, LATEST)
+        )
+        return {
+            tp: Extent(topics[tp[0]].id, starts[tp], ends[tp])
+            for tp in present
+            if tp in starts and tp in ends
+        }
+
+    async def scan(
+        self, topic: str, partition: int, start: int, end: int
+    ) -> AsyncIterator[list[Record]]:
+        """The records from start up to end that are still there, a batch at a time."""
+        while start < end:
+            records, start = await self._read(topic, partition, start, end - start)
+            yield [record for record in records if record.offset < end]
+
+    async def poll(
+        self, topic: str, partition: int, offset: int, wait_ms: int
+    ) -> tuple[list[Record], int]:
+        """New records, and the offset to go on from. It holds up this object's other requests."""
+        records, following = await self._read(topic, partition, offset, 2**20, wait_ms=wait_ms)
+        return records, offset if following == _NO_MORE else following
+
+    async def fetch(self, topic: str, partition: int, offsets: Iterable[int]) -> dict[int, Record]:
+        wanted = sorted(set(offsets))
+        sought, position = set(wanted), -1
+        found: dict[int, Record] = {}
+        for number, offset in enumerate(wanted):
+            if offset >= position:
+                near = sum(later - offset < 2000 for later in wanted[number : number + 50])
+                span = wanted[-1] - offset + 1 if near > 1 else 1
+                records, position = await self._read(topic, partition, offset, span, sought)
+                found.update((record.offset, record) for record in records)
+        return found
+
+    async def create_topic(
+        self, name: str, partitions: int, config: Mapping[str, str], replicas: int = 0
+    ) -> None:
+        """Leaves a topic that exists as it is. By default it gets three replicas, if it can."""
+        if name in await self.topics([name]):
+            return
+        replicas = replicas or min(3, len(self._client.cluster.brokers()))
+        request = CreateTopicsRequest(
+            [(name, partitions, replicas, [], list(config.items()))], _REQUEST_SECONDS * 1000, False
+        )
+
+        async def create() -> None:
+            controller = self._client.cluster.controller
+            response = await self._client.send(
+                controller.nodeId if controller else self._any(), request
+            )
+            _, code, *detail = response.topic_errors[0]
+            failure = errors.for_code(code)
+            if failure.retriable or failure is errors.NotControllerError:
+                raise failure
+            if failure not in (errors.NoError, errors.TopicAlreadyExistsError):
+                reason = str(detail[0] if detail and detail[0] else failure.__name__).rstrip(".")
+                raise ProvenanceError(
+                    f"Kafka refused to create the topic {name}: {reason}. "
+                    "Create it yourself, or allow this user to."
+                )
+
+        async def await_leaders() -> None:
+            topic = (await self._describe([name])).get(name)
+            if topic is None:
+                raise errors.LeaderNotAvailableError
+            await self._list_offsets([(name, partition) for partition in topic.leaders], LATEST)
+
+        await self._retrying(create)
+        await self._retrying(await_leaders)
+
+    async def group_has_members(self, group: str) -> bool | None:
+        """None where that cannot be told, as for a user who may not describe the group."""
+        try:
+            found = await self._client.send(self._any(), FindCoordinatorRequest(group, 0))
+            if found.error_code:
+                return None
+            response = await self._client.send(found.coordinator_id, DescribeGroupsRequest([group]))
+        except errors.KafkaError:
+            return None
+        code, _, state, *_ = response.groups[0]
+        return None if code else state not in ("Dead", "Empty")
+
+    def _any(self) -> int:
+        if self._node is None:
+            self._node = random.choice([broker.nodeId for broker in self._client.cluster.brokers()])
+        return self._node
+
+    async def _retrying(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+        deadline, pause = time.monotonic() + _RETRY_SECONDS, 0.02
+        while True:
+            try:
+                return await attempt()
+            except errors.UnsupportedCodecError as error:
+                raise missing_extra("Reading a compressed topic", "compression") from error
+            except (errors.KafkaError, OSError) as error:
+                self._leaders.clear()
+                self._node = None
+                if time.monotonic() > deadline:
+                    if isinstance(error, errors.BrokerResponseError) and error.errno != 7:
+                        message = (
+                            f"Kafka at {self.connection} keeps answering {type(error).__name__}."
+                        )
+                        raise ProvenanceError(f"{message} Check the cluster's health.") from error
+                    raise self.connection.unreachable() from error
+            await asyncio.sleep(pause)
+            pause = min(1.0, pause * 2)
+
+    async def _describe(self, names: list[str], denied_ok: bool = False) -> dict[str, TopicInfo]:
+        topics = topics_in(await self._client.send(self._any(), DescribeTopics(names)))
+        for name, topic in list(topics.items()):
+            failure = errors.for_code(topic.error)
+            absent = failure in (errors.UnknownTopicOrPartitionError, errors.InvalidTopicError)
+            if absent or (denied_ok and failure is errors.TopicAuthorizationFailedError):
+                del topics[name]
+            else:
+                _raise_for(topic.error, name)
+                self._leaders.update(((name, p), node) for p, node in topic.leaders.items())
+        return topics
+
+    async def _by_leader(self, partitions: list[Partition]) -> dict[int, list[Partition]]:
+        if unknown := {
+            topic for topic, number in partitions if (topic, number) not in self._leaders
+        }:
+            await self._describe(sorted(unknown))
+        by_leader = defaultdict(list)
+        for partition in partitions:
+            if partition in self._leaders:
+                by_leader[self._leaders[partition]].append(partition)
+        if any(self._client.cluster.broker_metadata(node) is None for node in by_leader):
+            self._client.force_metadata_update()
+            raise errors.LeaderNotAvailableError
+        return by_leader
+
+    async def _list_offsets(
+        self, partitions: list[Partition], time_ms: int
+    ) -> dict[Partition, int]:
+        found = {}
+        for node, led in (await self._by_leader(partitions)).items():
+            topics = defaultdict(list)
+            for topic, partition in led:
+                topics[topic].append((partition, time_ms))
+            response = await self._client.send(node, OffsetRequest(-1, 0, list(topics.items())))
+            for topic, results in response.topics:
+                for partition, code, _, offset, *_ in results:
+                    _raise_for(code, topic)
+                    found[topic, partition] = offset
+        return found
+
+    async def _read(
+        self,
+        topic: str,
+        partition: int,
+        offset: int,
+        span: int,
+        only: set[int] | None = None,
+        wait_ms: int = 0,
+    ) -> tuple[list[Record], int]:
+        """Records from an offset on, and the offset to go on from. `span` hints how many."""
+        size = min(_FETCH_BYTES, span * 512)  # the broker sends a first batch whole, if larger
+
+        async def attempt() -> tuple[list[Record], int]:
+            for node in await self._by_leader([(topic, partition)]):
+                request = FetchRequest(wait_ms, 1, size, 0, [(topic, [(partition, offset, size)])])
+                result = (await self._client.send(node, request)).topics[0][1][0]
+                if result[1] == errors.OffsetOutOfRangeError.errno:
+                    starts = await self._list_offsets([(topic, partition)], EARLIEST)
+                    start = starts.get((topic, partition), 0)
+                    await asyncio.sleep(0 if start > offset else wait_ms / 1000)
+                    return [], start if start > offset else _NO_MORE
+                _raise_for(result[1], topic)
+                return _records(topic, partition, offset, result[-1] or b"", only)
+            await asyncio.sleep(wait_ms / 1000)
+            return [], _NO_MORE
+
+        return await self._retrying(attempt)
+
+
+def _raise_for(code: int, topic: str) -> None:
+    if code == errors.TopicAuthorizationFailedError.errno:
+        raise ProvenanceError(f"This Kafka user may not use the topic {topic}. Add an ACL for it.")
+    if code:
+        raise errors.for_code(code)
+
+
+def _records(
+    topic: str, partition: int, first: int, data: bytes, only: set[int] | None
+) -> tuple[list[Record], int]:
+    records, batches, following = [], MemoryRecords(data), None
+    while batches.has_next():
+        batch = batches.next_batch()
+        following = batch.next_offset
+        if not batch.is_control_batch:
+            records += [
+                Record(topic, partition, r.offset, r.timestamp, r.key, r.value, tuple(r.headers))
+                for r in batch
+                if r.offset >= first and (only is None or r.offset in only)
+            ]
+    return records, _NO_MORE if following is None else max(following, first + 1)

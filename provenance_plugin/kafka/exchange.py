@@ -1,0 +1,135 @@
+"""Sends queries to their topic, and hands each caller the parts of its own answer."""
+
+import asyncio
+import json
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
+
+from provenance_plugin.core.answer import Answer, merge
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.kafka.cluster import LATEST, Cluster
+from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.settings import Topics
+
+_POLL_MS = 250
+_DOUBT_SECONDS = 3.0
+
+
+class Exchange:
+    def __init__(self, connection: Connection, topics: Topics) -> None:
+        self._connection = connection
+        self._topics = topics
+        self._exits = AsyncExitStack()
+        self._waiting: dict[bytes, tuple[dict[int, Answer], asyncio.Future[Answer]]] = {}
+        self._reader: asyncio.Task[None] | None = None
+        self._starting = asyncio.Lock()
+
+    async def open(self) -> None:
+        topics = self._topics
+        async with AsyncExitStack() as exits:
+            self._cluster = await exits.enter_async_context(Cluster(self._connection))
+            self._tail = await exits.enter_async_context(Cluster(self._connection))
+            found = await self._cluster.topics([topics.queries, topics.answers])
+            if len(found) < 2:
+                raise self._no_agent()
+            self._partitions = [
+                (topics.answers, number) for number in found[topics.answers].leaders
+            ]
+            self._producer: Any = AIOKafkaProducer(
+                client_id="faust-provenance", **self._connection.options
+            )
+            exits.push_async_callback(self._stop_producer)
+            try:
+                await self._producer.start()
+            except KafkaError as error:
+                raise self._connection.unreachable() from error
+            self._exits = exits.pop_all()
+
+    async def close(self) -> None:
+        if self._reader:
+            self._reader.cancel()
+            await asyncio.gather(self._reader, return_exceptions=True)
+        await self._exits.aclose()
+
+    async def ask(self, query_id: str, query: bytes, seconds: float) -> Answer:
+        key = query_id.encode(errors="backslashreplace")
+        if key in self._waiting:
+            raise ProvenanceError(
+                f"A query with the id {query_id!r} is already waiting. Use another."
+            )
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._waiting[key] = ({}, answer)
+        try:
+            async with asyncio.timeout(seconds):
+                await self._start_reading()
+                await self._send(key, query)
+                while not (await asyncio.wait([answer], timeout=_DOUBT_SECONDS))[0]:
+                    if await self._cluster.group_has_members(self._topics.group) is False:
+                        raise self._no_agent()
+                return answer.result()
+        except TimeoutError:
+            raise ProvenanceError(
+                f"No answer came in {seconds:g} seconds. Check that `faust-provenance serve` is "
+                f"running against {self._connection}, with the prefix {self._topics.prefix}."
+            ) from None
+        finally:
+            del self._waiting[key]
+
+    async def _start_reading(self) -> None:
+        async with self._starting:
+            if self._reader is None or self._reader.done():
+                ends = await self._tail.offsets(self._partitions, LATEST)
+                self._reader = asyncio.create_task(self._read(ends))
+
+    async def _send(self, key: bytes, query: bytes) -> None:
+        try:
+            await self._producer.send_and_wait(self._topics.queries, query, key=key)
+        except TopicAuthorizationFailedError as error:
+            message = f"This Kafka user may not write to {self._topics.queries}. Add an ACL for it."
+            raise ProvenanceError(message) from error
+        except KafkaError as error:
+            raise ProvenanceError(f"Kafka did not take the query: {error!r}. Try again.") from error
+
+    async def _read(self, positions: dict[tuple[str, int], int]) -> None:
+        """Ends once nobody is waiting, so that an idle client reads nobody else's answers."""
+        idle = False
+        try:
+            while self._waiting or not idle:
+                idle = not self._waiting
+                for partition, position in positions.items():
+                    wait_ms = max(5, _POLL_MS // len(positions) ** 2)
+                    records, positions[partition] = await self._tail.poll(
+                        *partition, position, wait_ms
+                    )
+                    for record in records:
+                        if record.key in self._waiting:
+                            self._take(record.key or b"", record.value or b"")
+        except ProvenanceError as error:
+            for _, answer in self._waiting.values():
+                if not answer.done():
+                    answer.set_exception(error)
+
+    def _take(self, key: bytes, value: bytes) -> None:
+        parts, answer = self._waiting[key]
+        # Anyone who may write to the topic can put junk under any key.
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            part = json.loads(value)
+            if part["part"] == 0:
+                parts.clear()  # a second replica is answering, after the first died midway
+            parts[part["part"]] = part
+            if part["last"] and not answer.done():
+                answer.set_result(merge([parts[number] for number in range(part["part"] + 1)]))
+
+    async def _stop_producer(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._producer.stop(), 2)
+        await self._producer.client.close()
+
+    def _no_agent(self) -> ProvenanceError:
+        return ProvenanceError(
+            f"No provenance agent is answering on {self._connection} with the prefix "
+            f"{self._topics.prefix}. Start one with `faust-provenance serve`, and wait for Ready."
+        )

@@ -1,0 +1,117 @@
+"""Kafka's Metadata request in version 10, the first to give a topic's id. aiokafka stops at 5."""
+
+from io import BytesIO
+from typing import Any, NamedTuple
+
+from aiokafka.protocol.api import RequestStruct, Response
+from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.types import (
+    Boolean,
+    CompactArray,
+    CompactString,
+    Int16,
+    Int32,
+    Schema,
+    TaggedFields,
+)
+
+_NO_ID = bytes(16)
+_TEXT = CompactString("utf-8")
+_NODES = CompactArray(Int32)
+
+
+class TopicInfo(NamedTuple):
+    error: int
+    id: str  # empty on a broker older than 2.8
+    leaders: dict[int, int]
+
+
+class _Uuid:
+    @staticmethod
+    def encode(value: bytes) -> bytes:
+        return value
+
+    @staticmethod
+    def decode(data: BytesIO) -> bytes:
+        return data.read(16)
+
+
+class _Response(Response):  # type: ignore[misc]
+    API_KEY = 3
+    API_VERSION = 10
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        (
+            "brokers",
+            CompactArray(
+                ("node", Int32),
+                ("host", _TEXT),
+                ("port", Int32),
+                ("rack", _TEXT),
+                ("tags", TaggedFields),
+            ),
+        ),
+        ("cluster_id", _TEXT),
+        ("controller_id", Int32),
+        (
+            "topics",
+            CompactArray(
+                ("error", Int16),
+                ("name", _TEXT),
+                ("id", _Uuid),
+                ("is_internal", Boolean),
+                (
+                    "partitions",
+                    CompactArray(
+                        ("error", Int16),
+                        ("partition", Int32),
+                        ("leader", Int32),
+                        ("leader_epoch", Int32),
+                        ("replicas", _NODES),
+                        ("in_sync", _NODES),
+                        ("offline", _NODES),
+                        ("tags", TaggedFields),
+                    ),
+                ),
+                ("operations", Int32),
+                ("tags", TaggedFields),
+            ),
+        ),
+    )
+
+
+class _Request(RequestStruct):  # type: ignore[misc]
+    FLEXIBLE_VERSION = True
+    API_KEY = 3
+    API_VERSION = 10
+    RESPONSE_TYPE = _Response
+    SCHEMA = Schema(
+        ("topics", CompactArray(("id", _Uuid), ("name", _TEXT), ("tags", TaggedFields))),
+        ("allow_auto_topic_creation", Boolean),
+        ("include_cluster_operations", Boolean),
+        ("include_topic_operations", Boolean),
+        ("tags", TaggedFields),
+    )
+
+
+class DescribeTopics:
+    """A request for aiokafka's client. It never creates a topic."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+
+    def prepare(self, versions: dict[int, tuple[int, int]]) -> Any:
+        oldest, newest = versions.get(_Request.API_KEY, (0, 0))
+        if oldest <= _Request.API_VERSION <= newest:
+            return _Request([(_NO_ID, name, {}) for name in self._names], False, False, False, {})
+        return MetadataRequest(self._names, allow_auto_topic_creation=False).prepare(versions)
+
+
+def topics_in(response: Any) -> dict[str, TopicInfo]:
+    found = {}
+    for topic in response.topics:
+        has_id = isinstance(response, _Response)
+        topic_id = topic[2].hex() if has_id and topic[2] != _NO_ID else ""
+        leaders = {partition[1]: partition[2] for partition in topic[4 if has_id else 3]}
+        found[topic[1]] = TopicInfo(topic[0], topic_id, leaders)
+    return found

@@ -1,0 +1,37 @@
+"""The handle through which an app turns capture on and declares things."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import faust
+from faust.types import ChannelT
+
+from provenance_plugin.capture.attach import attach
+from provenance_plugin.core.errors import ProvenanceError
+
+_Thing = TypeVar("_Thing")
+
+
+class Provenance:
+    """Captures an app's provenance, unless FAUST_PROVENANCE is 0."""
+
+    def __init__(self, app: faust.App) -> None:
+        if not isinstance(app, faust.App):
+            raise ProvenanceError(f"Provenance takes a faust.App, not {type(app).__name__}.")
+        if app.started:
+            raise ProvenanceError("The app has already started. Call Provenance(app) before that.")
+        self.app = app
+        self._service = attach(app)
+
+    def group(
+        self, name: str, *agents: faust.Agent, discard: Sequence[ChannelT[Any]] = (), **options: Any
+    ) -> None:
+        """Wraps agents in a group, whose inner streams in `discard` are replayed and not kept."""
+        from provenance_plugin.replay.declare import add_group
+
+        add_group(self.app, name, agents, discard, **options)
+
+    def constant(self, thing: _Thing) -> _Thing:
+        """Declares that no event changes what this object gives, so using it leaves no gap."""
+        vars(self.app).setdefault("provenance_constants", []).append(thing)
+        return thing
