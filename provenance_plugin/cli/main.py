@@ -5,6 +5,7 @@ A subcommand's module has `configure(parser)` and `run(args)`, which returns the
 
 import argparse
 import importlib
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ COMMANDS = {
     "topology": "show the apps, agents, topics and tables",
     "why": "show the records that caused a record or a table cell",
     "impact": "show the records that a record helped to cause",
+    "verify": "make a record again from its inputs, and compare",
+    "whatif": "replay with one input dropped or corrected",
     "infer": "infer a record's sources from timing alone",
     "predict": "say how accurate inference will be for a chain",
     "calibrate": "measure a chain's delays and phases",
@@ -33,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="faust-provenance", description="Record-level provenance for Faust apps."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    # aiokafka logs what it then raises, and commands report that in their own words.
+    logging.getLogger("aiokafka").addHandler(logging.NullHandler())
     try:
         for name, summary in COMMANDS.items():
             command = commands.add_parser(name, help=summary, description=summary.capitalize())

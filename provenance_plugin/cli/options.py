@@ -21,3 +21,9 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 def add_app(parser: argparse.ArgumentParser, purpose: str, *, required: bool) -> None:
     parser.add_argument("-A", "--app", metavar="MODULE", required=required, help=purpose)
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or not 0 <= int(text) < 65536:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port. Give a number up to 65535.")
+    return int(text)

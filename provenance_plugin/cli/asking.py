@@ -1,0 +1,57 @@
+"""What the commands that send a query share."""
+
+import argparse
+import asyncio
+import json
+from collections.abc import Callable
+from typing import Any
+
+from provenance_plugin.cli import options
+from provenance_plugin.client import AsyncClient
+from provenance_plugin.core.answer import Answer
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.query import DEFAULT_TIMEOUT, query_from_fields
+from provenance_plugin.core.text import printable
+
+
+def add_connection(parser: argparse.ArgumentParser) -> None:
+    options.add_broker(parser)
+    options.add_prefix(parser)
+    options.add_json(parser)
+    parser.add_argument(
+        "--timeout",
+        type=float,
+        default=DEFAULT_TIMEOUT,
+        metavar="SECONDS",
+        help="how long to wait for the journal to reach a record (default: %(default)g)",
+    )
+
+
+def json_or_text(text: str) -> Any:
+    """So that `7` is a number, `["a",1]` a tuple, and `alice` needs no quotes."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    return text if value is None else value
+
+
+def ask(args: argparse.Namespace, **fields: Any) -> Answer:
+    query = {name: value for name, value in fields.items() if value is not None}
+    query_from_fields({"id": "check", "timeout": args.timeout, **query})  # before connecting
+
+    async def exchange() -> Answer:
+        async with AsyncClient(args.broker, prefix=args.prefix, timeout=args.timeout) as client:
+            return await client.ask(query)
+
+    return asyncio.run(exchange())
+
+
+def show(args: argparse.Namespace, answer: Answer, render: Callable[[Answer], str]) -> int:
+    if args.json:
+        print(json.dumps(answer))
+    if answer["error"]:
+        raise ProvenanceError(printable(answer["error"]))
+    if not args.json:
+        print(render(answer))
+    return 0

@@ -1,0 +1,76 @@
+import argparse
+import asyncio
+import logging
+from pathlib import Path
+
+from provenance_plugin.analysis.loading import load_app
+from provenance_plugin.cli import options
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.service.parts import Options
+from provenance_plugin.service.serve import serve
+from provenance_plugin.settings import Topics, text_setting
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_broker(parser)
+    options.add_prefix(parser)
+    options.add_app(parser, "an app whose code replay and mappings may run", required=False)
+    parser.add_argument(
+        "--data-dir",
+        type=Path,
+        default=text_setting("DATA_DIR", "provenance-data"),
+        metavar="DIR",
+        help="where the index is kept; it can be deleted at any time (default: provenance-data)",
+    )
+    parser.add_argument(
+        "--values",
+        default=text_setting("VALUES", "all"),
+        metavar="TOPICS",
+        help="whose keys and values answers may show: all, none, or names with commas and *",
+    )
+    parser.add_argument(
+        "--chain",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a chain file that infer queries may use; repeat it for more",
+    )
+    parser.add_argument(
+        "--web-port",
+        type=options.port,
+        default=text_setting("WEB_PORT") or None,
+        metavar="PORT",
+        help="the port of the web page, the probes and the metrics (default: any free one)",
+    )
+    parser.add_argument(
+        "--web-host",
+        default=text_setting("WEB_HOST", "127.0.0.1"),
+        metavar="ADDRESS",
+        help="where the web page listens; beyond loopback it needs FAUST_PROVENANCE_WEB_TOKEN",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = Options(
+        connection=Connection.to(args.broker),
+        topics=Topics.named(args.prefix),
+        data_dir=args.data_dir.absolute(),
+        values=args.values,
+        app_name=args.app,
+        chains=tuple(args.chain),
+        web_host=args.web_host,
+        web_port=args.web_port,
+    )
+    try:
+        settings.data_dir.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ProvenanceError(
+            f"Cannot use {settings.data_dir}: {error.strerror}. Choose another --data-dir."
+        ) from error
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR)
+    logging.getLogger("faust_provenance").setLevel(logging.INFO)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    asyncio.run(serve(settings, load_app(args.app) if args.app else None))
+    return 0

@@ -1,0 +1,31 @@
+import argparse
+
+from provenance_plugin.cli import asking, tracing
+from provenance_plugin.core.errors import ProvenanceError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("address", nargs="?", help="topic:partition:offset, as in alerts:0:41")
+    cell = parser.add_argument_group("a table's cell, in place of an address")
+    cell.add_argument("--table")
+    cell.add_argument("--key", type=asking.json_or_text, help="as JSON, or plain text")
+    cell.add_argument("--time", help="for a windowed table: a time within the window")
+    cell.add_argument("--app-id", metavar="ID", help="where two apps have a table of that name")
+    tracing.add_trace_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.address is None and args.table is None:
+        raise ProvenanceError(
+            "Give an address, as in alerts:0:41, or --table and --key. "
+            "`faust-provenance find TOPIC` lists records with their addresses."
+        )
+    return tracing.trace(
+        args,
+        kind="why",
+        record=args.address,
+        table=args.table,
+        key=args.key,
+        time=args.time,
+        app=args.app_id,
+    )

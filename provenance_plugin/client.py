@@ -1,0 +1,146 @@
+"""Asks the provenance agent questions, through the query topic."""
+
+import asyncio
+import json
+import threading
+import uuid
+from collections.abc import Coroutine
+from datetime import datetime
+from typing import Any, Self, TypeVar
+
+from provenance_plugin.core.answer import Answer
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.query import DEFAULT_TIMEOUT, MAX_TIMEOUT, parse_query
+from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.kafka.exchange import Exchange
+from provenance_plugin.settings import Topics
+
+_Result = TypeVar("_Result")
+# Beyond a query's own timeout: the agent's time limit, and a hand-over between replicas.
+_GRACE_SECONDS = 35
+
+
+class AsyncClient:
+    """Use it with `async with`. Methods return the answer as a dict, with its parts merged.
+
+    `timeout` is how long the agent waits for the journal to reach a record. A malformed query
+    or an unreachable agent raises ProvenanceError; `not_found` and `error` are statuses.
+    Options are the query's further fields, such as `values=True` or `depth=2`.
+    """
+
+    def __init__(
+        self,
+        broker: str | None = None,
+        *,
+        prefix: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self._connection = Connection.to(broker)
+        self._topics = Topics.named(prefix)
+        self._timeout = min(timeout, MAX_TIMEOUT)
+        self._exchange: Exchange | None = None
+
+    async def __aenter__(self) -> Self:
+        exchange = Exchange(self._connection, self._topics)
+        await exchange.open()
+        self._exchange = exchange
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        exchange, self._exchange = self._exchange, None
+        if exchange:
+            await exchange.close()
+
+    async def why(self, record: object = None, **options: Any) -> Answer:
+        """The causes of a record, or, with `table` and `key`, of a cell's value."""
+        return await self.ask({"kind": "why", "record": _text(record), **options})
+
+    async def impact(self, record: object, **options: Any) -> Answer:
+        return await self.ask({"kind": "impact", "record": _text(record), **options})
+
+    async def find(self, topic: str, **options: Any) -> Answer:
+        """A topic's latest records, in `records`. Narrow them by `key`, `time` or `partition`."""
+        return await self.ask({"kind": "find", "topic": topic, **options})
+
+    async def topology(self) -> Answer:
+        return await self.ask({"kind": "topology"})
+
+    async def ask(self, query: dict[str, Any]) -> Answer:
+        """Sends a query of any kind. It gets an id if it has none."""
+        fields = {"id": uuid.uuid4().hex, "timeout": self._timeout, **query}
+        data = json.dumps(fields, default=_as_json).encode()
+        checked = parse_query(data)
+        if self._exchange is None:
+            raise ProvenanceError("The client is not connected. Use it in a `with` block.")
+        return await self._exchange.ask(checked.id, data, checked.timeout + _GRACE_SECONDS)
+
+
+class Client:
+    """AsyncClient's blocking twin. Use it with `with`, from any number of threads."""
+
+    def __init__(
+        self,
+        broker: str | None = None,
+        *,
+        prefix: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+    ) -> None:
+        self._client = AsyncClient(broker, prefix=prefix, timeout=timeout)
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def __enter__(self) -> Self:
+        # A loop of its own, so that it also works where one is running, as in a notebook.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        try:
+            self._wait(self._client.__aenter__())
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if loop := self._loop:
+            self._wait(self._client.__aexit__())
+            self._loop = None
+            loop.call_soon_threadsafe(loop.stop)
+            self._thread.join()
+            loop.close()
+
+    def why(self, record: object = None, **options: Any) -> Answer:
+        return self._wait(self._client.why(record, **options))
+
+    def impact(self, record: object, **options: Any) -> Answer:
+        return self._wait(self._client.impact(record, **options))
+
+    def find(self, topic: str, **options: Any) -> Answer:
+        return self._wait(self._client.find(topic, **options))
+
+    def topology(self) -> Answer:
+        return self._wait(self._client.topology())
+
+    def ask(self, query: dict[str, Any]) -> Answer:
+        return self._wait(self._client.ask(query))
+
+    def _wait(self, call: Coroutine[Any, Any, _Result]) -> _Result:
+        if self._loop is None:
+            call.close()
+            raise ProvenanceError("The client is not connected. Use it in a `with` block.")
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+
+def _text(record: object) -> str | None:
+    return None if record is None else str(record)
+
+
+def _as_json(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    raise ProvenanceError(f"A query holds only JSON, and cannot hold a {type(value).__name__}.")

@@ -1,0 +1,151 @@
+"""Runs queries, from the topic or the web page, within the limits. It never raises."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from provenance_plugin.core.answer import Answer, error_answer
+from provenance_plugin.core.errors import FormatError, ProvenanceError
+from provenance_plugin.core.index.view import View
+from provenance_plugin.core.overview import overview
+from provenance_plugin.core.query import Query
+from provenance_plugin.core.records import Records
+from provenance_plugin.core.trace.tracer import NotYetError, Tracer, check_topic
+from provenance_plugin.core.values import Presenter
+from provenance_plugin.kafka.blocking import BlockingRecords
+from provenance_plugin.kafka.cluster import Cluster
+from provenance_plugin.service.disclosure import Disclosure
+from provenance_plugin.service.finding import find
+from provenance_plugin.service.indexer import Indexer
+from provenance_plugin.service.pacing import Pace
+from provenance_plugin.settings import number_setting
+
+logger = logging.getLogger("faust_provenance")
+
+Handler = Callable[[Query], Awaitable[Answer]]
+TracerFactory = Callable[[View, Records, int, Callable[[], None], Presenter], Tracer]
+
+_Result = TypeVar("_Result")
+_SLOW_LANES = 2
+# A name that is unknown after this long is more likely misspelt than new.
+_UNKNOWN_NAME_SECONDS = 2.0
+
+
+class Answerer:
+    def __init__(self, indexer: Indexer, cluster: Cluster, disclosure: Disclosure) -> None:
+        self.indexer = indexer
+        self.cluster = cluster
+        self.disclosure = disclosure
+        self.handlers: dict[str, Handler] = {
+            "why": self._trace,
+            "impact": self._trace,
+            "find": self._find,
+            "topology": self._topology,
+        }
+        self.new_tracer: TracerFactory = Tracer
+        # Each is called with a query, its answer and the seconds that it took.
+        self.observers: list[Callable[[Query, Answer, float], None]] = []
+        self.running = 0
+        self.seconds = number_setting("QUERY_SECONDS", 20, 0.001)
+        self._max_running = int(number_setting("MAX_QUERIES", 128, 1))
+        self._threads = ThreadPoolExecutor(self._max_running, "query")
+        self._lanes = threading.Semaphore(_SLOW_LANES)
+        self._stopping = threading.Event()
+
+    async def answer(self, query: Query) -> Answer:
+        started = time.monotonic()
+        if self.running >= self._max_running:
+            message = (
+                f"The limit of {self._max_running} queries in waiting is reached. Ask again soon."
+            )
+            answer = error_answer(query.id, message)
+        else:
+            self.running += 1
+            try:
+                answer = await self._handle(query)
+            finally:
+                self.running -= 1
+        answer["kind"] = query.kind
+        if not self.disclosure.shows_all:
+            for node in answer["nodes"]:
+                if node.get("kind") == "table":
+                    node["keys"] = []
+        for observe in self.observers:
+            observe(query, answer, time.monotonic() - started)
+        return answer
+
+    async def in_thread(self, work: Callable[[Tracer], _Result]) -> _Result:
+        """Runs work off the event loop, on the index as it is now, within the time limit."""
+        loop = asyncio.get_running_loop()
+        view, records = self.indexer.view, BlockingRecords(self.cluster, loop)
+
+        def paced() -> _Result:
+            with Pace(self._lanes, self.seconds, self._stopping) as pace:
+                now_ms = int(time.time() * 1000)
+                return work(self.new_tracer(view, records, now_ms, pace, self.disclosure.present))
+
+        return await loop.run_in_executor(self._threads, paced)
+
+    async def patiently(
+        self, query: Query, attempt: Callable[[], Awaitable[tuple[Answer, bool]]]
+    ) -> Answer:
+        """Tries again as the journal comes in, while an attempt says that it is behind."""
+        started = time.monotonic()
+        while True:
+            began, patience = time.monotonic(), query.timeout
+            try:
+                if not self.indexer.caught_up.is_set():
+                    raise NotYetError(
+                        "The provenance agent is rebuilding its index. Ask again soon.", "error"
+                    )
+                answer, behind = await attempt()
+            except FormatError as error:
+                self.indexer.report_damage(error)
+                answer, behind = error_answer(query.id, f"{error} It is being rebuilt."), True
+            except NotYetError as error:
+                answer, behind = error_answer(query.id, str(error), error.status), True
+                if error.status == "error" and self.indexer.caught_up.is_set():
+                    patience = min(patience, _UNKNOWN_NAME_SECONDS)
+            took, left = time.monotonic() - began, started + patience - time.monotonic()
+            if not behind or left <= took or self._stopping.is_set():
+                return answer
+            await asyncio.sleep(min(took, left))  # so that waiting costs at most half a core
+            await self.indexer.changed(min(0.5, left))
+
+    def close(self) -> None:
+        self._stopping.set()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _handle(self, query: Query) -> Answer:
+        try:
+            if query.kind not in self.handlers:
+                raise ProvenanceError(
+                    f"This provenance agent does not answer {query.kind} queries."
+                )
+            return await self.handlers[query.kind](query)
+        except ProvenanceError as error:
+            return error_answer(query.id, str(error), getattr(error, "status", "error"))
+        except Exception:
+            logger.exception("Query %r failed.", query.id)
+            return error_answer(
+                query.id, "The provenance agent failed on this query. Its log has the cause."
+            )
+
+    async def _trace(self, query: Query) -> Answer:
+        return await self.patiently(
+            query, lambda: self.in_thread(lambda tracer: tracer.answer(query))
+        )
+
+    async def _find(self, query: Query) -> Answer:
+        async def attempt() -> tuple[Answer, bool]:
+            check_topic(self.indexer.view, query.topic or "")
+            return await find(query, self.cluster, self.disclosure, self.seconds), False
+
+        return await self.patiently(query, attempt)
+
+    async def _topology(self, query: Query) -> Answer:
+        return await self.in_thread(lambda tracer: overview(query.id, tracer.view, tracer.now_ms))

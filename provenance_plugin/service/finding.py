@@ -1,0 +1,110 @@
+"""Answers `find`: a topic's latest records, or those up to a time, with a key or at offsets."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+
+from provenance_plugin.core.answer import Answer, new_answer
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.query import Query
+from provenance_plugin.core.records import Extent, Record
+from provenance_plugin.core.values import shown_record
+from provenance_plugin.kafka.cluster import Cluster
+from provenance_plugin.service.disclosure import Disclosure
+
+# A search by key reads back this far on each partition.
+MAX_SCANNED = 1_000_000
+_MAX_STRIDE = 20_000
+
+
+async def find(query: Query, cluster: Cluster, disclosure: Disclosure, seconds: float) -> Answer:
+    topic = query.topic or ""
+    if query.key is not None:
+        disclosure.require(topic)
+    info = (await cluster.topics([topic])).get(topic)
+    if info is None:
+        raise ProvenanceError(f"The topic {topic} does not exist in Kafka now.")
+    if query.partition is not None and query.partition not in info.leaders:
+        raise ProvenanceError(
+            f"{topic} has partitions 0 to {len(info.leaders) - 1}, and no {query.partition}."
+        )
+    partitions = sorted(info.leaders) if query.partition is None else [query.partition]
+    search = _Search(query, cluster, time.monotonic() + seconds)
+    found: list[Record] = []
+    for (_, partition), extent in (await cluster.extents([(topic, p) for p in partitions])).items():
+        found += await search.run(partition, extent)
+        if query.ranges is None:
+            found = sorted(found, key=lambda r: (r.timestamp_ms, r.offset))[-query.limit :]
+
+    def shown() -> list[dict[str, object]]:
+        return [
+            {
+                "address": f"{topic}:{record.partition}:{record.offset}",
+                **shown_record(record, disclosure.present),
+            }
+            for record in found
+        ]
+
+    gaps = [{"kind": "limit", "message": message} for message in search.cut_short]
+    status = "partial" if gaps else "complete" if found else "not_found"
+    error = f"{topic} has no such record." if status == "not_found" else None
+    records = await asyncio.to_thread(shown)  # Avro may have to ask the registry
+    return new_answer(query.id, status, records=records, gaps=gaps, error=error, exact=not gaps)
+
+
+class _Search:
+    def __init__(self, query: Query, cluster: Cluster, deadline: float) -> None:
+        self.cut_short: list[str] = []
+        self._query = query
+        self._topic = query.topic or ""
+        self._cluster = cluster
+        self._deadline = deadline
+        self._matches = _matcher(query)
+
+    async def run(self, partition: int, extent: Extent) -> list[Record]:
+        query, topic = self._query, self._topic
+        if query.ranges is not None:
+            offsets: list[int] = []
+            for first, last in query.ranges:
+                span = range(max(first, extent.start), min(last + 1, extent.end))
+                offsets += span[: query.limit - len(offsets)]
+            fetched = await self._cluster.fetch(topic, partition, offsets)
+            return [record for record in fetched.values() if self._matches(record)]
+        end = extent.end
+        if query.time is not None:
+            later = await self._cluster.offsets([(topic, partition)], round(query.time * 1000) + 1)
+            end = offset if (offset := later.get((topic, partition), -1)) >= 0 else end
+        return await self._backwards(partition, extent.start, end)
+
+    async def _backwards(self, partition: int, start: int, end: int) -> list[Record]:
+        limit, top = self._query.limit, end
+        found: list[Record] = []
+        stride = limit
+        while end > start and len(found) < limit:
+            if top - end >= MAX_SCANNED or time.monotonic() > self._deadline:
+                self.cut_short.append(
+                    f"The search of {self._topic}:{partition} stopped at its limit, after "
+                    f"{top - end:,} records. Give a time, to start further back."
+                )
+                break
+            first = max(start, end - stride)
+            matched: list[Record] = []
+            async for records in self._cluster.scan(self._topic, partition, first, end):
+                matched += filter(self._matches, records)
+            found, end, stride = (matched + found)[-limit:], first, min(stride * 8, _MAX_STRIDE)
+        return found
+
+
+def _matcher(query: Query) -> Callable[[Record], bool]:
+    """A key matches as raw text or as JSON, since Faust writes either."""
+    if query.key is None:
+        return lambda _: True
+    texts = {
+        json.dumps(query.key, separators=separators, ensure_ascii=plain)
+        for plain in (True, False)
+        for separators in ((",", ":"), (", ", ": "))
+    }
+    texts.add(query.key if isinstance(query.key, str) else json.dumps(json.dumps(query.key)))
+    keys = {text.encode(errors="backslashreplace") for text in texts}
+    return lambda record: record.key in keys

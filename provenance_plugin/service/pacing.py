@@ -1,0 +1,44 @@
+"""Keeps one huge query from holding up small ones, and ends it at the time limit."""
+
+import threading
+import time
+from types import TracebackType
+from typing import Self
+
+from provenance_plugin.core.trace.lineage import LimitError
+
+_QUICK_SECONDS = 0.25
+
+
+class Pace:
+    """A query that has run for a moment may go on only in one of a few slow lanes."""
+
+    def __init__(
+        self, lanes: threading.Semaphore, seconds: float, stopping: threading.Event
+    ) -> None:
+        self._lanes = lanes
+        self._seconds = seconds
+        self._stopping = stopping
+        self._started = time.monotonic()
+        self._worked = time.thread_time()
+        self._in_lane = False
+
+    def __call__(self) -> None:
+        while True:
+            if self._stopping.is_set() or time.monotonic() - self._started > self._seconds:
+                raise LimitError(
+                    f"The trace passed the limit of {self._seconds:g} seconds. "
+                    "Ask again with a depth."
+                )
+            if self._in_lane or time.thread_time() - self._worked < _QUICK_SECONDS:
+                return
+            self._in_lane = self._lanes.acquire(timeout=0.1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if self._in_lane:
+            self._lanes.release()

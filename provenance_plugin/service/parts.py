@@ -1,0 +1,34 @@
+"""What the provenance agent's optional parts are given when they are installed."""
+
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import faust
+
+from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.service.answerer import Answerer
+from provenance_plugin.service.queries import QueryService, Wire
+from provenance_plugin.settings import Topics
+
+
+@dataclass(frozen=True)
+class Options:
+    connection: Connection
+    topics: Topics
+    data_dir: Path
+    values: str
+    app_name: str | None
+    chains: tuple[Path, ...]
+    web_host: str
+    web_port: int | None
+
+
+@dataclass
+class Agent:
+    options: Options
+    answerer: Answerer
+    exits: AsyncExitStack  # unwound when the agent stops
+    app: faust.App | None  # the user's app, which is imported and never started
+    wires: list[Wire] = field(default_factory=list)
+    queries: QueryService | None = None  # set once the agent has joined its group

@@ -1,0 +1,136 @@
+"""The Faust app that reads the query topic and writes the answers."""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import Any, Protocol
+
+import faust
+from faust.types import EventT
+
+from provenance_plugin.core.answer import Answer, error_answer, split, to_bytes
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.query import Query, QueryError, parse_query
+from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.service.answerer import Answerer
+from provenance_plugin.settings import Topics
+
+logger = logging.getLogger("faust_provenance")
+
+
+class Wire(Protocol):
+    """One encoding of queries. A query is answered in the encoding that it came in."""
+
+    def accepts(self, data: bytes | None, headers: dict[str, bytes]) -> bool: ...
+
+    async def read(self, data: bytes | None, headers: dict[str, bytes]) -> Query:
+        """Raises QueryError."""
+
+    async def write(self, parts: list[Answer]) -> list[bytes]: ...
+
+
+class JsonWire:
+    def accepts(self, data: bytes | None, headers: dict[str, bytes]) -> bool:
+        return True
+
+    async def read(self, data: bytes | None, headers: dict[str, bytes]) -> Query:
+        return parse_query(data)
+
+    async def write(self, parts: list[Answer]) -> list[bytes]:
+        return [to_bytes(part) for part in parts]
+
+
+class _App(faust.App):
+    provenance_exempt = True
+
+
+class QueryService:
+    def __init__(
+        self,
+        answerer: Answerer,
+        connection: Connection,
+        topics: Topics,
+        folder: Path,
+        wires: list[Wire],
+    ) -> None:
+        self.unanswerable = 0
+        self._answerer = answerer
+        self._wires = [*wires, JsonWire()]
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.app = app = _App(
+            topics.group,
+            broker=[f"kafka://{server}" for server in connection.servers],
+            broker_credentials=_credentials(connection),
+            # Faust lets variables such as BROKER_URL, meant for the user's app, override arguments.
+            env={},
+            datadir=folder,
+            broker_session_timeout=10,
+            broker_heartbeat_interval=1,
+            broker_commit_interval=1,
+            stream_recovery_delay=0.05,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            web_enabled=False,
+        )
+        raw: dict[str, Any] = {"key_serializer": "raw", "value_serializer": "raw"}
+        self._answers = app.topic(topics.answers, **raw)
+        queries = app.topic(topics.queries, schema=_Untouched(allow_empty=True))
+        app.agent(queries, name="answer")(self._read)
+
+    async def _read(self, stream: Any) -> None:
+        # A query is acknowledged once it is answered, so a replica that dies leaves it to another.
+        unacked = stream.noack()
+        async for event in unacked.events():
+            task = asyncio.create_task(self._serve(unacked, event))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+    async def _serve(self, stream: Any, event: EventT[Any]) -> None:
+        try:
+            await self._reply(event.message.value, dict(event.message.headers or ()))
+        except Exception:
+            logger.exception("Could not answer the query at offset %d.", event.message.offset)
+        await stream.ack(event)
+
+    async def _reply(self, data: bytes | None, headers: dict[str, bytes]) -> None:
+        wire = next(wire for wire in self._wires if wire.accepts(data, headers))
+        try:
+            answer = await self._answerer.answer(await wire.read(data, headers))
+        except QueryError as error:
+            if error.query_id is None:
+                self.unanswerable += 1
+                if self.unanswerable & self.unanswerable - 1 == 0:  # ever more rarely
+                    logger.warning(
+                        "Skipped a query with no id (%d so far). %s", self.unanswerable, error
+                    )
+                return
+            answer = error_answer(error.query_id, str(error))
+        try:
+            payloads = await wire.write(await asyncio.to_thread(split, answer))
+        except ProvenanceError as error:
+            payloads = await wire.write([error_answer(answer["id"], str(error))])
+        key = answer["id"].encode(errors="backslashreplace")
+        for payload in payloads:
+            await (await self._answers.send(key=key, value=payload))
+
+
+class _Untouched(faust.Schema[Any, Any]):
+    """Leaves bytes as they are, so that nothing on the topic is decoded by Faust."""
+
+    def loads_key(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.key
+
+    def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
+        return message.value
+
+
+def _credentials(connection: Connection) -> Any:
+    auth = connection.auth
+    if "sasl_mechanism" in auth:
+        return faust.SASLCredentials(
+            username=auth["sasl_plain_username"],
+            password=auth["sasl_plain_password"],
+            mechanism=auth["sasl_mechanism"],
+            ssl_context=auth.get("ssl_context"),
+        )
+    return faust.SSLCredentials(auth["ssl_context"]) if "ssl_context" in auth else None

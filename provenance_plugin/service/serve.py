@@ -1,0 +1,77 @@
+"""Puts the provenance agent together, and runs it until it is told to stop."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable
+from contextlib import AsyncExitStack
+
+import faust
+
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.kafka.cluster import Cluster
+from provenance_plugin.kafka.topics import create_journal, create_query_topics
+from provenance_plugin.service import avro, declared, inferring, replaying, website
+from provenance_plugin.service.answerer import Answerer
+from provenance_plugin.service.disclosure import Disclosure
+from provenance_plugin.service.indexer import Indexer
+from provenance_plugin.service.parts import Agent, Options
+from provenance_plugin.service.queries import QueryService
+
+_STOP_SECONDS = 10
+
+
+async def serve(options: Options, app: faust.App | None) -> None:
+    running = asyncio.ensure_future(_run(options, app))
+    stopped = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+    await _first(running, stopped.wait())
+
+
+async def _run(options: Options, app: faust.App | None) -> None:
+    async with AsyncExitStack() as exits:
+        cluster = await exits.enter_async_context(Cluster(options.connection))
+        await create_journal(cluster, options.topics)
+        await create_query_topics(cluster, options.topics)
+        indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
+        agent = Agent(options, Answerer(indexer, cluster, Disclosure(options.values)), exits, app)
+        exits.callback(agent.answerer.close)
+        for part in (declared, replaying, inferring, avro, website):
+            await part.install(agent)
+        await _first(indexer.run(), _answer_queries(agent))
+
+
+async def _answer_queries(agent: Agent) -> None:
+    options = agent.options
+    # A replica takes its share of the queries only when it can answer them.
+    await agent.answerer.indexer.caught_up.wait()
+    service = QueryService(
+        agent.answerer, options.connection, options.topics, options.data_dir / "faust", agent.wires
+    )
+    try:
+        await service.app.start()
+        if not service.app.should_stop:
+            agent.queries = service
+            print(f"Ready. Answering queries from {options.topics.queries}.", flush=True)
+        while not service.app.should_stop:
+            await service.app.sleep(1)
+        raise ProvenanceError(
+            f"Cannot read {options.topics.queries}: {service.app.crash_reason!r}. "
+            f"Check the cluster, and this user's rights to the group {options.topics.group}."
+        )
+    finally:
+        agent.queries = None
+        agent.answerer.close()
+        await asyncio.wait([asyncio.ensure_future(service.app.stop())], timeout=_STOP_SECONDS)
+
+
+async def _first(*jobs: Awaitable[object]) -> None:
+    """Runs jobs until one ends, then cancels the rest and waits for them."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
