@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import faust
-from faust.types import ChannelT
+from faust.types import ChannelT, TopicT
 
 from provenance_plugin.capture.attach import attach
+from provenance_plugin.capture.rules import declare
 from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.rules import Selector
 
 _Thing = TypeVar("_Thing")
 
@@ -22,6 +24,22 @@ class Provenance:
             raise ProvenanceError("The app has already started. Call Provenance(app) before that.")
         self.app = app
         self._service = attach(app)
+
+    def rule(
+        self,
+        agent: object,
+        topic: TopicT | str,
+        selector: Selector,
+        *,
+        when: str | None = None,
+        output: TopicT | str | None = None,
+    ) -> None:
+        """Declares that the agent's outputs depend on what `selector` picks from `topic`.
+
+        `agent` may also be a timer's function, or a name. `when` is a predicate on the output's
+        value, and `output` a topic: each narrows the rule to some of the agent's outputs.
+        """
+        declare(self.app, agent, topic, selector, when, output)
 
     def group(
         self, name: str, *agents: faust.Agent, discard: Sequence[ChannelT[Any]] = (), **options: Any

@@ -35,10 +35,12 @@ def _new_service(app: Any) -> "CaptureService | None":
     )
     if switched_off or getattr(app, "provenance_exempt", False) or not _install():
         return None
+    from provenance_plugin.capture.rules import RuleBook
     from provenance_plugin.capture.service import CaptureService
 
     service = CaptureService(app)
     service.extensions["bindings"] = _Bindings(app)
+    service.extensions["rules"] = RuleBook()
     app.provenance_capture = None
     dependencies = app.on_init_dependencies
 

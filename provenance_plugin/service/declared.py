@@ -33,7 +33,8 @@ async def install(agent: Agent) -> None:
         )
     limit = int(number_setting("SCAN_LIMIT", SCAN_LIMIT, 1))
     functions = declared_functions(agent.app) if agent.app else {}
-    conversion = Conversion(partial(decode, Decoder()), functions, limit)
+    disclosure = agent.answerer.disclosure
+    conversion = Conversion(partial(decode, disclosure.decoder), functions, limit, disclosure.shows)
     agent.answerer.new_tracer = partial(DeclaredTracer, conversion=conversion)
     if mode == "proactive":
         stopping = threading.Event()
@@ -71,5 +72,7 @@ async def _convert_ahead(
             logger.debug("Proactive conversion will try again. %s", error)
             position = -1
         except Exception:
-            logger.exception("Proactive conversion has failed. Queries will convert for themselves.")
+            logger.exception(
+                "Proactive conversion has failed. Queries will convert for themselves."
+            )
             return

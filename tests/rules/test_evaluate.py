@@ -90,7 +90,7 @@ def test_times_may_be_numbers_iso_text_or_avro_timestamps():
     )
     chosen = select(between(5, time="at.t", output_time="end"), Item(None, 0, {"end": 10}), history)
     assert numbers(chosen) == [1, 2, 3]
-    assert [(i.origin, "yesterday" in why) for i, why in chosen.undecided] == [(5, True)]
+    assert [(i.origin, "at.t is neither" in why) for i, why in chosen.undecided] == [(5, True)]
 
 
 def test_an_output_without_its_time_is_undecidable():

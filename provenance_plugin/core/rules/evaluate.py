@@ -64,8 +64,8 @@ class Item(NamedTuple):
         found = named.get(self.readable())
         try:
             return None if found is None else seconds(found)
-        except ProvenanceError as error:
-            raise Undecidable(f"its field {named} is wrong: {str(error).rstrip('.')}") from None
+        except ProvenanceError:
+            raise Undecidable(f"its field {named} is neither seconds nor ISO 8601 text") from None
 
 
 class Summary(NamedTuple):
@@ -91,6 +91,7 @@ class Selection:
     items: list[Item] = field(default_factory=list)  # newest first
     undecided: list[tuple[Item, str]] = field(default_factory=list)  # left out, and why
     stopped_at: Item | None = None  # the first element past the scan limit
+    scanned: int = 0
     absent: list[str] = field(default_factory=list)  # fields that no scanned element had
 
 
@@ -123,6 +124,7 @@ def scan(
             yield item
         if root.done:
             break
+    notes.scanned = scanned
     if scanned and not notes.undecided:
         notes.absent = [str(named) for named in unseen.values()]
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from provenance_plugin.core.elements import seconds
-from provenance_plugin.core.errors import ProvenanceError, quoted
+from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.core.rules.tokens import Token, Tokens
 
 MAX_PREDICATE = 10_000
@@ -184,10 +184,17 @@ def _comparing(left: Getter, compare: Callable[[Any, Any], bool], right: Getter)
     return lambda value: compare(left(value), right(value))
 
 
+def _kind(value: Any) -> str:
+    """Answers quote these messages, and may be for someone who must not see the value."""
+    names = {str: "text", bool: "a boolean", int: "a number", float: "a number"}
+    names |= {list: "a list", dict: "an object", type(None): "null"}
+    return names.get(type(value), f"a {type(value).__name__}")
+
+
 def _truth(value: Any) -> bool:
     if value is None or isinstance(value, bool):
         return bool(value)
-    raise Undecidable(f"{quoted(value)} is neither true nor false")
+    raise Undecidable(f"{_kind(value)} is neither true nor false")
 
 
 def _plain(value: Any) -> Any:
@@ -209,7 +216,7 @@ def _alike(left: Any, right: Any) -> tuple[Any, Any]:
         a, b = _plain(left), _plain(right)
         if type(a) is type(b) or (type(a) in (int, float) and type(b) in (int, float)):
             return a, b
-    raise Undecidable(f"{quoted(left)} cannot be compared with {quoted(right)}")
+    raise Undecidable(f"{_kind(left)} cannot be compared with {_kind(right)}")
 
 
 def _equal(left: Any, right: Any) -> bool:
@@ -223,7 +230,7 @@ def _ordered(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
         if left is None or right is None:
             return False
         if isinstance(left, list | dict):
-            raise Undecidable(f"{quoted(left)} has no order")
+            raise Undecidable(f"{_kind(left)} has no order")
         return bool(compare(*_alike(left, right)))
 
     return ordered
@@ -235,7 +242,7 @@ def _in(item: Any, container: Any) -> bool:
     if isinstance(container, str | dict) and isinstance(item, str | None):
         return item is not None and item in container
     if not isinstance(container, list):
-        raise Undecidable(f"{quoted(item)} cannot be looked for in {quoted(container)}")
+        raise Undecidable(f"{_kind(item)} cannot be looked for in {_kind(container)}")
     unlike = []
     for member in container:
         try:

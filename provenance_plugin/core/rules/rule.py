@@ -9,6 +9,7 @@ from provenance_plugin.core.rules.predicate import Field, Predicate, parse_predi
 from provenance_plugin.core.rules.selectors import Between, Selector, Where
 from provenance_plugin.core.rules.text import parse_selector
 from provenance_plugin.core.rules.tokens import RuleError, string_literal
+from provenance_plugin.core.topology import PE, Topology
 
 RULES_VERSION = 1
 
@@ -51,6 +52,24 @@ def fields_read(selector: Selector) -> list[Field]:
         elif isinstance(primitive, Between) and primitive.input_field is not None:
             fields.append(primitive.input_field)
     return fields
+
+
+def readers_of(topology: Topology, name: str, topic: str) -> list[str]:
+    """A PE if it reads the topic itself, or else those that read it and share state with the PE.
+
+    A global table does not count, since other workers fill it too.
+    """
+    pe = topology.pe(name)
+    if pe is None or topic in pe.inputs:
+        return [name] if pe else []
+    shared = pe_state(pe) - {table.name for table in topology.tables if table.is_global}
+    return [
+        other.name for other in topology.pes if topic in other.inputs and shared & pe_state(other)
+    ]
+
+
+def pe_state(pe: PE) -> set[str]:
+    return {*pe.tables, *(variable.id for variable in (*pe.variables, *pe.opaque))}
 
 
 def rule_from_text(

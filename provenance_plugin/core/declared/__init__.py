@@ -1,0 +1,1 @@
+"""Rules and bindings applied to the index: the `declared` edges of an answer, and its elements."""

@@ -1,0 +1,263 @@
+"""A port's history, read backwards from the index as a rule asks for it."""
+
+from bisect import bisect_left
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from provenance_plugin.core.declared.cache import BLOCK, Origin
+from provenance_plugin.core.declared.ports import Port
+from provenance_plugin.core.declared.reader import Reader, Shelf
+from provenance_plugin.core.declared.timeline import Loss, Span, Timeline
+from provenance_plugin.core.index.catalog import Run
+from provenance_plugin.core.index.rows import NO_INTS, Ints, Rows, distinct
+from provenance_plugin.core.rules.evaluate import UNKNOWN, Item, Summary, Unreadable
+from provenance_plugin.core.trace import gaps
+
+Wanted = Callable[[Summary], bool]
+
+_PIECES_IN_HAND = 32
+_BOUNDS = "Where it cannot have used them, bound the rule with last() or lateness=."
+
+
+class Taken(NamedTuple):
+    seq: int
+    stream: int
+    offset: int
+    step: int
+    code: int
+    run: int
+
+
+class Moment(NamedTuple):
+    """Where a history ends: with `own`, the step's inputs, as the newest."""
+
+    run: Run
+    before: int
+    own: tuple[Taken, ...] = ()
+    cursor: int = -1  # the last element of the trigger that the step had come to
+
+    def includes(self, row: Taken, item: Item) -> bool:
+        """Whether the step can have met an element. Another run's are taken to be in its past."""
+        if row.run != self.run.id:
+            return True
+        is_ahead = self.cursor >= 0 and (item.origin.position or 0) > self.cursor
+        return row.seq < self.before and not (is_ahead and row.seq == self.own[0].seq)
+
+
+class Inputs:
+    """What some PEs took from a port's topic, in every run of the app. One serves a query."""
+
+    def __init__(self, shelf: Shelf, timeline: Timeline, port: Port) -> None:
+        self.shelf, self.timeline, self.port = shelf, timeline, port
+        self.lineage, self.view = shelf.lineage, shelf.lineage.view
+        self._pieces: OrderedDict[tuple[Span, int], list[Taken]] = OrderedDict()
+        self._cuts: dict[Span, list[int]] = {}
+        self._fences: dict[tuple[int, int], tuple[Ints, Ints]] = {}
+        self._readers: dict[int, Reader] = {}
+
+    @cached_property
+    def inlets(self) -> Ints:
+        port, inlets = self.port, list(self.view.catalog.inlets.names)
+        ours = (n for n, i in enumerate(inlets) if i.app == port.app and i.pe == port.reader)
+        return np.array([n for n in ours if not inlets[n].role and inlets[n].stream >= 0], np.int64)
+
+    def reader(self, stream: int) -> Reader:
+        if stream not in self._readers:
+            self._readers[stream] = self.shelf.reader(stream, self.port.binding, self.port.clocks)
+        return self._readers[stream]
+
+    def items(self, row: Taken) -> list[Item] | None:
+        if self.port.reads_records:
+            return self.reader(row.stream).items(row.offset)
+        return [Item(None, 0, None, Origin(self.view.catalog.streams[row.stream], row.offset))]
+
+    def between(self, run: Run, streams: frozenset[int], first: int, end: int) -> list[Taken]:
+        self.lineage.pace()
+        first = max(first, run.floor)
+        parts = [
+            self.view.series("taken", run.id, stream).between(first, end - 1).plus(stream=stream)
+            for stream in streams
+        ]
+        if not parts:
+            return []
+        rows = Rows.join(parts).plus(run=run.id)
+        rows = rows[np.isin(rows.inlet, self.inlets)].sorted_by("seq")
+        return list(map(Taken, *(rows.columns[name].tolist() for name in Taken._fields)))
+
+    def pieces(self, span: Span, before: int) -> Iterator[tuple[int, list[Taken]]]:
+        """The span's inputs a page or so at a time, newest first, with the seq of each start."""
+        if span not in self._cuts:
+            starts = [self._pages(span.run, stream)[0] for stream in span.streams]
+            cuts = distinct(np.concatenate([NO_INTS, *starts]))
+            inner = cuts[(cuts > span.first) & (cuts < span.end)].tolist()
+            self._cuts[span] = [span.first, *inner, span.end]
+        bounds = self._cuts[span]
+        for at in reversed(range(min(bisect_left(bounds, before), len(bounds) - 1))):
+            if (rows := self._pieces.get((span, at))) is None:
+                rows = self.between(span.run, span.streams, bounds[at], bounds[at + 1])
+                self._pieces[span, at] = rows
+                if len(self._pieces) > _PIECES_IN_HAND:
+                    self._pieces.popitem(last=False)
+            yield bounds[at], rows[: bisect_left(rows, (before,))]
+
+    def highest(self, run: Run, stream: int, before: int) -> int:
+        """At least the highest offset that the run took before an operation; -1 for none."""
+        starts, highest = self._pages(run, stream)
+        count = int(starts.searchsorted(before))
+        return int(highest[count - 1]) if count else -1
+
+    def _pages(self, run: Run, stream: int) -> tuple[Ints, Ints]:
+        if (run.id, stream) not in self._fences:
+            segments = self.view.series("taken", run.id, stream).segments
+            fences = np.concatenate([NO_INTS.reshape(0, 4), *(s.fences for s in segments)])
+            self._fences[run.id, stream] = fences[:, 0], np.maximum.accumulate(fences[:, 3])
+        return self._fences[run.id, stream]
+
+
+@dataclass
+class Past:
+    """The `History` of one output. It names a gap for each loss that the rule could select from."""
+
+    inputs: Inputs
+    moment: Moment
+    counts_across_keys: bool = False
+    until: Taken | None = None  # a forward check has no use for anything older
+    row: Taken | None = None  # of the element yielded last
+    _gone: dict[int, list[int]] = field(default_factory=dict)
+
+    def __call__(self, wanted: Wanted) -> Iterator[Item]:
+        inputs, moment = self.inputs, self.moment
+        reads, splits = inputs.port.reads_records, inputs.port.splits
+        unwanted: set[tuple[int, int]] = set()
+        checked: dict[tuple[int, int], int] = {}  # a summary may end before its block does
+        for row in self._rows(wanted):
+            block = (row.stream, row.offset // BLOCK)
+            if reads and row.offset > checked.get(block, -1):
+                checked[block] = row.offset
+                unwanted.discard(block)
+                if not wanted(inputs.reader(row.stream).summary(row.offset)):
+                    unwanted.add(block)
+            if block not in unwanted:
+                items = inputs.items(row)
+                if items is None:
+                    if wanted(UNKNOWN):
+                        self._gone.setdefault(row.stream, []).append(row.offset)
+                else:
+                    if moment.cursor >= 0 and splits and row in moment.own:
+                        items = items[: moment.cursor + 1]
+                    if splits and items and isinstance(items[0].value, Unreadable):
+                        self._unsplit(row, items[0], wanted)
+                    self.row = row
+                    yield from reversed(items)
+            if self.until and (row.run, row.seq) == (self.until.run, self.until.seq):
+                return
+
+    def report(self) -> None:
+        for stream, offsets in self._gone.items():
+            predicate = (
+                f"are no longer in Kafka, so {self._who} cannot be applied to them. {_BOUNDS}"
+            )
+            self.inputs.lineage.gap_at("expired", stream, np.array(offsets), predicate)
+
+    @property
+    def _who(self) -> str:
+        return f"the rule of {self.inputs.port.pe}"
+
+    def _unsplit(self, row: Taken, item: Item, wanted: Wanted) -> None:
+        if wanted(Summary(keys=(item.key,))):
+            predicate = f"cannot be split into elements. {item.value.reason}"
+            self.inputs.lineage.gap_at("unconverted", row.stream, np.array([row.offset]), predicate)
+
+    def _rows(self, wanted: Wanted) -> Iterator[Taken]:
+        inputs, moment, timeline = self.inputs, self.moment, self.inputs.timeline
+        yield from reversed(moment.own)
+        own = {row.seq for row in moment.own}
+        spans = timeline.past_of(timeline.span_at(moment.run, moment.before))
+        reading = True  # until summaries show that nothing older is wanted
+        for at, span in enumerate(spans):
+            before = span.end if at else moment.before
+            losses = [x for x in timeline.losses_in(span) if x.hole and x.hole.first < before]
+            if at and reading:
+                self._check_order(spans[at - 1], span, spans[at + 1 :], wanted)
+            for start, rows in inputs.pieces(span, before) if reading else ():
+                for row in reversed(rows):
+                    while losses and losses[0].hole and losses[0].hole.first > row.seq:
+                        self._check_loss(losses.pop(0), wanted)
+                    if at or row.seq not in own:
+                        yield row
+                if not (reading := self._wants_older(spans[at:], start, wanted)):
+                    break
+            for loss in [*losses, *timeline.losses_before(span)]:
+                self._check_loss(loss, wanted)
+
+    def _wants_older(self, spans: list[Span], before: int, wanted: Wanted) -> bool:
+        inputs = self.inputs
+        if not inputs.port.reads_records:
+            return True
+        for at, span in enumerate(spans):
+            for stream in span.streams:
+                highest = inputs.highest(span.run, stream, span.end if at else before)
+                if highest >= 0:
+                    summary = inputs.reader(stream).summary_up_to(highest)
+                    if summary is None or wanted(summary):
+                        return True
+        return False
+
+    def _check_order(self, newer: Span, span: Span, older: list[Span], wanted: Wanted) -> None:
+        inputs = self.inputs
+
+        def took(other: Span) -> bool:
+            return any(rows for _, rows in inputs.pieces(other, other.end))
+
+        if not wanted(UNKNOWN):
+            return
+        if newer.era != span.era and inputs.port.counts:
+            problem = "its consumer group was made again, so only clocks order its runs"
+        elif self.counts_across_keys and (
+            any(other.order == span.order and took(other) for other in older) and took(span)
+        ):
+            problem = "several workers took its inputs side by side. Count with per_key=True"
+        else:
+            return
+        message = f"The rule of {inputs.port.pe} counts back to a time when {problem}."
+        inputs.lineage.gap("unordered", message, app=span.run.app, pe=inputs.port.pe)
+
+    def _check_loss(self, loss: Loss, wanted: Wanted) -> None:
+        if not (wanted(UNKNOWN) and self._may_select(loss, wanted)):
+            return
+        lineage = self.inputs.lineage
+        if loss.hole:
+            gaps.hole_gap(lineage, loss.run, loss.hole)
+            return
+        topic, _, partition = lineage.view.catalog.streams[loss.stream]
+        lineage.gap(
+            "expired" if any(lineage.view.progress.starts.values()) else "unjournaled",
+            f"{loss.run.app} had read {topic}:{partition} up to offset {loss.end - 1}, and the "
+            f"journal lacks those steps from offset {loss.first} on. Capture was off, or the "
+            f"journal has expired, and {self._who} reaches that far back. {_BOUNDS}",
+            topic=topic,
+            partition=partition,
+        )
+
+    def _may_select(self, loss: Loss, wanted: Wanted) -> bool:
+        reader = self.inputs.reader(loss.stream)
+        if not self.inputs.port.reads_records or not reader.extent.end:
+            return loss.first < reader.extent.end or not reader.extent.end
+        if loss.first < reader.extent.start:
+            return True
+        end = min(loss.end, reader.extent.end)
+        while end > loss.first:
+            first = max(loss.first, (end - 1) // BLOCK * BLOCK)
+            if wanted(reader.summary(end - 1)):
+                items = (
+                    item for offset in range(first, end) for item in reader.items(offset) or ()
+                )
+                if any(wanted(reader.summary_of(item)) for item in items):
+                    return True
+            end = first
+        return False

@@ -1,0 +1,31 @@
+"""Observed walks kept apart from the answer, so that rules can replace a part of what they find."""
+
+from collections.abc import Collection
+
+from provenance_plugin.core.declared.ports import Deployment
+from provenance_plugin.core.index.view import View
+from provenance_plugin.core.trace.lineage import Lineage
+
+
+def scratch_lineage(lineage: Lineage, view: View | None = None) -> Lineage:
+    return Lineage(view or lineage.view, lineage.now_ms, lineage.pace)
+
+
+def lifted(deployment: Deployment, pe: str, topics: Collection[str]) -> set[str]:
+    """The PEs whose opaque state can pass on nothing but these topics' records."""
+    return {p.name for p in deployment.linked(pe) if deployment.step_topics(p) <= set(topics)}
+
+
+def adopt(lineage: Lineage, scratch: Lineage, lifted_pes: Collection[str]) -> None:
+    """Takes over a walk's gaps and state, but for those of opaque state that rules explain."""
+    for name, gap in scratch.gaps.items():
+        if gap.kind != "opaque_state" or gap.details["pe"] not in lifted_pes:
+            lineage.gaps.setdefault(name, gap)
+    lineage.pending += scratch.pending
+    lineage.behind |= scratch.behind
+
+
+def adopt_cells(lineage: Lineage, scratch: Lineage) -> None:
+    for edges, found in ((lineage.read, scratch.read), (lineage.wrote, scratch.wrote)):
+        for run, rows, _ in found:
+            lineage.add(edges, lineage.view.runs[run], rows)

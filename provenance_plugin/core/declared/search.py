@@ -1,0 +1,220 @@
+"""From inputs forward to the outputs whose rules select them.
+
+The reverse of each rule bounds the search, and each output that it admits is then checked
+backwards, by the same code that answers `why`.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from provenance_plugin.core import ops
+from provenance_plugin.core.declared.cache import BLOCK
+from provenance_plugin.core.declared.history import Taken
+from provenance_plugin.core.declared.outputs import DECLARED, Output, Rulings
+from provenance_plugin.core.declared.ports import Port
+from provenance_plugin.core.declared.timeline import Span
+from provenance_plugin.core.index.catalog import Run
+from provenance_plugin.core.index.rows import Rows, among, distinct
+from provenance_plugin.core.rules.evaluate import UNKNOWN, Item, Selection, Summary, scan
+from provenance_plugin.core.rules.reverse import Reach
+from provenance_plugin.core.rules.rule import Rule
+from provenance_plugin.core.rules.selectors import AnyOf, Last, Selector
+from provenance_plugin.core.trace import gaps, tenure
+
+_FIRST_STRIDE = 32
+_LAST_STRIDE = 16_384
+
+
+class Target(NamedTuple):
+    """An affected element, and the step's input that brought it."""
+
+    row: Taken
+    item: Item
+
+
+class _Lead(NamedTuple):
+    target: Target
+    rule: Rule
+    selector: Selector
+    reach: Reach
+
+
+def alternatives(port: Port) -> list[tuple[Rule, Selector]]:
+    """Each side of a `|` is sought by itself, so that an unbounded one does not slow the rest."""
+    return [
+        (rule, selector)
+        for rule in port.rules
+        for selector in (
+            rule.selector.parts if isinstance(rule.selector, AnyOf) else [rule.selector]
+        )
+    ]
+
+
+class Search:
+    """One port of one run."""
+
+    def __init__(self, rulings: Rulings, run: Run, port: Port) -> None:
+        self._rulings, self._run, self._port = rulings, run, port
+        self._lineage, self._view = rulings.lineage, rulings.view
+        self._inputs = rulings.inputs(port)
+        self._leads: list[_Lead] = []
+        self._held_back: list[Taken] = []
+        self._found: list[Rows] = []
+
+    def sends(self, inherited: list[tuple[int, Target]], own: list[Target]) -> list[Rows]:
+        """`inherited` targets were taken by other runs, and join this one's history at a seq."""
+        run = self._run
+        due = deque(sorted([*inherited, *((t.row.seq, t) for t in own)], key=lambda pair: pair[0]))
+        spans = [span for span in self._inputs.timeline.spans if span.run.id == run.id]
+        position, stride = 0, _FIRST_STRIDE
+        while due or self._leads:
+            if not self._leads:
+                position, stride, self._held_back = max(position, due[0][0]), _FIRST_STRIDE, []
+            end = position + stride
+            while due and due[0][0] < end:
+                target = due.popleft()[1]
+                self._leads += self._leads_to(target)
+            self._check_holes(position, end)
+            if position >= run.next_seq:
+                break
+            self._check_outputs(position, end)
+            self._pass(spans, position, end)
+            position, stride = end, min(2 * stride, _LAST_STRIDE)
+        return self._found
+
+    def _leads_to(self, target: Target) -> Iterator[_Lead]:
+        for rule, selector in alternatives(self._port):
+            if not (reach := Reach(selector, target.item)).over:
+                yield _Lead(target, rule, selector, reach)
+
+    def _check_holes(self, first: int, end: int) -> None:
+        for hole in tenure.holes_of(self._lineage, self._run) if self._leads else ():
+            reached = hole.kind != "lost_tail" or first >= self._run.next_seq
+            if reached and hole.first < end and hole.end > max(first, hole.first):
+                gaps.hole_gap(self._lineage, self._run, hole)
+
+    def _pass(self, spans: list[Span], first: int, end: int) -> None:
+        if not any(lead.reach.counting for lead in self._leads):
+            return
+        streams = frozenset(s for x in spans if x.first < end and x.end > first for s in x.streams)
+        rows = self._held_back + self._inputs.between(self._run, streams, first, end)
+        if self._port.pe != self._port.reader:
+            # The newest record may not yet have been stored when the next output read its table.
+            rows, self._held_back = rows[:-1], rows[-1:]
+        counting = [lead for lead in self._leads if lead.reach.counting]
+        for row in rows:
+            items = self._inputs.items(row) or ()
+            for lead in counting:
+                if lead.target.row.run != row.run or lead.target.row.seq < row.seq:
+                    for item in items:
+                        lead.reach.passed(item)
+            counting = [lead for lead in counting if not lead.reach.over]
+        self._leads = [lead for lead in self._leads if not lead.reach.over]
+
+    def _check_outputs(self, first: int, end: int) -> None:
+        if not self._leads:
+            return
+        run, steps = self._run, self._view.series("steps", self._run.id)
+        self._lineage.pace()
+        active = self._view.with_inlets(run, steps.between(low=max(first, run.floor), high=end))
+        ours = [
+            n for n in distinct(active.inlet).tolist() if self._port in self._rulings.ports(run, n)
+        ]
+        active = active[np.isin(active.inlet, ours)]
+        is_open = among(distinct(active.step), np.array(sorted(run.open_steps), np.int64)).any()
+        if (
+            is_open
+            and any(map(self._rulings.topic_of, ours))
+            and tenure.is_live(self._lineage, run)
+        ):
+            self._lineage.pending.append(
+                {"app": run.app, "pe": self._port.pe, "state": "processing"}
+            )
+        members = steps.select(distinct(active.step), low=first)
+        sends = self._view.with_inlets(run, members[members.code & ops.KIND == ops.SEND])
+        addressed, unaddressed = addresses(self._rulings, run, sends)
+        self._found.append(unaddressed)
+        addressed = self._admitted(addressed)
+        hits = [
+            at
+            for at, output in enumerate(self._rulings.outputs(run, addressed))
+            if self._hit(output)
+        ]
+        self._found.append(sends[among(sends.seq, distinct(addressed.seq[hits]))])
+
+    def _admitted(self, sends: Rows) -> Rows:
+        """Drops the blocks of outputs whose times rule them out, without reading them again."""
+        if not self._port.output_clocks:
+            return sends
+        parts = [sends[:0]]
+        for stream, in_stream in sends.groups("stream"):
+            reader = self._rulings.shelf.reader(stream, None, self._port.output_clocks)
+            for _, rows in in_stream.plus(block=in_stream.offset // BLOCK).groups("block"):
+                times = Summary(reader.summary(int(rows.offset.max())).times)
+                if any(lead.reach.admits(times) for lead in self._leads):
+                    parts.append(rows)
+        return Rows.join(parts)
+
+    def _hit(self, output: Output) -> bool:
+        port, rulings = self._port, self._rulings
+        if not (covering := rulings.covering(port, output)):
+            return False
+        rules, item = covering
+        bounds = UNKNOWN
+        if port.output_clocks:
+            bounds = rulings.shelf.reader(output.stream, None, port.output_clocks).summary_of(item)
+        bounds = bounds._replace(keys=(item.key,) if port.keyed else None)
+        by_selector: dict[int, list[_Lead]] = {}
+        for lead in self._leads:
+            if lead.reach.admits(bounds) and any(lead.rule is rule for rule in rules):
+                by_selector.setdefault(id(lead.selector), []).append(lead)
+        causes = [
+            t.row for leads in by_selector.values() for t in self._selected(leads, output, item)
+        ]
+        if causes:
+            edges = Rows.of(
+                step=output.step,
+                inlet=[rulings.inlet(port, row.stream) for row in causes],
+                offset=[row.offset for row in causes],
+                code=0,
+            )
+            self._lineage.add(self._lineage.consumed, output.run, edges, DECLARED)
+        return bool(causes)
+
+    def _selected(self, leads: list[_Lead], output: Output, item: Item) -> list[Target]:
+        port, rulings, selector = self._port, self._rulings, leads[0].selector
+        moment = rulings.moment(port, output)
+        targets = [lead.target for lead in leads if moment.includes(*lead.target)]
+        if not targets:
+            return []
+        if any(isinstance(primitive, Last) for primitive in selector.primitives()):
+            runs = {target.row.run for target in targets}
+            own = {(row.run, row.seq) for row in moment.own}
+            rows = [target.row for target in targets]
+            others = [row for row in rows if (row.run, row.seq) not in own] or rows
+            oldest = min(others) if len(runs) == 1 else None
+            chosen, _ = rulings.select(port, selector, output, item, oldest)
+            origins = {element.origin for _, element in chosen}
+        else:
+            # With nothing to count, what lies between makes no difference.
+            notes = Selection()
+            origins = {
+                element.origin
+                for target in targets
+                for element in scan(selector, item, lambda _, t=target: [t.item], notes)
+            }
+            rulings.report(port, notes)
+        return [target for target in targets if target.item.origin in origins]
+
+
+def addresses(rulings: Rulings, run: Run, sends: Rows) -> tuple[Rows, Rows]:
+    """Sends with their stream and offset, and those that have none."""
+    acks = rulings.view.series("acks", run.id).select(distinct(sends.seq))
+    acks = acks[(acks.offset >= 0) & (acks.stream >= 0)].sorted_by("seq")
+    known = among(sends.seq, acks.seq)
+    at = np.searchsorted(acks.seq, sends.seq[known])
+    addressed = sends[known].only("seq", "step", "inlet")
+    return addressed.plus(stream=acks.stream[at], offset=acks.offset[at], block=0), sends[~known]
