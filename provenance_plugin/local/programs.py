@@ -24,7 +24,9 @@ def launch_worker(
 ) -> Child:
     """Starts `faust -A app worker` with its data and its log in `folder`."""
     faust = [sys.executable, "-m", "faust", "-A", app, "--datadir", str(folder / "data")]
-    command = [*faust, "worker", "--loglevel", "info", *arguments]
+    # The command overrides the app's own web_enabled, and would listen on 0.0.0.0:6066.
+    web = ["--without-web", "--web-bind", "127.0.0.1"]
+    command = [*faust, "worker", "--loglevel", "info", *web, *arguments]
     return Child(f"The worker of {app}", command, folder / "worker.log", env=env, cwd=folder)
 
 
