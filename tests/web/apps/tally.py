@@ -1,0 +1,25 @@
+"""Adds up each key's amounts. `audit` uses state that capture cannot see into."""
+
+import sqlite3
+
+from provenance_plugin.local.process import free_port
+from tests.support.app import make_app, named
+
+app = make_app(web_bind="127.0.0.1", web_port=free_port())
+amounts, sums, audits = (app.topic(named(name)) for name in ("amounts", "sums", "audits"))
+totals = app.Table("totals", default=int)
+ledger = sqlite3.connect(":memory:")
+
+
+@app.agent(amounts)
+async def add(stream):
+    async for key, value in stream.items():
+        totals[key] += value["amount"]
+        await sums.send(key=key, value={"sum": totals[key], "note": value.get("note")})
+
+
+@app.agent(sums)
+async def audit(stream):
+    async for value in stream:
+        (twice,) = ledger.execute("select 2 * ?", [value["sum"]]).fetchone()
+        await audits.send(value={"twice": twice})
