@@ -20,6 +20,9 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from provenance_plugin.local.process import LOOPBACK
 from provenance_plugin.local.registry import LocalRegistry
+from tests.support.data import CHECKOUT
+
+QUERY_SCHEMA = json.loads((CHECKOUT / "schemas" / "query.avsc").read_text())
 
 
 @functools.cache
@@ -55,6 +58,16 @@ class Confluent:
 
 
 _BY_TOPIC = {"subject.name.strategy.type": "TOPIC"}
+
+
+def as_json_answer(value):
+    """An Avro answer as its JSON twin would be, but without the fields that are null."""
+    if isinstance(value, list):
+        return [as_json_answer(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    given = {name: as_json_answer(held) for name, held in value.items() if held is not None}
+    return json.loads(given.pop("more", "{}")) | given
 
 
 class Proxy:
