@@ -51,7 +51,7 @@ app = faust.App(
     broker=[f"kafka://{broker}" for broker in BROKERS],
     topic_partitions=1,
     topic_disable_leader=True,
-    web_enabled=False,
+    web_bind="127.0.0.1",
     producer_linger=0.02,
     # One worker does all the work, so there are no others to wait for.
     stream_recovery_delay=0.05,

@@ -9,14 +9,13 @@ import time
 from pathlib import Path
 
 from provenance_plugin.cli import options
-from provenance_plugin.core.errors import quoted
 from provenance_plugin.local.kafka import VERSION, Kafka
 from provenance_plugin.local.process import signals_as_interrupts
 from provenance_plugin.settings import variable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", type=_port, help="the loopback port (default: a free one)")
+    parser.add_argument("--port", type=options.port, help="the loopback port (default: a free one)")
     parser.add_argument(
         "--data-dir",
         type=Path,
@@ -24,12 +23,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="keep the topics here (default: a temporary folder, removed at the end)",
     )
     options.add_json(parser)
-
-
-def _port(text: str) -> int:
-    if not (text.isdecimal() and len(text) <= 5 and 0 < int(text) < 65536):
-        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a port. Use 1 to 65535.")
-    return int(text)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -9,14 +9,13 @@ import time
 from pathlib import Path
 
 from provenance_plugin.cli import options
-from provenance_plugin.cli.broker import _port
 from provenance_plugin.local.process import signals_as_interrupts
 from provenance_plugin.local.registry import VERSION, LocalRegistry
 from provenance_plugin.settings import variable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--port", type=_port, help="the loopback port (default: a free one)")
+    parser.add_argument("--port", type=options.port, help="the loopback port (default: a free one)")
     options.add_json(parser)
 
 

@@ -33,18 +33,18 @@ Stations = Mapping[str, Sequence[Reading]]
 
 
 def synthetic() -> Stations:
-    """Two weeks, every 15 minutes. One sensor fails for a moment, and one falls silent."""
+    """A week, every 15 minutes. One sensor fails for a moment, and one falls silent."""
     noise = random.Random(2012)
     start = datetime(2019, 3, 1)
     stations: dict[str, list[Reading]] = {}
     for station, level in (("upstream", 344), ("midstream", 361), ("downstream", 369)):
         stations[station] = []
-        for quarter in range(1, 14 * 96 + 1):
+        for quarter in range(1, 7 * 96 + 1):
             time = start + timedelta(minutes=15 * quarter)
             value = level + 6 * math.sin(quarter * math.tau / 96) + noise.gauss(0, 1.5)
-            if station == "downstream" and time == datetime(2019, 3, 9, 14, 30):
+            if station == "downstream" and time == datetime(2019, 3, 5, 14, 30):
                 value += noise.uniform(2000, 3000)
-            if station != "upstream" or time.day != 4 or not 2 <= time.hour < 5:
+            if station != "upstream" or time.day != 2 or not 2 <= time.hour < 5:
                 stations[station].append(Reading(time, round(value, 1)))
     return stations
 

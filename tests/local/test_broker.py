@@ -8,7 +8,7 @@ from provenance_plugin.local import programs
 from provenance_plugin.local.kafka import Kafka
 from provenance_plugin.local.process import Child, free_port
 from tests.support.cluster import Cluster
-from tests.support.processes import Family
+from tests.support.processes import Family, listening_on
 from tests.support.rig import run_cli
 
 
@@ -34,6 +34,8 @@ def test_a_named_folder_keeps_the_records_and_serves_one_broker_at_a_time(tmp_pa
         assert family.alive() == []
     assert (folder / "broker-1" / "data" / ".kafka_cleanshutdown").exists()
     with Kafka(folder) as kafka:
+        [address] = listening_on(kafka.brokers[0].child.pid)
+        assert address.endswith("0100007F")  # 127.0.0.1, perhaps mapped into IPv6
         assert [record.json for record in Cluster(kafka.address).read("kept", 2)] == ["a", "b"]
 
 
@@ -58,7 +60,7 @@ def test_a_port_in_use_is_named():
     assert f"Cannot listen on 127.0.0.1:{port}" in result.err
 
 
-@pytest.mark.parametrize("port", ["0", "65536", "http"])
+@pytest.mark.parametrize("port", ["-1", "65536", "http"])
 def test_what_is_no_port_is_refused(port):
     result = run_cli("broker", "--port", port)
     assert result.status == 2

@@ -4,6 +4,7 @@ import pytest
 
 from provenance_plugin.core.errors import ProvenanceError
 from tests.support.cluster import Message
+from tests.support.processes import listening_on
 
 
 def test_records_come_back_as_sent_and_at_the_addresses_given(rig):
@@ -19,11 +20,12 @@ def test_records_come_back_as_sent_and_at_the_addresses_given(rig):
     assert rig.kafka.ends(topic) == {}
 
 
-def test_a_worker_restarts_with_its_state(rig):
+def test_a_worker_opens_no_port_and_restarts_with_its_state(rig):
     words, totals = rig.topics("words", "totals")
     worker = rig.worker("tests.local.counter", capture=False)
     rig.kafka.produce(words, ["a", "a"])
     rig.kafka.read(totals, 2)
+    assert listening_on(worker.child.pid) == set()
     assert worker.stop() == 0
     worker.start()
     rig.kafka.produce(words, ["a"])

@@ -20,6 +20,7 @@ def make_app(name: str = "app", **settings) -> faust.App:
         "topic_partitions": 1,
         "topic_disable_leader": True,
         "web_enabled": False,
+        "web_bind": "127.0.0.1",  # `faust worker` serves pages unless given --without-web
     }
     return faust.App(
         named(name), broker=[f"kafka://{server}" for server in servers], **quick | settings

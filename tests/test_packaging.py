@@ -1,0 +1,60 @@
+"""A wheel, installed in a new environment away from the checkout, runs the demo."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.support.data import CHECKOUT
+from tests.support.processes import Family
+
+
+def run(*command, **options):
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, CHECKOUT)
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def test_the_wheel_carries_agents_and_schemas_inside_the_package(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {
+        "provenance_plugin"
+    }
+    bundled = [*CHECKOUT.glob("agents/**/*.py"), *CHECKOUT.glob("schemas/**/*.avsc")]
+    assert {f"provenance_plugin/_bundled/{f.relative_to(CHECKOUT)}" for f in bundled} <= names
+
+
+def test_the_installed_demo_finds_the_faulty_reading_and_leaves_nothing(wheel, tmp_path):
+    environment, empty = tmp_path / "venv", tmp_path / "empty"
+    empty.mkdir()
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    pip = (sys.executable, "-m", "pip", "--python", environment / "bin" / "python")
+    run(*pip, "install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt", wheel)
+
+    family = Family()
+    env = {**os.environ, **family.env, "PYTHONPATH": "", "TMPDIR": str(empty)}
+    out = run(environment / "bin" / "faust-provenance", "demo", env=env, cwd=empty).stdout
+
+    assert family.alive() == []
+    assert list(empty.iterdir()) == []
+    # The synthetic fault is at 14:30 on the fifth day, and a day is 96 readings from each sensor.
+    why, impact = out.split("$ faust-provenance ")[1:]
+    assert why.startswith("why fluctuation:0:4 ")
+    assert "Complete and exact: 288 source records on 3 topics" in why
+    assert re.search(r"from it:\n  sensor-downstream:\S+ +2019-03-05 14:30 +2\d{3}", why)
+    assert impact.startswith(f"impact sensor-downstream:0:{4 * 96 + 14 * 4 + 1}\n")
+    assert "fluctuation:0:4" in impact
