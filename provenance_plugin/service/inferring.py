@@ -1,6 +1,29 @@
 """Answers infer queries."""
 
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from provenance_plugin.core.answer import Answer
+from provenance_plugin.core.query import Query
+from provenance_plugin.core.trace.tracer import Tracer
+from provenance_plugin.infer.queries import Chains
 from provenance_plugin.service.parts import Agent
 
 
-async def install(agent: Agent) -> None: ...
+async def install(agent: Agent) -> None:
+    answerer, loop = agent.answerer, asyncio.get_running_loop()
+    chains = Chains(agent.options.chains, answerer.disclosure.decoder, answerer.disclosure.shows)
+
+    async def infer(query: Query) -> Answer:
+        def work(tracer: Tracer) -> Answer:
+            def wait(call: Coroutine[Any, Any, Any]) -> Any:
+                result = asyncio.run_coroutine_threadsafe(call, loop).result()
+                tracer.pace()  # reading is what can take long: the solvers have budgets
+                return result
+
+            return chains.answer(query, answerer.cluster, wait)
+
+        return await answerer.in_thread(work)
+
+    answerer.handlers["infer"] = infer

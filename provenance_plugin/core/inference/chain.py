@@ -7,6 +7,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
+UNIT_MS = {"s": 1000.0, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
+
 
 @dataclass(frozen=True)
 class Delay:
@@ -109,6 +111,10 @@ class Chain:
     def replayable(self) -> bool:
         return all(stage.operator for stage in self.stages)
 
+    def unit_ms(self, default: str = "s") -> float:
+        """The length of 1 in a time field that holds a number."""
+        return UNIT_MS[self.time_unit or default]
+
     def knows_firings(self, stage: Stage) -> bool:
         """Whether a PE's firing times follow from the clock or from the stored records."""
         return not stage.counted or (
@@ -125,13 +131,13 @@ class Chain:
 
         A count window may reach back any distance, and is taken here to reach back one tick.
         """
-        bounds = {self.last.name: (stamp, stamp + 1)}
+        bounds = {self.last.name: (stamp, stamp)}
         for stage in reversed(self.stages):
             since, before = bounds[stage.name]
-            for number, source in enumerate(stage.inputs):
+            for source in stage.inputs:
                 start = since - stage.delay.longest - (1 if source.counted else source.window)
-                # A window ends before its firing's tick, unless it holds the record that fired it.
-                end = before - stage.delay.shortest - (0 if stage.counted and number == 0 else 1)
+                # A count trigger's window holds the tick in which it fired.
+                end = before - stage.delay.shortest + stage.counted
                 known = bounds.get(source.view, (start, end))
                 bounds[source.view] = (min(start, known[0]), max(end, known[1]))
         return bounds

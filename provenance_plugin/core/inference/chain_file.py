@@ -9,14 +9,13 @@ from typing import Any
 
 from provenance_plugin.core.address import TOPIC_NAME
 from provenance_plugin.core.errors import ProvenanceError, choices, quoted
-from provenance_plugin.core.inference.chain import Chain, Delay, Input, Stage
+from provenance_plugin.core.inference.chain import UNIT_MS, Chain, Delay, Input, Stage
 from provenance_plugin.core.inference.operators import BUILT_IN, FUNCTION_NAME
 
 CHAIN_VERSION = 1
 MOST_PES = 64
 MOST_DELAYS = 10_000
 MOST_TICKS = 10**12
-UNIT_MS = {"s": 1000.0, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 
 _CHAIN_KEYS = "version source output tick_ms pe time time_unit value tolerance disorder_ms"
 _PE_KEYS = "name inputs window window_unit every every_unit phase delay operator topic"

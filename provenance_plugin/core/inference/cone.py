@@ -253,7 +253,7 @@ class _Landing:
         """Rows whose delay matters to a varying window, or decides whether a PE reads them."""
         straddles = (self.varying != self.varying[:, :, :1]).any(axis=(0, 2))
         read = self.fixed[1::2] > 0
-        return np.logical_or(straddles, (read != read[:, :, :1]).any(axis=(0, 2)))
+        return np.asarray(straddles | (read != read[:, :, :1]).any(axis=(0, 2)))
 
     def outcomes(
         self, row: int, delays: tuple[int, ...], chances: tuple[float, ...]

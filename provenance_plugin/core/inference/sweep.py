@@ -20,6 +20,7 @@ from provenance_plugin.core.inference.result import Budget, TooMuchWorkError
 
 EXACT_WORK = 2_000_000  # states times outcomes, for each order
 _LEAST_WORK = 5000
+_LEAST_WIDTH = 100
 
 T = TypeVar("T")
 Weights = dict[int, float]
@@ -28,12 +29,9 @@ Weights = dict[int, float]
 class Pass:
     """One order of some steps. `root` is the output's bit, if it varies and is among theirs."""
 
-    def __init__(self, steps: Sequence[Step], root: int, work: int, *, thinned: bool) -> None:
-        self.steps, self.root = steps, root
-        self.budget = Budget(2**62 if thinned else work)
-        outcomes = sum(len(step.outcomes) for step in steps)
-        # How many states to keep.
-        self.width = max(work // outcomes // 2, 2) if thinned else None
+    def __init__(self, steps: Sequence[Step], root: int, work: int, width: int | None) -> None:
+        self.steps, self.root, self.budget = steps, root, Budget(work)
+        self.width = width  # how many states to keep, if they are thinned
 
     @cached_property
     def open_after(self) -> list[int]:
@@ -54,12 +52,13 @@ def solve(
         own_root = root & reduce(or_, map(_reach, part))
         for order in orders(part):
             try:
-                results.append(programme(Pass(order, own_root, work, thinned=False)))
+                results.append(programme(Pass(order, own_root, work, None)))
                 break
             except TooMuchWorkError:
                 continue
         else:
-            results.append(programme(Pass(order, own_root, work, thinned=True)))
+            width = max(work // sum(len(step.outcomes) for step in part) // 2, _LEAST_WIDTH // cost)
+            results.append(programme(Pass(order, own_root, 2**62, width)))
             exact = False
     return results, exact
 

@@ -1,0 +1,39 @@
+"""Flags that `infer`, `predict` and `calibrate` share."""
+
+import argparse
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from provenance_plugin.cli import options
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.inference.chain import Chain
+from provenance_plugin.infer.csv_store import CsvStore
+from provenance_plugin.infer.store import Store
+
+
+def add_chain(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--chain", type=Path, required=True, metavar="FILE", help="the pipeline's chain file"
+    )
+
+
+def add_store(parser: argparse.ArgumentParser, files: str) -> None:
+    options.add_broker(parser)
+    parser.add_argument(
+        "--csv", nargs="+", type=Path, metavar="FILE", help=f"read no broker, but {files}"
+    )
+
+
+def open_store(
+    args: argparse.Namespace, chain: Chain, topics: Sequence[str]
+) -> contextlib.AbstractContextManager[Store]:
+    if args.csv and args.broker:
+        raise ProvenanceError("Give either --csv or --broker, not both.")
+    if args.csv:
+        return contextlib.nullcontext(CsvStore(chain, topics, args.csv))
+    # Imported late, because work on files starts sooner without aiokafka.
+    from provenance_plugin.infer.kafka_store import kafka_store
+    from provenance_plugin.kafka.connection import Connection
+
+    return kafka_store(chain, Connection.to(args.broker))
