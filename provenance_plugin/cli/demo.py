@@ -5,6 +5,7 @@ import importlib
 from pathlib import Path
 
 from provenance_plugin.cli import options
+from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.local.process import signals_as_interrupts
 
 EXAMPLES = ("river",)
@@ -22,10 +23,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep", action="store_true", help="leave everything running until Ctrl-C, to ask more"
     )
+    parser.add_argument(
+        "--infer", action="store_true", help="infer from timing alone, and compare with capture"
+    )
     options.add_broker(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.infer and args.example != "river":
+        raise ProvenanceError("--infer is for the river example. Run `demo river --infer`.")
+    module = "river_infer" if args.infer else args.example
     with signals_as_interrupts():
-        importlib.import_module(f"provenance_plugin.demo.{args.example}").run(args)
+        importlib.import_module(f"provenance_plugin.demo.{module}").run(args)
     return 0

@@ -5,7 +5,7 @@ import asyncio
 import itertools
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import mean
 from typing import NamedTuple
@@ -15,14 +15,14 @@ from aiokafka.errors import KafkaError
 
 from provenance_plugin.bundled import bundle_root
 from provenance_plugin.core.address import Address
-from provenance_plugin.core.answer import Answer, entry_ranges
+from provenance_plugin.core.answer import Answer
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.core.inference.chain import Chain
 from provenance_plugin.core.inference.chain_file import format_chain
 from provenance_plugin.core.inference.operators import Operator
 from provenance_plugin.core.inference.prediction import predict
 from provenance_plugin.demo import sensors
-from provenance_plugin.demo.stage import Stage, say, staged, step
+from provenance_plugin.demo.stage import Stage, addresses_in, say, staged, step
 from provenance_plugin.infer.answering import infer_record
 from provenance_plugin.infer.calibrating import Period, calibrate, kept_topics
 from provenance_plugin.infer.chains import load_chain, load_operators
@@ -119,17 +119,10 @@ def feed(
         raise connection.unreachable() from error
 
 
-def addresses(entries: Iterable[Mapping[str, object]]) -> set[Address]:
-    return {
-        Address(str(entry["topic"]), int(str(entry["partition"])), offset)
-        for entry in entries
-        for first, last in entry_ranges(dict(entry))
-        for offset in range(first, last + 1)
-    }
-
-
 def score(answers: Sequence[Answer], captured: Sequence[set[Address]]) -> Score:
-    pairs = [(addresses(a["sources"]), true) for a, true in zip(answers, captured, strict=True)]
+    pairs = [
+        (set(addresses_in(a["sources"])), true) for a, true in zip(answers, captured, strict=True)
+    ]
     return Score(
         stated=mean(answer.get("probability", 0) for answer in answers),
         right=mean(inferred == true for inferred, true in pairs),
@@ -171,10 +164,10 @@ def _compare(
             title: [infer_record(chain, used, store, output) for output in outputs]
             for title, used in (("timing alone", {}), ("with replay", operators))
         }
-    captured = [addresses(stage.why(output)["sources"]) for output in outputs]
+    captured = [set(addresses_in(stage.why(output)["sources"])) for output in outputs]
     timed = zip(outputs, methods["timing alone"], captured, strict=True)
     output, answer, true = min(timed, key=lambda each: each[1].get("probability", 2))
-    if not answer["error"]:
+    if true and not answer["error"]:
         offsets = sorted(address.offset for address in true)
         say(f"\nThe least certain answer from timing alone:\n\n{render_inference(answer)}")
         say(f"Capture recorded {len(offsets)} sources: offsets {offsets[0]} to {offsets[-1]}.")
