@@ -17,12 +17,14 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.admin import CreateTopicsRequest, DescribeGroupsRequest
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.offset import OffsetRequest
-from aiokafka.record.memory_records import MemoryRecords
 
 from provenance_plugin.core.errors import ProvenanceError, missing_extra
 from provenance_plugin.core.records import Extent, Record
+from provenance_plugin.kafka.batches import NO_MORE, records_in
 from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.kafka.diagnosis import diagnose
 from provenance_plugin.kafka.metadata import DescribeTopics, TopicInfo, topics_in
 
 Partition = tuple[str, int]
@@ -31,8 +33,9 @@ EARLIEST, LATEST = -2, -1
 _Result = TypeVar("_Result")
 _REQUEST_SECONDS = 8
 _RETRY_SECONDS = 10
+# By default Kafka takes 9 seconds to notice a dead broker, and only then elects new leaders.
+_FAILOVER_SECONDS = 30
 _FETCH_BYTES = 1 << 20
-_NO_MORE = 2**62
 
 
 class Cluster:
@@ -43,6 +46,7 @@ class Cluster:
         self._client: Any = None
         self._leaders: dict[Partition, int] = {}
         self._node: int | None = None
+        self._heard_at = 0.0
 
     async def __aenter__(self) -> Self:
         self._client = AIOKafkaClient(
@@ -54,7 +58,7 @@ class Cluster:
             await self._client.bootstrap()
         except (errors.KafkaError, OSError, TimeoutError) as error:
             await self._client.close()
-            raise self.connection.unreachable() from error
+            raise await diagnose(self.connection) from error
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -97,7 +101,7 @@ class Cluster:
     ) -> tuple[list[Record], int]:
         """New records, and the offset to go on from. It holds up this object's other requests."""
         records, following = await self._read(topic, partition, offset, 2**20, wait_ms=wait_ms)
-        return records, offset if following == _NO_MORE else following
+        return records, offset if following == NO_MORE else following
 
     async def fetch(self, topic: str, partition: int, offsets: Iterable[int]) -> dict[int, Record]:
         wanted = sorted(set(offsets))
@@ -159,13 +163,19 @@ class Cluster:
         code, _, state, *_ = response.groups[0]
         return None if code else state not in ("Dead", "Empty")
 
+    async def may_join(self, group: str) -> bool:
+        """Any broker checks the right first, and only then finds that no such member exists."""
+        request = HeartbeatRequest(group, -1, "faust-provenance-check")
+        response = await self._retrying(lambda: self._client.send(self._any(), request))
+        return bool(response.error_code != errors.GroupAuthorizationFailedError.errno)
+
     def _any(self) -> int:
         if self._node is None:
             self._node = random.choice([broker.nodeId for broker in self._client.cluster.brokers()])
         return self._node
 
     async def _retrying(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
-        deadline, pause = time.monotonic() + _RETRY_SECONDS, 0.02
+        started, pause = time.monotonic(), 0.02
         while True:
             try:
                 return await attempt()
@@ -174,25 +184,27 @@ class Cluster:
             except (errors.KafkaError, OSError) as error:
                 self._leaders.clear()
                 self._node = None
-                if time.monotonic() > deadline:
-                    if isinstance(error, errors.BrokerResponseError) and error.errno != 7:
-                        message = (
-                            f"Kafka at {self.connection} keeps answering {type(error).__name__}."
-                        )
-                        raise ProvenanceError(f"{message} Check the cluster's health.") from error
-                    raise self.connection.unreachable() from error
+                now = time.monotonic()
+                if now > max(started, self._heard_at) + _RETRY_SECONDS:
+                    raise await diagnose(self.connection) from error
+                if now > started + _FAILOVER_SECONDS:
+                    raise ProvenanceError(
+                        f"Kafka at {self.connection} keeps failing with {type(error).__name__}. "
+                        "Check the cluster's health."
+                    ) from error
             await asyncio.sleep(pause)
             pause = min(1.0, pause * 2)
 
     async def _describe(self, names: list[str], denied_ok: bool = False) -> dict[str, TopicInfo]:
         topics = topics_in(await self._client.send(self._any(), DescribeTopics(names)))
+        self._heard_at = time.monotonic()
         for name, topic in list(topics.items()):
             failure = errors.for_code(topic.error)
             absent = failure in (errors.UnknownTopicOrPartitionError, errors.InvalidTopicError)
             if absent or (denied_ok and failure is errors.TopicAuthorizationFailedError):
                 del topics[name]
             else:
-                _raise_for(topic.error, name)
+                self._check(topic.error, "use", name)
                 self._leaders.update(((name, p), node) for p, node in topic.leaders.items())
         return topics
 
@@ -221,7 +233,7 @@ class Cluster:
             response = await self._client.send(node, OffsetRequest(-1, 0, list(topics.items())))
             for topic, results in response.topics:
                 for partition, code, _, offset, *_ in results:
-                    _raise_for(code, topic)
+                    self._check(code, "use", topic)
                     found[topic, partition] = offset
         return found
 
@@ -245,33 +257,16 @@ class Cluster:
                     starts = await self._list_offsets([(topic, partition)], EARLIEST)
                     start = starts.get((topic, partition), 0)
                     await asyncio.sleep(0 if start > offset else wait_ms / 1000)
-                    return [], start if start > offset else _NO_MORE
-                _raise_for(result[1], topic)
-                return _records(topic, partition, offset, result[-1] or b"", only)
+                    return [], start if start > offset else NO_MORE
+                self._check(result[1], "read", topic)
+                return records_in(topic, partition, offset, result[-1] or b"", only)
             await asyncio.sleep(wait_ms / 1000)
-            return [], _NO_MORE
+            return [], NO_MORE
 
         return await self._retrying(attempt)
 
-
-def _raise_for(code: int, topic: str) -> None:
-    if code == errors.TopicAuthorizationFailedError.errno:
-        raise ProvenanceError(f"This Kafka user may not use the topic {topic}. Add an ACL for it.")
-    if code:
-        raise errors.for_code(code)
-
-
-def _records(
-    topic: str, partition: int, first: int, data: bytes, only: set[int] | None
-) -> tuple[list[Record], int]:
-    records, batches, following = [], MemoryRecords(data), None
-    while batches.has_next():
-        batch = batches.next_batch()
-        following = batch.next_offset
-        if not batch.is_control_batch:
-            records += [
-                Record(topic, partition, r.offset, r.timestamp, r.key, r.value, tuple(r.headers))
-                for r in batch
-                if r.offset >= first and (only is None or r.offset in only)
-            ]
-    return records, _NO_MORE if following is None else max(following, first + 1)
+    def _check(self, code: int, operation: str, topic: str) -> None:
+        if code == errors.TopicAuthorizationFailedError.errno:
+            raise self.connection.denied(operation, topic)
+        if code:
+            raise errors.for_code(code)

@@ -29,6 +29,11 @@ class Connection:
                 f"No broker is set. Pass --broker HOST:PORT or set {variable('BROKER')}. "
                 "`faust-provenance broker` starts a local one."
             )
+        if "@" in broker:  # what comes before it may be a password, so none of it is shown
+            raise ProvenanceError(
+                "The broker's address has a user or a password in it. Write HOST:PORT, and put "
+                f"them in {variable('SASL_USERNAME')} and {variable('SASL_PASSWORD')}."
+            )
         return cls(tuple(_server(part) for part in re.split("[,;]", broker)), _auth())
 
     @property
@@ -38,6 +43,17 @@ class Connection:
 
     def __str__(self) -> str:
         return ",".join(self.servers)
+
+    @property
+    def user(self) -> str:
+        """How messages name whoever is signed in."""
+        name = self.auth.get("sasl_plain_username")
+        return f"Kafka user {quoted(name)}" if name else "Kafka user"
+
+    def denied(self, operation: str, topic: str) -> ProvenanceError:
+        return ProvenanceError(
+            f"The {self.user} may not {operation} the topic {topic}. Add an ACL for it."
+        )
 
     def unreachable(self) -> ProvenanceError:
         return ProvenanceError(
@@ -49,10 +65,9 @@ class Connection:
 def _server(text: str) -> str:
     match = _SERVER.fullmatch(text.strip())
     if match is None or not 0 < int(match[2]) < 65536:
-        shown = text.rpartition("@")[2]  # a URL may hold a password
         raise ProvenanceError(
-            f"{quoted(shown)} is not a broker's address. Write HOST:PORT, with commas between "
-            "several. Credentials go in variables, not in the address."
+            f"{quoted(text)} is not a broker's address. Write HOST:PORT, with commas between "
+            "several."
         )
     return f"{match[1]}:{match[2]}"
 
@@ -82,10 +97,17 @@ def _ssl_context() -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=text_setting("SSL_CAFILE") or None)
         if certificate := text_setting("SSL_CERTFILE"):
-            context.load_cert_chain(certificate, text_setting("SSL_KEYFILE") or None)
+            context.load_cert_chain(certificate, text_setting("SSL_KEYFILE") or None, _no_password)
     except OSError as error:
         raise ProvenanceError(
             f"Cannot load the TLS files: {error}. {variable('SSL_CAFILE')}, and the CERTFILE and "
             "KEYFILE variables if set, must name PEM files."
         ) from error
     return context
+
+
+def _no_password() -> str:
+    """Without this, OpenSSL would wait for a pass phrase on the terminal."""
+    raise ProvenanceError(
+        f"The key in {variable('SSL_KEYFILE')} is encrypted. Decrypt it with `openssl pkey`."
+    )

@@ -88,8 +88,7 @@ class Exchange:
         try:
             await self._producer.send_and_wait(self._topics.queries, query, key=key)
         except TopicAuthorizationFailedError as error:
-            message = f"This Kafka user may not write to {self._topics.queries}. Add an ACL for it."
-            raise ProvenanceError(message) from error
+            raise self._connection.denied("write to", self._topics.queries) from error
         except KafkaError as error:
             raise ProvenanceError(f"Kafka did not take the query: {error!r}. Try again.") from error
 

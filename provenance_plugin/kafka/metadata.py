@@ -24,6 +24,7 @@ class TopicInfo(NamedTuple):
     error: int
     id: str  # empty on a broker older than 2.8
     leaders: dict[int, int]
+    rights: int  # a bit for each of Kafka's ACL operations that this user has; all, if not told
 
 
 class _Uuid:
@@ -103,7 +104,7 @@ class DescribeTopics:
     def prepare(self, versions: dict[int, tuple[int, int]]) -> Any:
         oldest, newest = versions.get(_Request.API_KEY, (0, 0))
         if oldest <= _Request.API_VERSION <= newest:
-            return _Request([(_NO_ID, name, {}) for name in self._names], False, False, False, {})
+            return _Request([(_NO_ID, name, {}) for name in self._names], False, False, True, {})
         return MetadataRequest(self._names, allow_auto_topic_creation=False).prepare(versions)
 
 
@@ -113,5 +114,6 @@ def topics_in(response: Any) -> dict[str, TopicInfo]:
         has_id = isinstance(response, _Response)
         topic_id = topic[2].hex() if has_id and topic[2] != _NO_ID else ""
         leaders = {partition[1]: partition[2] for partition in topic[4 if has_id else 3]}
-        found[topic[1]] = TopicInfo(topic[0], topic_id, leaders)
+        rights = topic[5] if has_id and topic[5] > 0 else -1
+        found[topic[1]] = TopicInfo(topic[0], topic_id, leaders, rights)
     return found

@@ -1,10 +1,12 @@
 """Creates the product's own topics, with their retention. Ones that exist are left alone."""
 
+from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.settings import Topics, number_setting
 
 _HOUR_MS = 3_600_000
 _QUERY_PARTITIONS = 4
+_ACL_BITS = {"read": 3, "write to": 4}
 
 
 def retention_config(retention_ms: int) -> dict[str, str]:
@@ -28,3 +30,16 @@ async def create_journal(cluster: Cluster, topics: Topics) -> None:
 async def create_query_topics(cluster: Cluster, topics: Topics) -> None:
     await cluster.create_topic(topics.answers, 1, retention_config(_HOUR_MS))
     await cluster.create_topic(topics.queries, _QUERY_PARTITIONS, retention_config(_HOUR_MS))
+
+
+async def check_agent_rights(cluster: Cluster, topics: Topics) -> None:
+    """Without one of these, an agent would say that it is ready and then answer nothing."""
+    needed = {topics.journal: "read", topics.queries: "read", topics.answers: "write to"}
+    for name, topic in (await cluster.topics(needed)).items():
+        if not topic.rights >> _ACL_BITS[needed[name]] & 1:
+            raise cluster.connection.denied(needed[name], name)
+    if not await cluster.may_join(topics.group):
+        raise ProvenanceError(
+            f"The {cluster.connection.user} may not read the group {topics.group}. "
+            "Add an ACL for it."
+        )
