@@ -8,7 +8,7 @@ from provenance_plugin.cli import options
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.local.process import signals_as_interrupts
 
-EXAMPLES = ("river",)
+EXAMPLES = ("river", "ecg")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="PATH",
-        help="CSV files, one for each sensor, or their folder (default: synthetic data)",
+        help="river: CSV files, one for each sensor; ecg: WFDB records; or their folder "
+        "(default: synthetic data)",
     )
     parser.add_argument(
         "--keep", action="store_true", help="leave everything running until Ctrl-C, to ask more"
