@@ -59,6 +59,22 @@ def test_a_rule_for_one_output_leaves_the_others_observed(world):
     assert addresses(world.impact(("in", 0, 0)), "derived") == {log}
 
 
+def test_a_send_that_start_up_could_not_foresee_is_still_observed(world):
+    worker = world.worker(("agent", "in", "last(1)", None, "out"))
+    source = world.produce("in", 0)
+    elsewhere = worker.send(worker.take(source), 0, topic="elsewhere")
+    worker.flush(closed=True)
+    assert addresses(world.impact(source), "derived") == {elsewhere}
+
+
+def test_a_timer_that_fills_a_table_from_outside_stays_a_gap(world):
+    timer = PE("refresh", "timer", tables=("state",), opaque=(MODEL,))
+    worker = world.worker("last(1)", pes=[AGENT, timer])
+    worker.take(("", -1, -1), pe="refresh")
+    _, [output] = echoed(worker, [0])
+    assert gap_kinds(world.why(output)) == ["opaque_state"]
+
+
 def test_a_rule_replaces_observation_on_its_own_port_only(world):
     worker = world.worker("last(1)", pes=[TWO_PORTS], assigned=BOTH)
     taken = [world.produce(topic, 0) for topic in ("in", "side", "in", "side", "in")]

@@ -94,6 +94,8 @@ class Worker:
             world.runs, "app", self._sealed, list, lambda: world.batches / 1000
         )
         self.state = self.recorder.shard(Shard("state"))
+        start = self.recorder.begin(self.recorder.port(Port("(start)")), -1)
+        self.recorder.access(start, ops.RESET, self.state, b"all")
 
     def assign(self, committed):
         recorder, logs = self.recorder, self.world.logs
@@ -131,7 +133,7 @@ class Worker:
             return
         header, world = sealed.header, self.world
         topics = (topic for pe in self.topology.pes for topic in (*pe.inputs, *pe.outputs))
-        header.topic_ids = dict.fromkeys(topics, "id")
+        header.topic_ids = dict.fromkeys([*topics, *(topic for topic, _ in world.logs)], "id")
         header.topology = self.topology.to_json()
         data = journal.encode(header, sealed.packed)
         assert not world.index.add([Record("journal", 0, world.batches, 0, None, data)])

@@ -18,6 +18,7 @@ from provenance_plugin.core.index.rows import Rows, among
 from provenance_plugin.core.records import Records
 from provenance_plugin.core.rules.evaluate import Unreadable
 from provenance_plugin.core.rules.reverse import Reach
+from provenance_plugin.core.topology import PE
 from provenance_plugin.core.trace import gaps
 from provenance_plugin.core.trace.impact import Impact
 from provenance_plugin.core.trace.lineage import Edges
@@ -69,11 +70,9 @@ class DeclaredImpact(Impact):
         for run, rows in inputs:
             pe = inlets[int(rows.inlet[0])].pe
             deployment = self._rulings.deployment(run)
-            lifted |= {
-                p.name for p in deployment.linked(pe) if self._is_covered(run, p.name, topic)
-            }
+            lifted |= {p.name for p in deployment.linked(pe) if self._is_explained(run, p, topic)}
             if all(
-                self._is_covered(later, other.name, topic)
+                self._covers_all(later, other.name, topic)
                 for later in self._runs_from(run, int(rows.seq.min()), topic)
                 for other in self._rulings.deployment(later).linked(pe)
             ):
@@ -100,18 +99,21 @@ class DeclaredImpact(Impact):
         order = timeline.span_at(run, seq).order
         return list({s.run.id: s.run for s in timeline.spans if s.order >= order}.values())
 
-    def _is_covered(self, run: Run, name: str, topic: str) -> bool:
-        """Whether rules on the topic cover everything that a PE sends."""
+    def _covers_all(self, run: Run, name: str, topic: str) -> bool:
+        """Whether a rule on the topic covers whatever a PE may send, wherever it may send it."""
+        ports = self._rulings.deployment(run).ports.get(name, ())
+        rules = (rule for port in ports if port.topic == topic for rule in port.rules)
+        return any(rule.when is None and rule.output is None for rule in rules)
+
+    def _is_explained(self, run: Run, pe: PE, topic: str) -> bool:
+        """Whether rules account for the topic's records in each output that a PE is known for."""
         deployment = self._rulings.deployment(run)
-        pe = deployment.topology.pe(name)
-        ports = [port for port in deployment.ports.get(name, ()) if port.topic == topic]
-        if pe is None:
-            return False
-        if not ports:  # it may do no more than keep a table for another PE
-            sends = set(pe.outputs) - set(deployment.stages(name))
-            return not sends and any(name == p.reader for p in deployment.ports_on(topic))
-        outputs = set(pe.outputs) - set(deployment.stages(name)) or {""}
-        return all(any(port.always_covers(output) for port in ports) for output in outputs)
+        ports = deployment.ports_on(topic)
+        rules = [rule for port in ports if port.pe == pe.name for rule in port.rules]
+        covered = {rule.output for rule in rules if rule.when is None}
+        outputs = set(pe.outputs) - set(deployment.stages(pe.name))
+        is_named = any(pe.name in (port.pe, port.reader) for port in ports)
+        return None in covered or (is_named and outputs <= covered)
 
     def _uncovered(self, edges: Edges, topic: str) -> Edges:
         run, covered = self.view.runs[edges.run], list[int]()

@@ -11,9 +11,14 @@ def scratch_lineage(lineage: Lineage, view: View | None = None) -> Lineage:
     return Lineage(view or lineage.view, lineage.now_ms, lineage.pace)
 
 
-def lifted(deployment: Deployment, pe: str, topics: Collection[str]) -> set[str]:
-    """The PEs whose opaque state can pass on nothing but these topics' records."""
-    return {p.name for p in deployment.linked(pe) if deployment.step_topics(p) <= set(topics)}
+def lifted(deployment: Deployment, name: str, topics: Collection[str]) -> set[str]:
+    """The PEs that can pass on nothing to this one but what rules on these topics explain."""
+    return {
+        pe.name
+        for pe in deployment.linked(name)
+        if deployment.step_topics(pe) <= set(topics)
+        and (pe.name == name or pe.inputs or not pe.opaque)
+    }
 
 
 def adopt(lineage: Lineage, scratch: Lineage, lifted_pes: Collection[str]) -> None:

@@ -64,9 +64,6 @@ class Port:
     def reads_outputs(self) -> bool:
         return bool(self.output_clocks) or any(rule.when for rule in self.rules)
 
-    def always_covers(self, output: str) -> bool:
-        return any(rule.when is None and rule.output in (None, output) for rule in self.rules)
-
 
 class Deployment:
     def __init__(self, view: View, run: Run) -> None:

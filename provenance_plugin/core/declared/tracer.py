@@ -129,14 +129,16 @@ class DeclaredTracer(Tracer):
             )
         items = rulings.shelf.reader(stream, bindings[-1]).items(offset)
         if items is None:
-            raise NotYetError(f"{record} is no longer in Kafka, so its elements are not known.")
+            raise NotYetError(
+                f"{record} is no longer in Kafka, so its elements are not known.", "error"
+            )
         if items and isinstance(items[0].value, Unreadable):
             raise NotYetError(
                 f"{record} cannot be split into elements. {items[0].value.reason}", "error"
             )
         if position is None or position >= len(items):
             known = f"Its last is #{len(items) - 1}." if items else "It completes none."
-            raise NotYetError(f"{record} has no element #{position}. {known}")
+            raise NotYetError(f"{record} has no element #{position}. {known}", "error")
         return stream, bindings[-1], items[position]
 
 

@@ -15,6 +15,7 @@ from provenance_plugin.core.index.rows import Rows, among, distinct
 from provenance_plugin.core.records import Records
 from provenance_plugin.core.rules.evaluate import Item
 from provenance_plugin.core.rules.rule import Rule
+from provenance_plugin.core.topology import PE
 from provenance_plugin.core.trace import gaps
 from provenance_plugin.core.trace.lineage import Lineage
 from provenance_plugin.core.trace.walk_back import WalkBack
@@ -91,7 +92,7 @@ class DeclaredWhy(Why):
         chosen = [row for row in set(chosen) if row.run == run.id and row.step >= since]
         linked = deployment.linked(pe)
         lifted = observed.lifted(deployment, pe, topics)
-        all_ruled = len(lifted) == len(linked)
+        all_ruled = len(lifted) == len(linked) and not self._had_other_inputs(run, linked)
         view = self.view
         if all_ruled:
             # The walk need go no further back than the rules did, so the past is hidden from it.
@@ -117,6 +118,17 @@ class DeclaredWhy(Why):
         unseen = run.holes or run.strays or any(other.opaque for other in linked)
         if not unseen and not any(gap.kind == "unknown_state" for gap in scratch.gaps.values()):
             self._warn_of_unused(pe, chosen, scratch)
+
+    def _had_other_inputs(self, run: Run, linked: list[PE]) -> bool:
+        """Whether another deployment filled these PEs' tables from topics that they do not read."""
+        tables = {table for pe in linked for table in pe.tables}
+        topics = {topic for pe in linked for topic in pe.inputs}
+        return any(
+            tables.intersection(pe.tables) and not topics.issuperset(pe.inputs)
+            for other in self.view.runs.values()
+            if other.app == run.app and other.topology
+            for pe in other.topology.pes
+        )
 
     def _warn_of_unused(self, pe: str, chosen: list[Taken], scratch: Lineage) -> None:
         inlets, streams = self.view.catalog.inlets, self.view.catalog.streams
