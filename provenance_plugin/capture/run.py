@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import socket
+import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
@@ -69,6 +70,7 @@ class Capture:
         self.revision = 0  # of the topology
         self.failed = False
         self._declared = declared
+        self._thread = threading.get_ident()
         self._open: set[Step] = set()
         self._variable_shard = self.recorder.shard(Shard(ops.VARIABLES))
         self._variables = {
@@ -121,7 +123,8 @@ class Capture:
         """A step for one send or write that no live step accounts for. It makes a gap."""
         inherited = self.current.get()
         pe = self.recorder.ports[inherited.port].pe if inherited else ""
-        role = role or (ops.ENDED if inherited else ops.OUTSIDE)
+        outside = ops.OUTSIDE if threading.get_ident() == self._thread else ops.UNSEEN
+        role = role or (ops.ENDED if inherited else outside)
         step = self.recorder.begin(self.recorder.port(Port(pe, role=role)), -1)
         step.sole, step.owner, step.token = 0, _Lasting, ENDED
         return step

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import TopicAuthorizationFailedError
 
 from provenance_plugin.capture.outbox import Outbox
 from provenance_plugin.capture.run import Capture, logger
@@ -103,6 +104,8 @@ class Sender:
         self._outbox.sent(len(data))
 
     def _warn(self, error: Exception) -> None:
+        if isinstance(error, TopicAuthorizationFailedError):
+            error = self._connection.denied("write to", self._topics.journal)
         if time.monotonic() > self._warned_at + _WARN_SECONDS:
             self._warned_at = time.monotonic()
             counters = self._outbox.counters
@@ -110,7 +113,7 @@ class Sender:
                 "Provenance cannot write to %s: %s. The app is not affected. "
                 "%d bytes are waiting, and %d steps have been shed.",
                 self._topics.journal,
-                error if isinstance(error, ProvenanceError) else repr(error),
+                str(error).rstrip(".") if isinstance(error, ProvenanceError) else repr(error),
                 counters.buffered_bytes,
                 counters.shed_steps,
             )

@@ -1,6 +1,7 @@
 """Starts a run before the app's producer and agents, and closes it after they have stopped."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -9,10 +10,10 @@ from typing import Any, Protocol
 
 import faust
 from faust.types import TP
-from mode import Service
+from mode import Service, Worker
 
 from provenance_plugin import analysis
-from provenance_plugin.capture import tables
+from provenance_plugin.capture import metrics, tables
 from provenance_plugin.capture.outbox import Counters, Outbox
 from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.capture.sender import Sender
@@ -51,17 +52,20 @@ class CaptureService(Service):
         self._capture: Capture | None = None
         self._loops: list[asyncio.Task[None]] = []
         self._taps: list[Tap] = []
+        self._stop_metrics: Callable[[], Awaitable[None]] | None = None
         self._standing: dict[str, dict[str, Any]] = {}  # the latest assignment and positions
         super().__init__()
         hooks.before_assignment(app, self._assigned)
 
     async def on_start(self) -> None:
         app = self.app
-        pes = _with_foreign_stores(
-            app, analysis.describe(app, vars(app).get("provenance_constants", ()))
-        )
-        for extension in self.extensions.values():
-            extension.check(app, pes)
+        pes = describe_app(app)
+        try:
+            for extension in self.extensions.values():
+                extension.check(app, pes)
+        except ProvenanceError as error:
+            await _refuse_to_start(app, error)
+        self._stop_metrics = await metrics.expose(app, lambda: self.counters)
         try:
             self._begin_run(pes)
         except Exception as error:
@@ -92,9 +96,16 @@ class CaptureService(Service):
         self._loops = [asyncio.create_task(loop) for loop in loops]
 
     async def on_stop(self) -> None:
-        capture = self._capture
-        if capture is None:
-            return
+        if self._stop_metrics:
+            await self._stop_metrics()
+        if (capture := self._capture) is not None:
+            await self._close_run(capture)
+        self._end_hooks()
+        for task in self._loops:
+            task.cancel()
+        await asyncio.gather(*self._loops, return_exceptions=True)
+
+    async def _close_run(self, capture: Capture) -> None:
         await asyncio.sleep(0)  # the producer's last acknowledgements are already scheduled
         if not capture.failed:
             with capture.guard():
@@ -105,10 +116,6 @@ class CaptureService(Service):
                 self._end_hooks()
                 capture.recorder.seal(closed=True)
                 await self._drain()
-        self._end_hooks()
-        for task in self._loops:
-            task.cancel()
-        await asyncio.gather(*self._loops, return_exceptions=True)
 
     async def _drain(self) -> None:
         self._sender.drained.clear()
@@ -218,8 +225,19 @@ def _as_step(app: Any, name: str) -> Callable[[Any], Callable[..., Awaitable[Any
     return decorate
 
 
-def _with_foreign_stores(app: faust.App, pes: list[PE]) -> list[PE]:
-    """Other workers can write to a store such as Aerospike directly, and no hook sees that."""
+async def _refuse_to_start(app: faust.App, error: ProvenanceError) -> None:
+    root = app.beacon.root
+    if root is None or not isinstance(root.data, Worker):
+        raise error
+    # The worker then shuts down in order, where raising would print a traceback.
+    logger.error("%s", error)
+    asyncio.get_running_loop().call_soon(sys.exit, 1)
+    await asyncio.Event().wait()
+
+
+def describe_app(app: faust.App) -> list[PE]:
+    pes = analysis.describe(app, vars(app).get("provenance_constants", ()))
+    # Other workers can write to a store such as Aerospike directly, and no hook sees that.
     foreign = {
         name: Variable(name, f"table {name}", "", 0, f"its store, {kind}, is not memory or RocksDB")
         for name, table in app.tables.items()

@@ -8,12 +8,14 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from provenance_plugin.analysis import describe
 from provenance_plugin.analysis.loading import load_app
+from provenance_plugin.capture.rules import checked_rules
+from provenance_plugin.capture.service import describe_app
 from provenance_plugin.cli import options
+from provenance_plugin.core.rules.rule import Rule
 from provenance_plugin.core.topology import PE, Variable
 
 REPORT_VERSION = 1
@@ -39,7 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr):  # what the app prints on import is not part of the report
         app = load_app(args.app)
-    pes = describe(app, vars(app).get("provenance_constants", ()))
+    pes = describe_app(app)
+    rules = checked_rules(app, pes)
+    pes = [_under_rules(pe, rules) for pe in pes]
     if args.json:
         report = {"version": REPORT_VERSION, "app": app.conf.id, "pes": list(map(_to_json, pes))}
         print(json.dumps(report, indent=2))
@@ -47,6 +51,14 @@ def run(args: argparse.Namespace) -> int:
         coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
         print("\n".join(_lines(app.conf.id, pes, coloured)))
     return 0
+
+
+def _under_rules(pe: PE, rules: list[Rule]) -> PE:
+    """Rules that cover every input and output say what the PE uses, whatever state it keeps."""
+    covered = {
+        rule.topic for rule in rules if rule.pe == pe.name and not (rule.when or rule.output)
+    }
+    return replace(pe, variables=(), opaque=()) if pe.inputs and covered >= set(pe.inputs) else pe
 
 
 def _outcome(pe: PE) -> str:

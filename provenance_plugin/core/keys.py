@@ -5,6 +5,7 @@ Python objects, for which 1, 1.0 and True are one key, so those get one spelling
 """
 
 import json
+import math
 from hashlib import blake2b
 from json.encoder import encode_basestring_ascii
 from typing import Any
@@ -37,7 +38,7 @@ def _spelled(key: Any) -> str:
         return repr(key)
     if key is None:
         return "null"
-    if hasattr(key, "__float__"):
+    if hasattr(key, "__float__") and math.isfinite(key):
         # Decimals and numpy's numbers equal Python's own, and then find the same cell.
         if key % 1 == 0:
             return str(int(key))

@@ -147,6 +147,8 @@ def _heading(node: dict[str, Any]) -> str:
         return f"in-memory channel to {reader}, {counted(node['count'], 'value')}"
     head = f"{node['topic']}:{node['partition']}:{_ranges(node['ranges'])}"
     head += f"  {counted(node['count'], 'record')}" if node["count"] > 1 else ""
+    if elements := node.get("elements"):
+        head += f", {counted(sum(last - first + 1 for _, first, last in elements), 'element')}"
     return head + (f", fields {', '.join(node['fields'])}" if node.get("fields") else "")
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import faust
 from faust.agents.agent import Agent
 from faust.tables.base import Collection
-from faust.tables.objects import ChangeloggedObjectManager
 from faust.tables.sets import SetWindowSet
 from faust.tables.wrappers import WindowSet, WindowWrapper
 from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, server_list
@@ -120,8 +119,8 @@ def recovered_key(table: Any, key: Any) -> Any:
 
 
 def store_kind(table: Any) -> str:
-    store = table.data.storage if isinstance(table.data, ChangeloggedObjectManager) else table.data
-    return str(store.url.scheme)
+    """Known without making the store, which would create its folders."""
+    return str((table._store or table.app.conf.store).scheme)
 
 
 def key_encoder(store: Any) -> Callable[[Any], bytes]:

@@ -54,6 +54,7 @@ class QueryService:
         wires: list[Wire],
     ) -> None:
         self.unanswerable = 0
+        self._stopping = False
         self._answerer = answerer
         self._wires = [*wires, JsonWire()]
         self._tasks: set[asyncio.Task[None]] = set()
@@ -68,6 +69,7 @@ class QueryService:
             broker_heartbeat_interval=1,
             broker_commit_interval=1,
             stream_recovery_delay=0.05,
+            stream_wait_empty=False,
             topic_allow_declare=False,
             topic_disable_leader=True,
             web_enabled=False,
@@ -77,10 +79,19 @@ class QueryService:
         queries = app.topic(topics.queries, schema=_Untouched(allow_empty=True))
         app.agent(queries, name="answer")(self._read)
 
+    async def stop(self) -> None:
+        """Leaves the queries in hand unacknowledged, so that another replica answers them."""
+        self._stopping = True
+        for task in self._tasks:
+            task.cancel()
+        await self.app.stop()
+
     async def _read(self, stream: Any) -> None:
         # A query is acknowledged once it is answered, so a replica that dies leaves it to another.
         unacked = stream.noack()
         async for event in unacked.events():
+            if self._stopping:
+                continue
             task = asyncio.create_task(self._serve(unacked, event))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)

@@ -9,7 +9,7 @@ import faust
 
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.kafka.cluster import Cluster
-from provenance_plugin.kafka.topics import create_journal, create_query_topics
+from provenance_plugin.kafka.topics import check_agent_rights, create_journal, create_query_topics
 from provenance_plugin.service import avro, declared, inferring, replaying, website
 from provenance_plugin.service.answerer import Answerer
 from provenance_plugin.service.disclosure import Disclosure
@@ -33,6 +33,7 @@ async def _run(options: Options, app: faust.App | None) -> None:
         cluster = await exits.enter_async_context(Cluster(options.connection))
         await create_journal(cluster, options.topics)
         await create_query_topics(cluster, options.topics)
+        await check_agent_rights(cluster, options.topics)
         indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
         agent = Agent(options, Answerer(indexer, cluster, Disclosure(options.values)), exits, app)
         exits.callback(agent.answerer.close)
@@ -61,8 +62,7 @@ async def _answer_queries(agent: Agent) -> None:
         )
     finally:
         agent.queries = None
-        agent.answerer.close()
-        await asyncio.wait([asyncio.ensure_future(service.app.stop())], timeout=_STOP_SECONDS)
+        await asyncio.wait([asyncio.ensure_future(service.stop())], timeout=_STOP_SECONDS)
 
 
 async def _first(*jobs: Awaitable[object]) -> None:

@@ -120,7 +120,12 @@ class Index:
                 new_rows[name].append(rows)
         if count:
             self._progress.steps += int((columns.ops[0] & ops.KIND == ops.BEGIN).sum())
-            batch = Rows.of(first=header.first, position=record.offset, time_ms=header.time_ms)
+            batch = Rows.of(
+                first=header.first,
+                position=record.offset,
+                time_ms=header.time_ms,
+                appended_ms=record.timestamp_ms,
+            )
             new_rows["batches", run.id, 0].append(batch)
         if columns.keys:
             self._changes[keys_key(run.id, header.first)] = pack_keys(columns.keys)

@@ -20,7 +20,7 @@ COLUMNS = {
     "effects": ("seq", "step", "code", "inlet", "a", "b"),  # its sends and writes
     "acks": ("seq", "offset", "stream"),
     "applied": ("origin", "seq", "run", "shard", "cell"),  # its writes, as other stores got them
-    "batches": ("first", "position", "time_ms"),
+    "batches": ("first", "position", "time_ms", "appended_ms"),
     # Of a run and a shard. The trigger's offset is inline, so a counter's history is one slice.
     # For an APPLY, `step` and `offset` are the origin's run and seq.
     "cells": ("cell", "seq", "step", "code", "inlet", "offset", "check"),
@@ -87,6 +87,23 @@ class View:
         """When the batch that holds an operation was sealed, by the worker's clock."""
         batch = self.series("batches", run.id).at_or_before(seq)
         return int(batch.time_ms[0]) if len(batch) else run.started_ms
+
+    def horizon_ms(self) -> int | None:
+        """By the broker's clock, a time after which no operation has expired. None if all have."""
+        oldest = [
+            self.series("batches", run.id).first_from(
+                self.progress.starts.get(run.journal_partition, 0)
+            )
+            for run in self.runs.values()
+        ]
+        by_partition: dict[int, int] = {}
+        for run, batch in zip(self.runs.values(), oldest, strict=True):
+            if len(batch):
+                time_ms = int(batch.appended_ms[0])
+                by_partition[run.journal_partition] = min(
+                    time_ms, by_partition.get(run.journal_partition, time_ms)
+                )
+        return max(by_partition.values(), default=None)
 
     def keys_near(self, run: Run, seq: int) -> dict[int, bytes]:
         """The keys that the batch of an operation names, by cell."""

@@ -13,7 +13,7 @@ _STRAY = {
     ops.OUTSIDE: "{app} used a table or sent a record outside any agent, timer, task or page, "
     "so its inputs are not known.",
     ops.UNSEEN: "{pe} handled a value that capture could not follow, such as one that was put "
-    "on a channel without an event.",
+    "on a channel without an event, or sent from another thread.",
 }
 
 

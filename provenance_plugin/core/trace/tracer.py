@@ -14,7 +14,7 @@ from provenance_plugin.core.index.rows import Ints, Rows, distinct
 from provenance_plugin.core.index.view import View
 from provenance_plugin.core.query import Query
 from provenance_plugin.core.records import Extent, Records
-from provenance_plugin.core.trace import cell
+from provenance_plugin.core.trace import cell, tenure
 from provenance_plugin.core.trace.graph import MAX_NODE_RANGES, Graph, Node, ranges_of
 from provenance_plugin.core.trace.impact import Impact
 from provenance_plugin.core.trace.lineage import Gap, LimitError, Lineage
@@ -148,17 +148,15 @@ class Tracer:
 
     def _check_age(self, lineage: Lineage, stream: int, address: Address) -> None:
         """A record that is older than the journal may have had steps that are now forgotten."""
-        offsets = np.array([address.offset])
-        if len(self.view.unexpired(self.view.series("outputs", stream).select(offsets))):
-            return
-        oldest = min(
-            (self.view.time_ms(run, run.floor) for run in self.view.runs.values()),
-            default=self.now_ms,
-        )
-        record = self.records.fetch(address.topic, address.partition, [address.offset]).get(
-            address.offset
-        )
-        if record is None or record.timestamp_ms < oldest:
+        offsets, horizon = np.array([address.offset]), self.view.horizon_ms() or self.now_ms
+        # A timestamp can be event time. For a record that a worker sent, the journal knows better.
+        sent = self.view.unexpired(self.view.series("outputs", stream).select(offsets))
+        if len(sent):
+            sent_ms = self.view.time_ms(self.view.runs[int(sent.run[0])], int(sent.seq[0]))
+            if sent_ms > horizon + tenure.SILENCE_MS:
+                return
+        record = self.records.fetch(*address[:2], [address.offset]).get(address.offset)
+        if record is None or record.timestamp_ms <= horizon:
             predicate = "are older than the journal, so some of their effects may have expired."
             lineage.gap_at("expired", stream, offsets, predicate)
 

@@ -95,7 +95,10 @@ class WalkForward:
         for number, rows in affected[affected.inlet >= 0].groups("inlet"):
             inlet = inlets[number]
             for stray, last in run.strays.items():
-                if last > rows.seq.min() and inlets[stray].pe in (inlet.pe, ""):
+                # Code outside any step reaches a step's data only through cells, unless it is
+                # in a thread that the step gave work to.
+                anywhere = not inlets[stray].pe and inlets[stray].role == ops.UNSEEN
+                if last > rows.seq.min() and (anywhere or inlets[stray].pe == inlet.pe):
                     gaps.stray_gap(lineage, stray)
             unfinished = inlet.stream >= 0 and np.isin(rows.step, run.open_steps).any()
             if unfinished and tenure.is_live(lineage, run):
@@ -119,10 +122,13 @@ class WalkForward:
 
     def _check_writes(self, run: Run, shard: int, first: int) -> None:
         lineage = self._lineage
+        name = self._view.catalog.shards[shard].table
         for stray, last in run.strays.items():
-            if last > first:
+            pe = run.topology and run.topology.pe(self._view.catalog.inlets[stray].pe)
+            reads = not pe or name in pe.tables or (name == ops.VARIABLES and pe.variables)
+            if last > first and reads:
                 gaps.stray_gap(lineage, stray)
-        table = run.topology and run.topology.table(self._view.catalog.shards[shard].table)
+        table = run.topology and run.topology.table(name)
         if not table:
             return
         if table.changelog in self._view.catalog.topics.ids:
