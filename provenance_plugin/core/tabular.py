@@ -30,6 +30,10 @@ _MARKS = (
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_MS = 253_402_300_800_000  # the year 10000
 _DATE = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})(?:[ T,]+(.+))?")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_DAY_AND_MONTH = re.compile(
+    rf"(?i)^(\d\d?[- ])?({'|'.join(_MONTHS)})[a-z]*\.?[- ](\d\d?,? )?(\d{{4}})\b"
+)
 _CLOCK = re.compile(r"(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AP]M)? ?(Z|UTC|[-+][\d:]{2,5})?")
 _NUMBER = {
     point: re.compile(
@@ -108,11 +112,20 @@ class Sheet:
                     )  # fmt: skip
         return readings[point]
 
-    def times_ms(self, column: str, unit_ms: float = 1) -> list[int]:
-        """Milliseconds since 1970, from dates (UTC unless they say) or numbers of `unit_ms`."""
-        cells = self.cells(column)
+    def times_ms(self, column: str, unit_ms: float = 1, *, stated: bool = False) -> list[int]:
+        """Milliseconds since 1970, from dates (UTC unless they say) or numbers of `unit_ms`.
+
+        Unless the user has `stated` that unit, numbers that look like another one are refused.
+        """
+        cells = [_DAY_AND_MONTH.sub(_numeric_date, cell) for cell in self.cells(column)]
         if not any(_DATE.fullmatch(cell) or ":" in cell for cell in cells):
-            times = [epoch_ms(number, unit_ms) for number in self.numbers(column)]
+            numbers = self.numbers(column)
+            if not stated and (unit := _other_unit(numbers, unit_ms)):
+                raise self.fault(
+                    0, column, f"looks like {unit}. Save it as 2024-01-31 13:45:00, or, in a "
+                    "chain file, set 'time_unit'",
+                )  # fmt: skip
+            times = [epoch_ms(number, unit_ms) for number in numbers]
         else:
             day_first = self._day_first(column, cells)
             times = [date_ms(cell, day_first) for cell in cells]
@@ -203,6 +216,20 @@ def _number(cell: str, point: str) -> float:
     except ValueError:
         return math.nan
     return number if math.isfinite(number) else math.nan
+
+
+def _numeric_date(match: re.Match[str]) -> str:
+    day = (match[1] or match[3] or "0").strip("-, ")
+    return f"{match[4]}-{_MONTHS.index(match[2].lower()) + 1}-{day}"
+
+
+def _other_unit(numbers: Sequence[float | None], unit_ms: float) -> str | None:
+    present = [number for number in numbers if number is not None]
+    low, high = min(present, default=0), max(present, default=0)
+    if 25_569 < low <= high < 73_051 and any(number % 1 for number in present):  # 1970 to 2100
+        return "a spreadsheet's count of days"
+    # As milliseconds these are before 1973, and as seconds they are from 1973 on.
+    return "seconds" if unit_ms == 1 and 1e8 <= low <= high < 1e11 else None
 
 
 def epoch_ms(number: float | None, unit_ms: float) -> int | None:

@@ -14,8 +14,6 @@ from provenance_plugin.infer.store import NoSuchRecordError, Row, Stretch, view_
 
 TIME, VALUE = "timestamp", "value"  # the columns that stand for a record's own
 MOST_MEGABYTES = 100
-# As milliseconds these are before 1973, and as seconds they are from 1973 on.
-_LOOKS_LIKE_SECONDS = range(10**8, 10**11)
 
 
 class CsvStore:
@@ -69,11 +67,8 @@ class CsvStore:
         time, value = chain.time_fields.get(topic), chain.value_fields.get(topic, VALUE)
         columns = [time or TIME, *([value] if values else [])]
         sheet = read_sheet(read_file(path, MOST_MEGABYTES), str(path), columns)
-        times = sheet.times_ms(time or TIME, chain.unit_ms("s" if time else "ms"))
-        if times and not time and not chain.time_unit and times[0] in _LOOKS_LIKE_SECONDS:
-            raise sheet.fault(
-                0, TIME, 'looks like seconds. Set \'time_unit\' in the chain file to "s" or "ms"'
-            )
+        unit_ms = chain.unit_ms("s" if time else "ms")
+        times = sheet.times_ms(time or TIME, unit_ms, stated=chain.time_unit is not None)
         partitions = _whole_numbers(sheet, "partition") if sheet.has("partition") else None
         offsets = _whole_numbers(sheet, "offset") if sheet.has("offset") else None
         if partitions and not offsets:

@@ -4,6 +4,7 @@ from provenance_plugin.core.inference.chain_file import parse_chain
 from provenance_plugin.core.inference.engine import Engine
 from provenance_plugin.core.inference.operators import BUILT_IN
 from provenance_plugin.core.inference.views import Output, View
+from provenance_plugin.demo.stage import addresses_in
 from tests.inference import simulator
 
 
@@ -35,6 +36,10 @@ def inferences(description, run, neighbours=True):
     for place, truth in enumerate(truths):
         near = outputs[max(place - 4, 0) : place + 5] if neighbours else []
         yield truth, engine.infer(outputs[place], near)
+
+
+def addresses(entries):
+    return set(addresses_in(entries))
 
 
 def edges_of(chain, graph):

@@ -12,11 +12,11 @@ from provenance_plugin import Client
 from provenance_plugin.core.address import Address
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.core.inference.chain_file import parse_chain
-from provenance_plugin.demo.river_infer import addresses
 from provenance_plugin.infer.answering import infer_record
 from provenance_plugin.infer.kafka_store import kafka_store
 from provenance_plugin.kafka.connection import Connection
 from tests.inference import bridge, simulator
+from tests.inference.bridge import addresses
 from tests.inference.simulator import CASES, with_operators
 from tests.support.cluster import Message
 

@@ -3,6 +3,7 @@ import random
 from collections import defaultdict
 from statistics import mean
 
+import numpy as np
 import pytest
 
 from provenance_plugin.core.inference import search
@@ -80,6 +81,16 @@ def test_several_survivors_keep_their_probabilities():
     assert inference.survivors == pytest.approx([0.665, 0.335])
 
 
+def test_a_small_difference_of_large_numbers_survives_another_order_of_adding():
+    chain, _, _ = example(("mean", "extremes", "range"))
+    values = [1e9 + tick * tick % 17 / 10 for tick in range(100)]
+    sources = {"readings": simulator.records("readings", range(100), values)}
+    means = [sum(value / 5 for value in values[t - 5 : t]) for t in (25, 30, 35)]
+    exact = [math.fsum(values[t - 5 : t]) / 5 for t in (25, 30, 35)]
+    assert max(means) - min(means) != pytest.approx(max(exact) - min(exact), rel=1e-9)
+    assert bridge.engine_of(chain, sources).infer(Output(46, max(means) - min(means))).survivors
+
+
 def test_no_survivor_is_reported_and_not_guessed():
     chain, sources, _ = example(("mean", "extremes", "range"))
     with pytest.raises(NoSurvivorError, match=r"Its value is 1234\.5, and replaying"):
@@ -133,3 +144,5 @@ def test_values_match_up_to_rounding_and_tolerance():
     assert same_value((1.04, 2), [1.0, 2], 0.05)
     assert same_value({"low": 1}, {"low": 1.0, "day": "Monday"}, 0)
     assert not same_value(1, None, 0)
+    assert not same_value(1.0, 10**400, 0)
+    assert same_value(np.array([1, 2]), [1, 2], 0)

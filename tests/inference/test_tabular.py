@@ -26,6 +26,7 @@ def read(data):
         "sep=;\nTime ; LEVEL\n31.01.2024 13:45;1.234,5\n01.02.2024 00:00;-2\n",
         'level,time\n"1,234.5",1/31/2024 1:45 PM\n\u22122,2/1/2024 12:00 AM\n',
         "time,level\n2024-01-31T14:45:00+01:00,1.2345E3\ntime,level\n2024/02/01,-2.0\n",
+        'time,level\n31 Jan 2024 13:45,1234.5\n"February 1, 2024",-2\n',
         "time,level\n1706708700000,1 234.5\n1.7067456E+12,-2",
     ],
 )
@@ -49,6 +50,8 @@ def test_an_empty_cell_is_no_number():
         ('time,level\n5,"1\n6,2\n7,3\n', "quotation mark"),
         ("time,levle\n5,1\n", "no header that names the column 'level'. Did you mean 'levle'"),
         ("time,level,Level\n5,1,2\n", "exactly one column named 'level'"),
+        ("time,level\n45322.573,1\n", "line 2: .* looks like a spreadsheet's count of days"),
+        ("time,level\n1706708700,1\n", "line 2: .* looks like seconds"),
         ("", "Add a header line"),
         (b"PK\x03\x04\x00\x00\xff\x01", "not a text file"),
     ],

@@ -15,7 +15,7 @@ import numpy as np
 from provenance_plugin.core.errors import ProvenanceError, quoted
 from provenance_plugin.core.inference.chain import Delay, Stage
 from provenance_plugin.core.inference.cone import Level, firing_keys
-from provenance_plugin.core.inference.operators import Operator, same_value
+from provenance_plugin.core.inference.operators import Operator, rounding_error, same_value
 from provenance_plugin.core.inference.views import Flags, Ints, Output, View
 
 FEWEST_OUTPUTS = 10
@@ -23,6 +23,7 @@ MOST_PHASES = 1_000_000
 MOST_FIRINGS = 5_000_000
 _PERIODS_BACK = 3  # in which an output's value is looked for, to find the phase
 _LONGEST_STALL = 64  # firings
+_LEAST_MATCHED = 0.6  # of outputs and firings, for the description to be believed
 _VOTERS = 200
 _VOTING_WORK = 5_000_000
 
@@ -49,6 +50,7 @@ def measure(
         )
     notes = []
     if operator is not None:
+        tolerance += rounding_error(view.values for view in inputs.values())
         try:
             return _Meter(stage, inputs, own, operator, tolerance).measure()
         except _ValuesDifferError:
@@ -104,7 +106,7 @@ class _Meter:
         latest = level.times.searchsorted(stamps - self._least, "right") - 1
         rows = self._by_value(level, latest) if self._operator else _by_order(latest)
         matched = rows >= 0
-        if self._operator and matched.mean() < 0.5:
+        if self._operator and matched.mean() < _LEAST_MATCHED:
             raise _ValuesDifferError
         self._check_counts(rows[matched], len(rows))
         delays = Counter((stamps[matched] - level.times[rows[matched]]).tolist())
@@ -228,7 +230,7 @@ class _Meter:
 
     def _check_counts(self, rows: Ints, outputs: int) -> None:
         firings = int(rows.max() - rows.min()) + 1 if len(rows) else 0
-        if len(rows) < 0.6 * max(firings, outputs) or len(rows) < FEWEST_OUTPUTS // 2:
+        if len(rows) < _LEAST_MATCHED * max(firings, outputs) or len(rows) < FEWEST_OUTPUTS // 2:
             raise ProvenanceError(
                 f"{self._name} made {outputs} outputs, where its 'window' and 'every' give "
                 f"{firings} firings with an input. Check those keys, its 'topic' and 'tick_ms'."

@@ -78,8 +78,8 @@ class Stage:
 
     def triggers_of(self, stamp: int) -> list[int]:
         """A timer's firing times that can give a tuple with this stamp."""
-        near = self.triggers(stamp - self.delay.longest, stamp - self.delay.shortest + 1)
-        return [time for time in near if self.delay.chance(stamp - time)]
+        times = (stamp - ticks for ticks in reversed(self.delay.ticks))
+        return [time for time in times if time % self.every == (self.phase or 0)]
 
 
 @dataclass(frozen=True)

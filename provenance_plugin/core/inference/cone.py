@@ -108,8 +108,12 @@ class _Reach:
 
 
 class Cone:
-    def __init__(self, chain: Chain, views: Mapping[str, View], key: int, time: int) -> None:
+    def __init__(
+        self, chain: Chain, views: Mapping[str, View], key: int, time: int, cones: int
+    ) -> None:
+        """`cones` is how many the answer needs, which share the limit on size."""
         self._chain, self._views = chain, views
+        self._most_cells = min(MOST_CELLS, 4 * MOST_CELLS // cones)
         self.root = Level(chain.last, 0, np.array([key]), np.array([time]), views)
         self.levels = {chain.last.name: self.root}  # from the output towards the sources
         self.steps: list[Step] = []
@@ -144,7 +148,7 @@ class Cone:
                     stage, self._views, since - stage.delay.longest, before - stage.delay.shortest
                 )
                 cells += len(span) * len(stage.delay.ticks) * len(readers)
-                if cells > MOST_CELLS:
+                if cells > self._most_cells:
                     raise _too_large(stage.name)
                 keys = np.arange(span.start, span.stop, span.step)
                 times = self._views[stage.inputs[0].view].ticks[keys] if stage.counted else keys

@@ -44,19 +44,23 @@ def suits(chain: Chain) -> bool:
 
 def infer(chain: Chain, views: Mapping[str, View], stamp: int) -> Inference | None:
     """None if no firing can have made an output with this stamp."""
-    last, options = chain.last, []
-    for key in firing_keys(
-        last, views, stamp - last.delay.longest, stamp - last.delay.shortest + 1
-    ):
+    last, firings = chain.last, []
+    since, before = stamp - last.delay.longest, stamp - last.delay.shortest + 1
+    for key in firing_keys(last, views, since, before) if last.counted else last.triggers_of(stamp):
         time = int(views[last.inputs[0].view].ticks[key]) if last.counted else key
         if chance := last.delay.chance(stamp - time):
-            cone = Cone(chain, views, key, time)
-            if cone.root.may_exist[0]:
-                options.append(_infer_firing(chain, cone, chance))
+            firings.append((chance, key, time))
+    options: list[Inference] = []
+    for chance, key, time in sorted(firings, reverse=True):
+        cone = Cone(chain, views, key, time, len(firings))
+        if cone.root.may_exist[0]:
+            # Once the graph is only a good one, a search under less likely firings adds little.
+            settled = any(o.graph and _BEAM_GRAPH in o.approximations for o in options)
+            options.append(_infer_firing(chain, cone, chance, with_graph=not settled))
     return _mixed(options) if len(options) > 1 else next(iter(options), None)
 
 
-def _infer_firing(chain: Chain, cone: Cone, chance: float) -> Inference:
+def _infer_firing(chain: Chain, cone: Cone, chance: float, *, with_graph: bool) -> Inference:
     root = cone.root.bit(0)
     exists, exact_existence = _by_bit(cone, sums.existence)
     demanded, exact_demand = _by_bit(cone, sums.demand)
@@ -79,7 +83,7 @@ def _infer_firing(chain: Chain, cone: Cone, chance: float) -> Inference:
         elif used(step.bit):
             records[step.view].append(Share(step.row, step.end, used(step.bit)))
     source_sets, exact_sets = _source_sets(chain, cone, given)
-    graph, exact_graph = _graph(cone, given)
+    graph, exact_graph = _graph(cone, given) if with_graph else (None, False)
     notes = ((_ESTIMATED, exact), (_BEAM_SETS, exact_sets), (_BEAM_GRAPH, exact_graph))
     return Inference(
         evidence=chance * given,

@@ -1,10 +1,13 @@
 """What PEs compute. An operator takes one list of values for each of its PE's inputs."""
 
+import contextlib
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
+
+import numpy as np
 
 Operator = Callable[..., Any]
 
@@ -34,10 +37,19 @@ BUILT_IN: dict[str, Operator] = {
 }
 
 
+def rounding_error(inputs: Iterable[Iterable[Any]]) -> float:
+    """How far the order of adding these can move even a result that is close to 0."""
+    sizes = (abs(value) for value in _flat(map(tuple, inputs)) if isinstance(value, int | float))
+    return 1e-12 * float(max((size for size in sizes if size < 1e300), default=0))
+
+
 def same_value(made: Any, stored: Any, tolerance: float) -> bool:
     """Equality, allowing for the order in which floats were added."""
+    if isinstance(made, np.ndarray):
+        made = made.tolist()
     if isinstance(made, Real) and isinstance(stored, Real):
-        return math.isclose(made, stored, rel_tol=1e-9, abs_tol=tolerance + 1e-12)
+        with contextlib.suppress(OverflowError):  # JSON has integers that no float can hold
+            return math.isclose(made, stored, rel_tol=1e-9, abs_tol=tolerance)
     if isinstance(made, list | tuple) and isinstance(stored, list | tuple):
         return len(made) == len(stored) and all(
             same_value(one, other, tolerance) for one, other in zip(made, stored, strict=True)

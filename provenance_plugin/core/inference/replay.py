@@ -13,7 +13,7 @@ from typing import Any
 from provenance_plugin.core.errors import quoted
 from provenance_plugin.core.inference import search
 from provenance_plugin.core.inference.chain import Chain
-from provenance_plugin.core.inference.operators import Operator, same_value
+from provenance_plugin.core.inference.operators import Operator, rounding_error, same_value
 from provenance_plugin.core.inference.result import (
     Budget,
     ImpossibleOutputError,
@@ -47,6 +47,7 @@ class Replayer:
         self._chain, self._views, self._operators = chain, views, operators
         self._first_values: dict[tuple[str, int], Any] = {}
         self._recent: dict[int, list[tuple[Candidate, Any]]] = {}
+        self._tolerance = chain.tolerance + rounding_error(view.values for view in views.values())
         self._fault = ""
 
     def infer(self, output: Output, others: Sequence[Output]) -> Inference | None:
@@ -90,7 +91,7 @@ class Replayer:
         return [
             candidate
             for candidate, value in self._replayed(scene, output.tick, budget)
-            if value is not _FAILED and same_value(value, output.value, self._chain.tolerance)
+            if value is not _FAILED and same_value(value, output.value, self._tolerance)
         ]
 
     def _value(self, edges: Edges, budget: Budget) -> Any:

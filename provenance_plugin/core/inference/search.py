@@ -23,7 +23,7 @@ from provenance_plugin.core.inference.result import (
 from provenance_plugin.core.inference.world import Box, Edges, Firing, Scene, World
 
 EXACT_STEPS = 400_000
-SAMPLING_STEPS = 1_500_000
+SAMPLING_STEPS = 800_000
 MOST_SAMPLES = 4000
 FEWEST_SAMPLES = 20
 _STEPS_TO_START = 5  # so that a great many trivial worlds also end
