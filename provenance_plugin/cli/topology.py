@@ -1,12 +1,28 @@
 import argparse
 
 from provenance_plugin.cli import asking
-from provenance_plugin.core.text import render_topology
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.text import counted, printable, render_topology
+from provenance_plugin.kafka.connection import Connection
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     asking.add_connection(parser)
+    parser.add_argument(
+        "--openlineage",
+        metavar="FILE_OR_URL",
+        help="write it as OpenLineage events to a file, or post them to an HTTP endpoint",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    return asking.show(args, asking.ask(args, kind="topology"), render_topology)
+    if args.openlineage is None:
+        return asking.show(args, asking.ask(args, kind="topology"), render_topology)
+    from provenance_plugin.exports import openlineage
+
+    answer = asking.ask(args, kind="topology")
+    if answer["error"] or not answer["apps"]:
+        raise ProvenanceError(printable(answer["error"] or render_topology(answer)))
+    events = openlineage.events_of(answer, Connection.to(args.broker).servers[0])
+    openlineage.deliver(events, args.openlineage)
+    return asking.show(args, answer, lambda _: f"Exported {counted(len(events), 'event')}.")

@@ -1,14 +1,23 @@
 """What `why` and `impact` share."""
 
 import argparse
+import sys
 from typing import Any
 
 from provenance_plugin.cli import asking
-from provenance_plugin.core.text import render_answer
+from provenance_plugin.client import Client
+from provenance_plugin.core.answer import Answer
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.query import MAX_FIND
+from provenance_plugin.core.text import printable, render_answer
+
+# Each format, with the graph that it has unless --graph says otherwise.
+_FORMATS = {"prov-json": "full", "dot": "summary", "mermaid": "summary", "csv": "none"}
 
 
 def add_trace_options(parser: argparse.ArgumentParser) -> None:
     asking.add_connection(parser)
+    parser.add_argument("--format", choices=_FORMATS, help="print the answer for another tool")
     parser.add_argument("--depth", type=int, metavar="N", help="follow at most N topics")
     parser.add_argument(
         "--values",
@@ -16,12 +25,16 @@ def add_trace_options(parser: argparse.ArgumentParser) -> None:
         help="show keys and values (default: yes, but not with --json)",
     )
     parser.add_argument(
-        "--graph", choices=("summary", "full", "none"), help="with --json: how much graph"
+        "--graph",
+        choices=("summary", "full", "none"),
+        help="with --json or --format: how much graph",
     )
     parser.add_argument("--packed", action="store_true", help="with --json: compress the offsets")
 
 
 def trace(args: argparse.Namespace, **fields: Any) -> int:
+    if args.format:
+        return _export(args, fields)
     answer = asking.ask(
         args,
         depth=args.depth,
@@ -31,3 +44,49 @@ def trace(args: argparse.Namespace, **fields: Any) -> int:
         **fields,
     )
     return asking.show(args, answer, render_answer)
+
+
+def _export(args: argparse.Namespace, fields: dict[str, Any]) -> int:
+    from provenance_plugin.exports import diagrams, prov, wording
+
+    if args.json:
+        raise ProvenanceError("--json and --format each choose the output. Give one of them.")
+    values, graph = args.values is not False, args.graph or _FORMATS[args.format]
+    answer = asking.ask(args, depth=args.depth, values=values, graph=graph, packed=True, **fields)
+    if answer["error"]:
+        raise ProvenanceError(printable(answer["error"]))
+    # Whatever the locale, these formats are read as UTF-8.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    if args.format == "csv":
+        _print_csv(args, answer, values=values)
+    else:
+        render = {
+            "prov-json": prov.to_prov_json,
+            "dot": diagrams.to_dot,
+            "mermaid": diagrams.to_mermaid,
+        }
+        print(render[args.format](answer))
+    # The output usually goes to a file, where nobody would see that it is partial.
+    if len(findings := wording.findings(answer)) > 1:
+        print(*findings, sep="\n", file=sys.stderr)
+    return 0
+
+
+def _print_csv(args: argparse.Namespace, answer: Answer, *, values: bool) -> None:
+    """An answer holds only a sample of values, so they are read a page at a time."""
+    from provenance_plugin.exports.spreadsheet import write_csv
+
+    if not values:
+        write_csv(answer, sys.stdout, None)
+        return
+    with Client(args.broker, prefix=args.prefix, timeout=args.timeout) as client:
+
+        def fetch(topic: str, partition: int, ranges: list[list[int]]) -> list[dict[str, Any]]:
+            found = client.find(topic, partition=partition, ranges=ranges, limit=MAX_FIND)
+            if found["status"] == "error":
+                raise ProvenanceError(
+                    f"{printable(found['error'])} The file is cut short. --no-values reads none."
+                )
+            return list(found.get("records", ()))
+
+        write_csv(answer, sys.stdout, fetch)

@@ -2,10 +2,9 @@
 
 import sqlite3
 
-from provenance_plugin.local.process import free_port
 from tests.support.app import make_app, named
 
-app = make_app(web_bind="127.0.0.1", web_port=free_port())
+app = make_app()
 amounts, sums, audits = (app.topic(named(name)) for name in ("amounts", "sums", "audits"))
 totals = app.Table("totals", default=int)
 ledger = sqlite3.connect(":memory:")
