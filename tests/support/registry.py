@@ -6,6 +6,7 @@
 import atexit
 import functools
 import json
+import ssl
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -77,7 +78,7 @@ class Proxy:
     `authorization` is the header to insist on, and `aliases` map paths to others.
     """
 
-    def __init__(self, registry: str) -> None:
+    def __init__(self, registry: str, tls: ssl.SSLContext | None = None) -> None:
         self.failures: list[tuple[int, bytes]] = []
         self.down = False
         self.authorization: str | None = None
@@ -104,7 +105,10 @@ class Proxy:
                 pass
 
         self._server = ThreadingHTTPServer((LOOPBACK, 0), Handler)
-        self.url = f"http://{LOOPBACK}:{self._server.server_port}{urlsplit(registry).path}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        scheme = "https" if tls else "http"
+        self.url = f"{scheme}://{LOOPBACK}:{self._server.server_port}{urlsplit(registry).path}"
 
     def _answer(self, request: BaseHTTPRequestHandler, body: bytes) -> tuple[int, bytes]:
         if self.failures:

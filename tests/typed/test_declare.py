@@ -83,6 +83,13 @@ async def test_only_the_latest_version_can_refuse_a_reader(app, confluent, name,
     assert confluent.client.get_versions(name) == [1, 2]
 
 
+async def test_outside_a_worker_a_refusal_is_raised(app, confluent, name):
+    confluent.register(name, WITHOUT_BP)
+    typed_topic(app, "vitals", reads=PRESSURE, subject=name)
+    with pytest.raises(ProvenanceError, match="needs field 'bp'"):
+        await app.start()
+
+
 async def test_a_send_that_cannot_be_encoded_says_why(app, name):
     with pytest.raises(ProvenanceError, match="no writer schema"):
         await typed_topic(app, name, reads=OXYGEN).send(value={"spo2": 1})

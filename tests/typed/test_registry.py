@@ -2,6 +2,8 @@ import asyncio
 import base64
 import json
 import socket
+import ssl
+import subprocess
 import traceback
 
 import pytest
@@ -15,6 +17,7 @@ from provenance_plugin.typed.errors import BadRecordError, RegistryError
 from provenance_plugin.typed.framing import frames
 from provenance_plugin.typed.registry import Registry
 from provenance_plugin.typed.schema import Schema
+from tests.support.registry import Proxy
 from tests.support.rig import run_cli
 from tests.support.waiting import wait_until
 from tests.typed.schemas import BP, PRESSURE, VITALS, WITHOUT_BP, record, vitals
@@ -124,6 +127,19 @@ def test_a_wrong_address_is_refused_without_showing_it(url):
     with pytest.raises(RegistryError, match="FAUST_PROVENANCE_REGISTRY") as refusal:
         Registry(url)
     assert SECRET not in str(refusal.value)
+
+
+async def test_tls_trusts_only_the_given_authority(registry, name, tmp_path, monkeypatch):
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
+    extension = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command.split(), *extension], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    with Proxy(registry, tls) as proxy:
+        with pytest.raises(RegistryError, match="REGISTRY_CAFILE"):
+            await Registry(proxy.url).versions(name)
+        monkeypatch.setenv("FAUST_PROVENANCE_REGISTRY_CAFILE", str(tmp_path / "cert"))
+        assert await Registry(proxy.url).versions(name) == []
 
 
 def test_the_command_starts_and_stops_a_registry(tmp_path):

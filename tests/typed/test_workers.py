@@ -56,7 +56,7 @@ def test_each_agent_receives_what_it_declared(rig, proxy, confluent, capture):
     assert received("pressure") == pressures
     assert received("oxygen") == [{"spo2": 90 + n} for n in (0, 1, 2, 4, 7)]
     assert received("raw") == list(range(len(inputs)))
-    assert received("regrouped") == [{"spo2": 95}]
+    assert received("regrouped") == [[{"spo2": 95}, ["spo2"]]]
     assert received("sample") == [[0, {"ts": 4, "mv": 7}], [1, {"ts": 4.5, "mv": 8}], [-1, None]]
 
     outputs = rig.kafka.read(copies, 4)

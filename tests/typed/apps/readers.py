@@ -1,7 +1,10 @@
 """Agents that read one topic, each in its own way, and report what they received."""
 
-from provenance_plugin.core.elements import ELEMENT_CURSOR
+import faust
+
+from provenance_plugin.core.elements import ELEMENT_CURSOR, bindings_from_json
 from provenance_plugin.typed import each, typed_topic
+from provenance_plugin.typed.bindings import declared_bindings
 from tests.support.app import make_app, named
 from tests.typed.schemas import OXYGEN, PRESSURE, VITALS
 
@@ -42,7 +45,9 @@ async def untyped(stream):
 @app.agent(grouped)
 async def regrouped(stream):
     async for value in stream.group_by(lambda value: "all", name="all"):
-        await seen.send(key="regrouped", value=value)
+        bindings = bindings_from_json(declared_bindings(app))
+        fields = bindings[regrouped.name, faust.current_event().message.topic].fields
+        await seen.send(key="regrouped", value=[value, fields])
 
 
 @app.agent(packed)
