@@ -155,6 +155,8 @@ def _plain_copy(header: Path) -> Iterator[str]:
     """The record with its header in ASCII. wfdb drops other characters, and so reads µV as V."""
     with header.open("rb") as file:
         text = decode(file.read(_MAX_HEADER_BYTES), str(header))
+    if not re.search(r"^\s*[^#\s]", text, re.MULTILINE):
+        raise ProvenanceError(f"{header} describes no record: it is empty. Copy it again.")
     text = re.sub("[\N{MICRO SIGN}\N{GREEK SMALL LETTER MU}]", "u", text)
     with tempfile.TemporaryDirectory(prefix="faust-provenance-") as folder:
         for sibling in header.parent.iterdir():

@@ -58,6 +58,12 @@ def test_a_wrong_record_is_refused(header, old, new, message):
         patients.load([header])
 
 
+def test_an_empty_header_is_refused(header):
+    header.write_text("# only a comment\n")
+    with pytest.raises(ProvenanceError, match="it is empty"):
+        patients.load([header])
+
+
 def test_missing_samples_are_refused(header):
     data = header.with_suffix(".dat")
     data.write_bytes(data.read_bytes()[:500] + b"\x00\x80" + data.read_bytes()[502:])
