@@ -23,7 +23,6 @@ PASSING_CODE: list[CodeType] = [
         Mapping.get,
         faust.Table._get_key,
         faust.Table._set_key,
-        faust.Table._has_key,
         Collection._set_windowed,
         Collection._windowed_now,
         Collection._windowed_timestamp,

@@ -102,7 +102,7 @@ def test_keys_are_one_cell_exactly_when_a_dict_says_so():
         1.0,
         True,
         Decimal(1),
-        np.int64(1),
+        np.float32(1),
         1.5,
         Decimal("1.5"),
         "1",

@@ -41,8 +41,8 @@ class Impact:
                 self._find_steps(number, distinct(np.concatenate(parts)), stop=level == self._depth)
             for edges in self.sends():
                 self._address(self.view.runs[edges.run], edges.rows.sorted_by("seq"), edges.basis)
-            if level == 0:
-                lineage.behind |= bool(lineage.pending)
+            if level == 0 and lineage.pending:
+                lineage.behind |= bool(self._live_readers())
             level += 1
         for name in self.view.progress.unreadable:
             if int(name, 16) not in self.view.runs:
@@ -50,9 +50,11 @@ class Impact:
 
     def as_of_ms(self) -> int:
         """The answer lacks nothing that was sent before this time, by the workers' clocks."""
-        runs = [run for run in self.view.runs.values() if run.app in self._apps]
-        live = [run.latest_ms for run in runs if tenure.is_live(self.lineage, run)]
-        return min([self.lineage.now_ms, *live])
+        return min([self.lineage.now_ms, *(run.latest_ms for run in self._live_readers())])
+
+    def _live_readers(self) -> list[Run]:
+        runs = (run for run in self.view.runs.values() if run.app in self._apps)
+        return [run for run in runs if tenure.is_live(self.lineage, run)]
 
     def follow(self, run: Run, inputs: Rows) -> None:
         """Takes affected inputs, with the columns step, inlet, seq and offset, for `sends`."""

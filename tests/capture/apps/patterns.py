@@ -16,6 +16,8 @@ from tests.support.app import make_app, named
 app = make_app(
     store=os.environ["TEST_STORE"],
     topic_partitions=2,
+    # Opening this many RocksDB tables takes longer than the tests' usual session.
+    broker_session_timeout=60,
     table_cleanup_interval=0.3,
     reply_create_topic=True,
     # Faust subscribes to its reply topic twice and acknowledges once, so it would wait for ever.
