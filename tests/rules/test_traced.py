@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from provenance_plugin.core import ops
+from provenance_plugin.core.declared.history import Inputs
 from provenance_plugin.core.elements import Binding, Each, Function
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.core.topology import PE, Variable
@@ -221,6 +222,29 @@ def test_counting_across_workers_that_ran_side_by_side_is_a_gap(world):
     assert world.why(outputs[2])["gaps"] == []
 
 
+def test_an_output_is_not_affected_by_what_its_worker_inherits_only_later(world):
+    old, new = (world.worker("where('true')", assigned=()) for _ in range(2))
+    upstream = world.worker(pes=[PE("split", "agent", ("raw",), ("in",))], assigned=())
+    world.generation += 1
+    old.assign({("in", 0): 0})
+    new.assign({("in", 1): 0})
+    upstream.assign({("raw", 0): 0})
+    source = world.produce("raw", 0)
+    step = upstream.take(source, pe="split", stateful=False)
+    inherited = upstream.send(step, 0, topic="in")
+    old.take(inherited)
+    unrelated = new.take(world.produce("in", 0, partition=1))
+    world.generation += 1
+    old.assign({})
+    before = new.send(unrelated, 0)
+    new.assign({("in", 0): 1, ("in", 1): 1})
+    _, after = new.echo(0)
+    for worker in (old, new, upstream):
+        worker.flush(closed=True)
+    assert addresses(world.impact(source), "derived") == {inherited, after}
+    assert inherited not in addresses(world.why(before))
+
+
 def test_history_keeps_its_order_when_the_consumer_group_is_made_again(world):
     world.generation = 7
     echoed(world.worker("between(9, time='ts')"), range(3))
@@ -260,6 +284,14 @@ def test_what_a_query_reads_does_not_grow_with_the_topic(world, rule, ahead, mon
     assert len(offsets(world.why(outputs[-1]))) in (10, 11)
     assert world.fetched <= 512
     assert len(set(pages)) <= 10
+
+
+def test_a_rare_match_does_not_make_each_output_walk_the_same_records(world, monkeypatch):
+    sources, _ = echoed(world.worker("where('ts in [0, 300]').last(1)"), range(400))
+    walked, items = [], Inputs.items
+    monkeypatch.setattr(Inputs, "items", lambda self, row: walked.append(row) or items(self, row))
+    assert offsets(world.impact(sources[0]), "derived") == list(range(300))
+    assert len(walked) < 10 * 400
 
 
 def packed(world, binding, rule, values):

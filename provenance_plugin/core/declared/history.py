@@ -12,6 +12,7 @@ import numpy as np
 from provenance_plugin.core.declared.cache import BLOCK, Origin
 from provenance_plugin.core.declared.ports import Port
 from provenance_plugin.core.declared.reader import Reader, Shelf
+from provenance_plugin.core.declared.sieve import Sieve
 from provenance_plugin.core.declared.timeline import Loss, Span, Timeline
 from provenance_plugin.core.index.catalog import Run
 from provenance_plugin.core.index.rows import NO_INTS, Ints, Rows, distinct
@@ -41,12 +42,10 @@ class Moment(NamedTuple):
     own: tuple[Taken, ...] = ()
     cursor: int = -1  # the last element of the trigger that the step had come to
 
-    def includes(self, row: Taken, item: Item) -> bool:
-        """Whether the step can have met an element. Another run's are taken to be in its past."""
-        if row.run != self.run.id:
-            return True
+    def met(self, row: Taken, item: Item) -> bool:
+        """False for an element of the trigger that the step had not yet come to."""
         is_ahead = self.cursor >= 0 and (item.origin.position or 0) > self.cursor
-        return row.seq < self.before and not (is_ahead and row.seq == self.own[0].seq)
+        return not (is_ahead and (row.run, row.seq) == (self.run.id, self.own[0].seq))
 
 
 class Inputs:
@@ -55,7 +54,7 @@ class Inputs:
     def __init__(self, shelf: Shelf, timeline: Timeline, port: Port) -> None:
         self.shelf, self.timeline, self.port = shelf, timeline, port
         self.lineage, self.view = shelf.lineage, shelf.lineage.view
-        self._pieces: OrderedDict[tuple[Span, int], list[Taken]] = OrderedDict()
+        self._pieces: OrderedDict[tuple[Span, int, Sieve | None], list[Taken]] = OrderedDict()
         self._cuts: dict[Span, list[int]] = {}
         self._fences: dict[tuple[int, int], tuple[Ints, Ints]] = {}
         self._readers: dict[int, Reader] = {}
@@ -89,7 +88,9 @@ class Inputs:
         rows = rows[np.isin(rows.inlet, self.inlets)].sorted_by("seq")
         return list(map(Taken, *(rows.columns[name].tolist() for name in Taken._fields)))
 
-    def pieces(self, span: Span, before: int) -> Iterator[tuple[int, list[Taken]]]:
+    def pieces(
+        self, span: Span, before: int, sieve: Sieve | None = None
+    ) -> Iterator[tuple[int, list[Taken]]]:
         """The span's inputs a page or so at a time, newest first, with the seq of each start."""
         if span not in self._cuts:
             starts = [self._pages(span.run, stream)[0] for stream in span.streams]
@@ -98,12 +99,15 @@ class Inputs:
             self._cuts[span] = [span.first, *inner, span.end]
         bounds = self._cuts[span]
         for at in reversed(range(min(bisect_left(bounds, before), len(bounds) - 1))):
-            if (rows := self._pieces.get((span, at))) is None:
+            if (rows := self._pieces.get((span, at, sieve))) is None:
                 rows = self.between(span.run, span.streams, bounds[at], bounds[at + 1])
-                self._pieces[span, at] = rows
+                self._pieces[span, at, sieve] = rows
                 if len(self._pieces) > _PIECES_IN_HAND:
                     self._pieces.popitem(last=False)
-            yield bounds[at], rows[: bisect_left(rows, (before,))]
+            past = rows[: (count := bisect_left(rows, (before,)))]
+            if sieve:
+                rows[:count] = past = sieve.sifted(past)
+            yield bounds[at], past
 
     def highest(self, run: Run, stream: int, before: int) -> int:
         """At least the highest offset that the run took before an operation; -1 for none."""
@@ -127,6 +131,7 @@ class Past:
     moment: Moment
     counts_across_keys: bool = False
     until: Taken | None = None  # a forward check has no use for anything older
+    sieve: Sieve | None = None
     row: Taken | None = None  # of the element yielded last
     _gone: dict[int, list[int]] = field(default_factory=dict)
 
@@ -148,6 +153,8 @@ class Past:
                     if wanted(UNKNOWN):
                         self._gone.setdefault(row.stream, []).append(row.offset)
                 else:
+                    if self.sieve:
+                        self.sieve.judge(row, items)
                     if moment.cursor >= 0 and splits and row in moment.own:
                         items = items[: moment.cursor + 1]
                     if splits and items and isinstance(items[0].value, Unreadable):
@@ -184,7 +191,7 @@ class Past:
             losses = [x for x in timeline.losses_in(span) if x.hole and x.hole.first < before]
             if at and reading:
                 self._check_order(spans[at - 1], span, spans[at + 1 :], wanted)
-            for start, rows in inputs.pieces(span, before) if reading else ():
+            for start, rows in inputs.pieces(span, before, self.sieve) if reading else ():
                 for row in reversed(rows):
                     while losses and losses[0].hole and losses[0].hole.first > row.seq:
                         self._check_loss(losses.pop(0), wanted)

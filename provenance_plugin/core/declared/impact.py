@@ -127,28 +127,39 @@ class DeclaredImpact(Impact):
         )
 
     def _search(self, run: Run, port: Port, inputs: list[tuple[Run, Rows]]) -> list[Edges]:
-        own, inherited = [], []
-        timeline = self._rulings.timeline(run.app, port.topic)
+        targets = []
         for taker, rows in inputs:
             inlet = self.view.catalog.inlets[int(rows.inlet[0])]
-            if inlet.pe != port.reader:
-                continue
-            for seq, offset, step in tuples(rows, "seq", "offset", "step"):
-                row = Taken(seq, inlet.stream, offset, step, 0, taker.id)
-                span = timeline.span_at(taker, seq)
-                heirs = timeline.heirs_of(span, inlet.stream)
-                heir = next((h for h in heirs if h.run.id == run.id), None)
-                if taker.id == run.id:
-                    own += self._targets(port, row)
-                elif heir is not None:
-                    between = [span, *(h for h in heirs if h.order < heir.order)]
-                    targets = self._targets(port, row)
-                    inherited += [(heir.first, t) for t in targets if self._lasts(port, t, between)]
-        found = Search(self._rulings, run, port).sends(inherited, own)
+            if inlet.pe == port.reader and self._may_inherit(run, taker, port):
+                for seq, offset, step in tuples(rows, "seq", "offset", "step"):
+                    row = Taken(seq, inlet.stream, offset, step, 0, taker.id)
+                    targets += filter(
+                        None, (self._in(run, port, t) for t in self._targets(port, row))
+                    )
+        found = Search(self._rulings, run, port).sends(targets)
         if not found or not len(sends := Rows.join(found)):
             return []
         _, first = np.unique(sends.seq, return_index=True)
         return [Edges(run.id, sends[first], DECLARED)]
+
+    def _may_inherit(self, run: Run, taker: Run, port: Port) -> bool:
+        spans = self._rulings.timeline(run.app, port.topic).spans
+        began = min(span.order for span in spans if span.run.id == taker.id)
+        return any(span.run.id == run.id and span.order >= began for span in spans)
+
+    def _in(self, run: Run, port: Port, target: Target) -> Target | None:
+        """The target as it joins a run's history, if it ever does while still in reach."""
+        row, timeline = target.row, self._rulings.timeline(run.app, port.topic)
+        if row.run == run.id:
+            return target._replace(since=row.seq)
+        spans = [timeline.span_at(self.view.runs[row.run], row.seq)]
+        for heir in timeline.heirs_of(spans[0], row.stream):
+            if heir.run.id == run.id:
+                return (
+                    target._replace(since=heir.first) if self._lasts(port, target, spans) else None
+                )
+            spans.append(heir)
+        return None
 
     def _targets(self, port: Port, row: Taken) -> list[Target]:
         items = self._rulings.inputs(port).items(row)

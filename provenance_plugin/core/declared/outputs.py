@@ -11,6 +11,7 @@ from provenance_plugin.core.address import is_channel
 from provenance_plugin.core.declared.history import Inputs, Moment, Past, Taken
 from provenance_plugin.core.declared.ports import Deployment, Port
 from provenance_plugin.core.declared.reader import Conversion, Shelf
+from provenance_plugin.core.declared.sieve import Sieve
 from provenance_plugin.core.declared.timeline import Timeline
 from provenance_plugin.core.index.catalog import Inlet, Run
 from provenance_plugin.core.index.rows import Rows, distinct, has
@@ -45,6 +46,7 @@ class Rulings:
         self._deployments: dict[int, Deployment] = {}
         self._timelines: dict[tuple[str, str], Timeline] = {}
         self._inputs: dict[Port, Inputs] = {}
+        self._sieves: dict[tuple[Port, Selector], Sieve] = {}
 
     def deployment(self, run: Run) -> Deployment:
         if run.id not in self._deployments:
@@ -129,7 +131,10 @@ class Rulings:
             isinstance(primitive, Last) and not primitive.per_key
             for primitive in selector.primitives()
         )
-        past = Past(self.inputs(port), self.moment(port, output), across, until)
+        sieve = self._sieves.get((port, selector))
+        if sieve is None and (new := Sieve(selector)).tests:
+            self._sieves[port, selector] = new  # for the next output, should there be one
+        past = Past(self.inputs(port), self.moment(port, output), across, until, sieve)
         notes, limit = Selection(), self.shelf.conversion.limit
         chosen = [(past.row, e) for e in scan(selector, item, past, notes, limit) if past.row]
         past.report()

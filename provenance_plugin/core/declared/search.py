@@ -33,6 +33,7 @@ class Target(NamedTuple):
 
     row: Taken
     item: Item
+    since: int = 0  # the seq at which it joins the history of the run being searched
 
 
 class _Lead(NamedTuple):
@@ -64,19 +65,16 @@ class Search:
         self._held_back: list[Taken] = []
         self._found: list[Rows] = []
 
-    def sends(self, inherited: list[tuple[int, Target]], own: list[Target]) -> list[Rows]:
-        """`inherited` targets were taken by other runs, and join this one's history at a seq."""
-        run = self._run
-        due = deque(sorted([*inherited, *((t.row.seq, t) for t in own)], key=lambda pair: pair[0]))
+    def sends(self, targets: list[Target]) -> list[Rows]:
+        run, due = self._run, deque(sorted(targets, key=lambda target: target.since))
         spans = [span for span in self._inputs.timeline.spans if span.run.id == run.id]
         position, stride = 0, _FIRST_STRIDE
         while due or self._leads:
             if not self._leads:
-                position, stride, self._held_back = max(position, due[0][0]), _FIRST_STRIDE, []
+                position, stride, self._held_back = max(position, due[0].since), _FIRST_STRIDE, []
             end = position + stride
-            while due and due[0][0] < end:
-                target = due.popleft()[1]
-                self._leads += self._leads_to(target)
+            while due and due[0].since < end:
+                self._leads += self._leads_to(due.popleft())
             self._check_holes(position, end)
             if position >= run.next_seq:
                 break
@@ -108,7 +106,7 @@ class Search:
         for row in rows:
             items = self._inputs.items(row) or ()
             for lead in counting:
-                if lead.target.row.run != row.run or lead.target.row.seq < row.seq:
+                if lead.target.since < row.seq:
                     for item in items:
                         lead.reach.passed(item)
             counting = [lead for lead in counting if not lead.reach.over]
@@ -187,7 +185,7 @@ class Search:
     def _selected(self, leads: list[_Lead], output: Output, item: Item) -> list[Target]:
         port, rulings, selector = self._port, self._rulings, leads[0].selector
         moment = rulings.moment(port, output)
-        targets = [lead.target for lead in leads if moment.includes(*lead.target)]
+        targets = [t for t, *_ in leads if t.since < moment.before and moment.met(t.row, t.item)]
         if not targets:
             return []
         if any(isinstance(primitive, Last) for primitive in selector.primitives()):
