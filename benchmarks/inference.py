@@ -219,7 +219,7 @@ def wide_chain(pes, tuples, longest_delay):
 def scale(_seeds):
     heading(
         "One answer, as JSON data; the slowest of 5 outputs; a source record in each tick",
-        *("firings", "seconds", "log10 P(graph)", "P(source set)", "exact"),
+        *("firings", "CPU seconds", "log10 P(graph)", "P(source set)", "exact"),
     )
     met = True
     sizes = [(3, 2, 5), (10, 2, 5), (10, 20, 5), (3, 2000, 5), (10, 2000, 5), (10, 2000, 50)]
@@ -232,10 +232,10 @@ def scale(_seeds):
             ]
         views, slowest = {"readings": View.of("readings", ticks)}, 0
         for trigger in chain.last.triggers(599_000, 600_000)[:5]:
-            began, output = time.perf_counter(), Output(trigger + 1)
+            began, output = time.process_time(), Output(trigger + 1)
             inference = Engine(chain, views).infer(output)
             inferred_answer(chain, views, output, inference)
-            slowest = max(slowest, time.perf_counter() - began)
+            slowest = max(slowest, time.process_time() - began)
         firings = sum(len(keys) for keys, _ in inference.tuples.values())
         log = inference.graph.log_probability / math.log(10) if inference.graph else math.nan
         print(

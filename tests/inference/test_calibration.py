@@ -92,6 +92,18 @@ def test_a_stall_is_a_long_delay_and_a_repeat_is_left_out():
     assert "1 of" in found.notes[0]
 
 
+def test_a_common_value_on_a_faulty_output_is_not_taken_for_a_long_delay():
+    description = simulator.line([(10, 10)], {1: 1})
+    ticks, levels = range(0, 1000, 10), [float(n % 2) for n in range(100)]
+    outputs = simulator.records("p1", [tick + 11 for tick in ticks], levels)
+    outputs[90] = outputs[90]._replace(value=1.0)
+    del outputs[85]
+    inputs = {"readings": bridge.view_of("readings", simulator.records("readings", ticks, levels))}
+    stage = bridge.chain_of(description).last
+    found = measure(replace(stage, phase=0), inputs, bridge.view_of("p1", outputs), BUILT_IN["max"])
+    assert found.stage.delay.ticks == (1,)
+
+
 @pytest.mark.parametrize("every", [4, 25])
 def test_a_wrong_period_is_refused(every):
     with pytest.raises(ProvenanceError, match=r"PE 'p' made .* 'every'"):

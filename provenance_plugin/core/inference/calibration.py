@@ -218,14 +218,20 @@ class _Meter:
         return same_value(self._values[window], output.value, self._tolerance)
 
     def _by_value(self, level: Level, latest: Ints) -> Ints:
-        """For each output, the last unused firing that gives its value, or -1."""
+        """For each output, the firing that gives its value, or -1."""
         rows, used = np.full(len(latest), -1), set()
         for place in reversed(range(len(latest))):
-            for row in range(latest[place], max(latest[place] - _LONGEST_STALL, -1), -1):
-                if row not in used and self._gives(level, row, self._outputs[place]):
-                    rows[place] = row
-                    used.add(row)
-                    break
+            output, last = self._outputs[place], int(latest[place])
+            if last >= 0 and last not in used and self._gives(level, last, output):
+                rows[place] = last
+                used.add(last)
+        # A value that several firings give, such as a range of 0, is no proof of a long delay.
+        for place in np.flatnonzero(rows < 0).tolist():
+            near = range(max(latest[place] - _LONGEST_STALL, 0), latest[place] + 1)
+            giving = [row for row in near if self._gives(level, row, self._outputs[place])]
+            if len(giving) == 1 and giving[0] not in used:
+                rows[place] = giving[0]
+                used.add(giving[0])
         return rows
 
     def _check_counts(self, rows: Ints, outputs: int) -> None:
