@@ -8,6 +8,7 @@ from typing import Any
 
 from provenance_plugin.core.address import Address
 from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.text import counted
 from provenance_plugin.demo import sensors
 from provenance_plugin.demo.stage import Stage, addresses_in, say, show, staged, step
 
@@ -43,9 +44,8 @@ def stream(stage: Stage, stations: sensors.Stations) -> tuple[Values, Values]:
         f"{stage.prefix}sensor-{name}": sent for name, sent in sensors.values(stations).items()
     }
     days = len(sensors.whole_days(stations))
-    with step(
-        f"Streamed {sum(map(len, values.values())):,} readings into {days} daily fluctuations"
-    ):
+    sent = counted(sum(map(len, values.values())), "reading")
+    with step(f"Streamed {sent} into {counted(days, 'daily fluctuation')}"):
         readings = stage.traffic.send(values)
         results = stage.traffic.read(f"{stage.prefix}fluctuation", days)
     return readings, {address: json.loads(value) for address, value in results.items()}

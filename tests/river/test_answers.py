@@ -41,7 +41,7 @@ class River:
         self.rig = rig
         rig.topics(*(f"sensor-{file.stem}" for file in files), "readings", "means", "ranges")
         [output] = rig.topics("fluctuation")
-        rig.serve(wait=False)
+        agent = rig.serve(wait=False)
         stations = ",".join(file.stem for file in files)
         env = {"RIVER_PREFIX": rig.named(""), "RIVER_STATIONS": stations}
         rig.worker("agents.river", env=env, wait=False)
@@ -53,6 +53,7 @@ class River:
             )
         }
         records = rig.kafka.read(output, len(self.truth.midnights), timeout=900)
+        agent.wait_ready()
         self.fluctuations = dict(zip(self.truth.midnights, records, strict=True))
 
 
@@ -66,7 +67,7 @@ def river(request, broker, tmp_path_factory):
 
 @pytest.fixture
 def client(river):
-    with Client(river.rig.broker, prefix=river.rig.name, timeout=200) as client:
+    with Client(river.rig.broker, prefix=river.rig.name, timeout=60) as client:
         yield client
 
 
