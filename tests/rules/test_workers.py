@@ -30,6 +30,14 @@ def client(module_rig):
         yield client
 
 
+def rule_file(folder, agent, topic, select):
+    path = folder / "rules.toml"
+    path.write_text(
+        f'version = 1\n[[rule]]\nagent = "{agent}"\ntopic = "{topic}"\nselect = "{select}"'
+    )
+    return {"FAUST_PROVENANCE_RULES": str(path)}
+
+
 def settled_impact(client, address):
     def settled():
         answer = client.impact(address)
@@ -83,12 +91,8 @@ def test_impact_gives_every_output_that_used_a_reading(ward, client):
 def test_an_old_record_is_answered_by_the_rule_file_of_its_own_time(module_rig, client, tmp_path):
     rig = module_rig
     numbers, sums = rig.topics("numbers", "sums")
-    rules = tmp_path / "rules.toml"
     for first, width in ((0, 2), (6, 4)):
-        rules.write_text(
-            f'version = 1\n[[rule]]\nagent = "add"\ntopic = "{numbers}"\nselect = "last({width})"'
-        )
-        env = {"WIDTH": str(width), "FAUST_PROVENANCE_RULES": str(rules)}
+        env = {"WIDTH": str(width), **rule_file(tmp_path, "add", numbers, f"last({width})")}
         worker = rig.worker("tests.rules.apps.unchanged", env=env)
         rig.kafka.produce(numbers, range(first, first + 6))
         wait_until(lambda n=first + 5: any(n in r.json["used"] for r in rig.kafka.read(sums)))
@@ -102,6 +106,43 @@ def test_an_old_record_is_answered_by_the_rule_file_of_its_own_time(module_rig, 
         assert (answer["status"], answer["exact"]) == ("complete", True)
     users = {output.address[:3] for output in outputs if 4 in output.json["used"]}
     assert addresses(client.impact(f"{numbers}:0:4"), "derived") == users
+
+
+def test_a_history_follows_its_partition_to_another_worker(rig, tmp_path):
+    numbers, sums = rig.topics("numbers", "sums", partitions=2)
+    env = {"WIDTH": "3", "PARTITIONS": "2", "FAUST_PROVENANCE_CONVERSION": "reactive"}
+    rig.env |= env | rule_file(tmp_path, "add", numbers, "last(3, per_key=True)")
+    rig.serve(wait=False)
+    sources = []
+
+    def workers_of_the_next_pair():
+        pair = range(len(sources), len(sources) + 2)
+        messages = [Message(n, key=b'"%d"' % (n % 2), partition=n % 2) for n in pair]
+        sources.extend(address[:3] for address in rig.kafka.produce(numbers, messages))
+
+        def handled():
+            values = (record.json for record in rig.kafka.read(sums))
+            found = {value["used"][-1]: value["worker"] for value in values}
+            return all(n in found for n in pair) and {found[n] for n in pair}
+
+        return wait_until(handled)
+
+    first = rig.worker("tests.rules.apps.unchanged")
+    workers_of_the_next_pair()
+    second = rig.worker("tests.rules.apps.unchanged")
+    wait_until(lambda: len(workers_of_the_next_pair()) == 2, "the workers to share the topic")
+    first.stop()
+    workers_of_the_next_pair()
+    second.stop()
+    outputs = rig.kafka.read(sums)
+    with Client(rig.broker, prefix=rig.name, timeout=60) as client:
+        for output in outputs:
+            answer = client.why(output.address)
+            assert addresses(answer) == {sources[n] for n in output.json["used"]}
+            assert (answer["gaps"], answer["warnings"]) == ([], [])
+        for n in (0, 1):
+            users = {output.address[:3] for output in outputs if n in output.json["used"]}
+            assert addresses(client.impact("{}:{}:{}".format(*sources[n])), "derived") == users
 
 
 def test_samples_give_the_same_answers_packed_one_five_or_any_number(module_rig, client):
@@ -144,12 +185,7 @@ def test_samples_give_the_same_answers_packed_one_five_or_any_number(module_rig,
 
 
 def test_a_wrong_rule_stops_the_worker_and_points_at_the_spot(rig, tmp_path):
-    rules = tmp_path / "rules.toml"
-    rules.write_text(
-        f'version = 1\n[[rule]]\nagent = "alert"\ntopic = "{rig.named("vitals")}"\n'
-        "select = \"where('n > 0 and sistolic > 130')\""
-    )
-    env = {"FAUST_PROVENANCE_RULES": str(rules)}
+    env = rule_file(tmp_path, "alert", rig.named("vitals"), "where('n > 0 and sistolic > 130')")
     worker = rig.worker("tests.rules.apps.ward", env=env, wait=False)
     worker.should_run = False
     wait_until(lambda: worker.child.status is not None, "the worker to stop")

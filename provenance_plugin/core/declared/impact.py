@@ -127,7 +127,7 @@ class DeclaredImpact(Impact):
         )
 
     def _search(self, run: Run, port: Port, inputs: list[tuple[Run, Rows]]) -> list[Edges]:
-        targets = []
+        targets: list[Target] = []
         for taker, rows in inputs:
             inlet = self.view.catalog.inlets[int(rows.inlet[0])]
             if inlet.pe == port.reader and self._may_inherit(run, taker, port):
