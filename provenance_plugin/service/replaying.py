@@ -1,6 +1,143 @@
 """Snapshots, replay, verify and what-if."""
 
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from aiokafka.partitioner import murmur2
+
+from provenance_plugin.core.answer import Answer
+from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.index.view import View
+from provenance_plugin.core.query import Query
+from provenance_plugin.core.records import Records
+from provenance_plugin.core.replay.archive import Archive, Cache
+from provenance_plugin.core.replay.orders import ReplayError
+from provenance_plugin.core.replay.remaking import Remaker
+from provenance_plugin.core.replay.verify import verify
+from provenance_plugin.core.replay.whatif import WhatIf
+from provenance_plugin.core.trace.lineage import Lineage
+from provenance_plugin.core.trace.tracer import Tracer
+from provenance_plugin.core.values import Presenter
+from provenance_plugin.kafka.blocking import BlockingRecords
+from provenance_plugin.replay.declare import declarations
+from provenance_plugin.replay.sandbox import Allowance, Nursery
 from provenance_plugin.service.parts import Agent
+from provenance_plugin.service.replay_shelf import ShelfKeeper
 
 
-async def install(agent: Agent) -> None: ...
+async def install(agent: Agent) -> None:
+    replayer = Replayer(agent)
+    answerer = agent.answerer
+    answerer.new_tracer = replayer.new_tracer
+    answerer.handlers |= {"why": replayer.trace, "impact": replayer.trace}
+    answerer.handlers |= {"verify": replayer.verify, "whatif": replayer.whatif}
+
+
+class Replayer:
+    def __init__(self, agent: Agent) -> None:
+        options, self._answerer = agent.options, agent.answerer
+        self._inner_tracer = agent.answerer.new_tracer
+        self._cache = Cache()
+        self._keeper = ShelfKeeper(
+            options.connection, options.topics, options.data_dir / "snapshots"
+        )
+        self._nursery: Nursery | None = None
+        if agent.app is None or options.app_name is None:
+            self._keeper.caught_up.set()
+            return
+        self._nursery = Nursery(options.app_name, agent.app.conf.id)
+        agent.exits.callback(self._nursery.close)
+        if declarations(agent.app):  # for any other app, the first verify starts it
+            self._nursery.warm()
+        keeping = asyncio.create_task(self._keeper.run())
+        agent.exits.push_async_callback(asyncio.wait, [keeping])
+        agent.exits.callback(keeping.cancel)
+        self._is_typed = "provenance_typed_topics" in vars(agent.app)
+
+    def new_tracer(
+        self, view: View, records: Records, now_ms: int, pace: Callable[[], None], show: Presenter
+    ) -> Tracer:
+        shelf = self._keeper.shelf
+        sandbox = Allowance(self._nursery, shelf.chunk if shelf else bytes.fromhex, pace)
+        archive = Archive(view, records, shelf, sandbox, self._cache, pace)
+        return self._inner_tracer(view, Remaker(archive), now_ms, pace, show)
+
+    async def trace(self, query: Query) -> Answer:
+        def work(tracer: Tracer, remaker: Remaker) -> tuple[Answer, bool]:
+            if not query.values:
+                remaker.spare_replay()
+            answer, behind = tracer.answer(query)
+            if query.values:
+                remaker.add_channel_values(answer, tracer.present)
+            remaker.annotate(answer)
+            return answer, behind
+
+        return await self._ask(query, work)
+
+    async def verify(self, query: Query) -> Answer:
+        def work(tracer: Tracer, remaker: Remaker) -> tuple[Answer, bool]:
+            stream = self._locate(query, tracer)
+            assert query.record is not None
+            return verify(remaker.archive, query.id, query.record, stream, tracer.present), False
+
+        return await self._ask(query, work)
+
+    async def whatif(self, query: Query) -> Answer:
+        def work(tracer: Tracer, remaker: Remaker) -> tuple[Answer, bool]:
+            stream = self._locate(query, tracer)
+            assert query.record is not None and self._nursery is not None
+            # How outputs answer to a guess would give away what a withheld record holds.
+            self._answerer.disclosure.require(query.record.topic)
+            lineage = Lineage(tracer.view, tracer.now_ms)
+            partitioner = self._partitioner(remaker.archive.records)
+            whatif = WhatIf(remaker, lineage, self._nursery.app_id, partitioner)
+            return whatif.answer(query, stream, tracer.present), False
+
+        return await self._ask(query, work)
+
+    async def _ask(
+        self, query: Query, work: Callable[[Tracer, Remaker], tuple[Answer, bool]]
+    ) -> Answer:
+        def attempt(tracer: Tracer) -> tuple[Answer, bool]:
+            remaker, was_level = tracer.records, self._keeper.caught_up.is_set()
+            assert isinstance(remaker, Remaker)
+            try:
+                answer, behind = work(tracer, remaker)
+            except ReplayError as error:
+                raise ProvenanceError(str(error)) from None
+            kinds = {gap["kind"] for gap in answer["gaps"]}
+            early = "no_snapshot" in kinds and (remaker.archive.behind or not was_level)
+            return answer, behind or early or ("replay_failed" in kinds and self._refresh(tracer))
+
+        return await self._answerer.patiently(query, lambda: self._answerer.in_thread(attempt))
+
+    def _refresh(self, tracer: Tracer) -> bool:
+        """The child reads schemas only as it starts, so it may have failed for want of one."""
+        if self._nursery is None or not self._is_typed:
+            return False
+        return self._nursery.renew()
+
+    def _locate(self, query: Query, tracer: Tracer) -> int:
+        assert query.record is not None
+        if self._nursery is None:
+            raise ProvenanceError(
+                f"A {query.kind} query runs the app's code, which this provenance agent lacks. "
+                "Start it with `faust-provenance serve -A myapp`."
+            )
+        if query.record.element is not None:
+            whole = query.record._replace(element=None)
+            raise ProvenanceError(f"Replay deals in whole records. Ask about {whole}.")
+        return tracer._locate(query.record)  # noqa: SLF001
+
+    def _partitioner(self, records: Records) -> Callable[[str, bytes | None, int], int]:
+        counts: dict[str, int] = {}
+
+        def partition_of(topic: str, key: bytes | None, preferred: int) -> int:
+            assert isinstance(records, BlockingRecords)
+            if topic not in counts:
+                found: Any = records.wait(self._answerer.cluster.topics([topic])).get(topic)
+                counts[topic] = len(found.leaders) if found else 1
+            return int(preferred if key is None else murmur2(key) & 0x7FFFFFFF) % counts[topic]
+
+        return partition_of

@@ -22,6 +22,7 @@ from provenance_plugin.core.elements import Binding, Converted, Function, Functi
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.core.index.rows import distinct
 from provenance_plugin.core.records import Extent, Record, Records
+from provenance_plugin.core.replay.groups import is_discarded
 from provenance_plugin.core.rules.evaluate import SCAN_LIMIT, UNKNOWN, Item, Summary, Unreadable
 from provenance_plugin.core.rules.predicate import Undecidable, parse_field
 from provenance_plugin.core.trace.lineage import LimitError, Lineage
@@ -29,6 +30,8 @@ from provenance_plugin.core.trace.lineage import LimitError, Lineage
 # How far before a block the first record of a many-to-one element is sought.
 GATHER_REACH = 64 * BLOCK
 _BLOCKS_IN_HAND = 4
+# Discarded records cost a replay each, so fewer are read around the one that is wanted.
+_REPLAYED_BLOCK = 16
 
 _clock_field = lru_cache(maxsize=256)(parse_field)
 
@@ -74,7 +77,9 @@ class Reader:
         self._form = json.dumps(binding and [binding.fields, binding.reader, repr(binding.mapping)])
         self._digests = shelf.conversion.cache.digests(self.name, self._form, clocks)
         self._passing_digests: dict[int, Digest] = {}
-        self._in_hand: dict[int, Block] = {}
+        self._in_hand: dict[tuple[int, int], Block] = {}
+        self._is_discarded = is_discarded(self._view, self.name.topic)
+        self._size = _REPLAYED_BLOCK if self._is_discarded else BLOCK
         self._bytes_read = 0
 
     @cached_property
@@ -87,10 +92,10 @@ class Reader:
 
     def items(self, offset: int) -> list[Item] | None:
         """A record's elements in order, or None if it is gone."""
-        return self._block(offset).items.get(offset)
+        return self._block(offset, self._size).items.get(offset)
 
     def key(self, offset: int) -> bytes | None:
-        keys = self._block(offset).keys
+        keys = self._block(offset, self._size).keys
         if offset not in keys:
             raise Undecidable("its trigger is no longer in Kafka")
         return keys[offset]
@@ -100,7 +105,9 @@ class Reader:
         number = offset // BLOCK
         digest = self._passing_digests.get(number) or self._digests.blocks.get(number)
         if digest is None or digest.end <= offset:
-            block = self._block(offset)
+            if self._is_discarded and not self._clocks:
+                return UNKNOWN  # a block's keys are not worth its replay
+            block = self._block(offset, BLOCK)
             digest = Digest(self._summarised(number, block), block.end)
             (self._digests.blocks if block.lasting else self._passing_digests)[number] = digest
         return digest.summary if offset < digest.end else UNKNOWN
@@ -133,27 +140,31 @@ class Reader:
         least = min((int(pages[0, 0]) for pages in fences), default=0)
         return range(least, max((int(pages[-1, 1]) + 1 for pages in fences), default=0))
 
-    def _block(self, offset: int) -> Block:
-        number = offset // BLOCK
-        block = self._in_hand.get(number)
+    def _block(self, offset: int, size: int) -> Block:
+        number = offset // size
+        block = self._in_hand.get((number, size))
         if block is not None and offset < block.end:
             return block
-        shelf, name = self._shelf, (self.name, self._form, number)
+        form = self._form if size == BLOCK else f"{self._form}/{size}"
+        shelf, name = self._shelf, (self.name, form, number)
         block = shelf.passing.block(name) or shelf.conversion.cache.block(name)
         if block is None or block.end <= offset:
-            block = self._converted(number)
-            (shelf.conversion.cache if block.lasting else shelf.passing).keep(name, block)
+            block = self._converted(number * size, (number + 1) * size)
+            # What stands for a discarded record in one query may not do for the next.
+            is_shared = block.lasting and not self._is_discarded
+            (shelf.conversion.cache if is_shared else shelf.passing).keep(name, block)
         if len(self._in_hand) >= _BLOCKS_IN_HAND:
             del self._in_hand[next(iter(self._in_hand))]
-        self._in_hand[number] = block
+        self._in_hand[number, size] = block
         return block
 
-    def _converted(self, number: int) -> Block:
-        first, end = number * BLOCK, (number + 1) * BLOCK
+    def _converted(self, first: int, end: int) -> Block:
         # A block past the end is one of a topic that is gone: all its records are missing.
         is_gone = first >= self.extent.end
         end = end if is_gone else min(end, self.extent.end)
         rows, lasting = self._rows(first, end)
+        # What is missing of a discarded topic may yet be made again.
+        lasting &= not self._is_discarded or len(rows) == end - first
         converted = self._elements(rows, first)
         by_offset = {row.offset: row for row in rows}
         faults = {row.offset: row.value for row in rows if isinstance(row.value, Unreadable)}
