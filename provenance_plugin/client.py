@@ -62,6 +62,14 @@ class AsyncClient:
         """A topic's latest records, in `records`. Narrow them by `key`, `time` or `partition`."""
         return await self.ask({"kind": "find", "topic": topic, **options})
 
+    async def verify(self, record: object) -> Answer:
+        """Whether replay makes the record again, byte for byte, in `verified`."""
+        return await self.ask({"kind": "verify", "record": _text(record)})
+
+    async def whatif(self, record: object, **options: Any) -> Answer:
+        """What changes if an input has another `value`, or with `drop=True` never came."""
+        return await self.ask({"kind": "whatif", "record": _text(record), **options})
+
     async def topology(self) -> Answer:
         return await self.ask({"kind": "topology"})
 
@@ -116,6 +124,12 @@ class Client:
 
     def find(self, topic: str, **options: Any) -> Answer:
         return self._wait(self._client.find(topic, **options))
+
+    def verify(self, record: object) -> Answer:
+        return self._wait(self._client.verify(record))
+
+    def whatif(self, record: object, **options: Any) -> Answer:
+        return self._wait(self._client.whatif(record, **options))
 
     def topology(self) -> Answer:
         return self._wait(self._client.topology())

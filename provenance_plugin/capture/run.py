@@ -119,6 +119,20 @@ class Capture:
         step = self.current.get()
         return step if step is not None and step.owner.current_event is step.token else None
 
+    def reading_step(self) -> Step | None:
+        """The step that a read belongs to. With none, whatever is sent next is a gap anyway.
+
+        But a task that outlived its step could also leave what it read in a variable.
+        """
+        step = self.current.get()
+        if step is None or step.owner.current_event is step.token:
+            return step
+        if not (variables := self.variables_of(self.recorder.ports[step.port].pe)):
+            return None
+        stray = self.stray_step()
+        self.borrow_variables(stray, variables)
+        return stray
+
     def stray_step(self, role: str | None = None) -> Step:
         """A step for one send or write that no live step accounts for. It makes a gap."""
         inherited = self.current.get()

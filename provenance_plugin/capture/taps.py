@@ -57,7 +57,7 @@ class Tap:
         if site == sites.UPDATE:
             self.updating[self.spell(key)] = True
             return
-        step = self.capture.live_step()
+        step = self.capture.reading_step()
         if type(value) in SCALARS or shapes.is_scalar(value):
             if step is not None and site != sites.BOOKKEEPING:
                 self.recorder.access(step, ops.READ, self.shard_read(key), self.spell(key))
@@ -65,7 +65,7 @@ class Tap:
         shared = self.shares_objects and not shapes.is_frozen(value)
         changes = shared and not (site == sites.UNCHANGED and shapes.is_flat(value))
         if step is None and not changes:
-            return  # whatever is sent from here is a gap already
+            return
         step = step or self.capture.stray_step()
         shard, spelled = self.shard_read(key), self.spell(key)
         self.recorder.access(step, ops.BORROW if changes else ops.READ | ops.LOOSE, shard, spelled)
@@ -78,7 +78,7 @@ class Tap:
             self.updating[self.spell(key)] = False
 
     def found(self, key: Any, frame: FrameType | None) -> None:
-        step = self.capture.live_step()
+        step = self.capture.reading_step()
         if step is not None and site_of(frame) != sites.BOOKKEEPING:
             self.recorder.access(step, ops.READ, self.shard_read(key), self.spell(key))
 
@@ -116,7 +116,7 @@ class Tap:
             self.recorder.access(step, ops.DELETE, shard, spelled)
 
     def scanned(self, frame: FrameType | None, *, values: bool) -> None:
-        step = self.capture.live_step()
+        step = self.capture.reading_step()
         if step is not None:
             self.recorder.scan(step, self._shard, self.size())
             self.recorder.hold(step, self._shard, None)
@@ -230,7 +230,7 @@ class RocksTap(Tap):
         self.updating[self.spell(key)] = False
 
     def scanned(self, frame: FrameType | None, *, values: bool) -> None:
-        if (step := self.capture.live_step()) is not None:
+        if (step := self.capture.reading_step()) is not None:
             for partition in hooks.open_partitions(self._store):
                 self.recorder.scan(step, self._shard_of(partition), -1)
                 self.recorder.hold(step, self._shard_of(partition), None)
@@ -273,7 +273,7 @@ class SetTap(Tap):
     """A SetTable. Its sets live in memory on any store, and its changelog holds their changes."""
 
     def got(self, key: Any, value: Any, frame: FrameType | None) -> None:
-        step = self.capture.live_step()
+        step = self.capture.reading_step()
         if step is not None and site_of(frame) != sites.SET_CHANGE:
             if value:
                 self.recorder.access(step, ops.READ | ops.LOOSE, self._shard, self.spell(key))
@@ -281,7 +281,7 @@ class SetTap(Tap):
 
     def found(self, key: Any, frame: FrameType | None) -> None:
         # Merely looking a key up creates its set, so one may exist that nothing has written.
-        if (step := self.capture.live_step()) is not None:
+        if (step := self.capture.reading_step()) is not None:
             code = ops.READ | ops.LOOSE | (0 if self.table.data[key] else ops.MAYBE)
             self.recorder.access(step, code, self._shard, self.spell(key))
 

@@ -16,6 +16,7 @@ from provenance_plugin.capture.rules import checked_rules
 from provenance_plugin.capture.service import describe_app
 from provenance_plugin.cli import options
 from provenance_plugin.core.rules.rule import Rule
+from provenance_plugin.replay.groups import check_groups
 from provenance_plugin.core.topology import PE, Variable
 
 REPORT_VERSION = 1
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
     with redirect_stdout(sys.stderr):  # what the app prints on import is not part of the report
         app = load_app(args.app)
     pes = describe_app(app)
+    check_groups(app, pes)
     rules = checked_rules(app, pes)
     pes = [_under_rules(pe, rules) for pe in pes]
     if args.json:

@@ -128,7 +128,7 @@ class Replayer:
         if query.record.element is not None:
             whole = query.record._replace(element=None)
             raise ProvenanceError(f"Replay deals in whole records. Ask about {whole}.")
-        return tracer._locate(query.record)  # noqa: SLF001
+        return tracer.locate(query.record)
 
     def _partitioner(self, records: Records) -> Callable[[str, bytes | None, int], int]:
         counts: dict[str, int] = {}

@@ -57,7 +57,7 @@ class Tracer:
             if query.record is None:
                 self._why_cell(query, lineage, roots)
             else:
-                stream, offset = self._locate(query.record), query.record.offset
+                stream, offset = self.locate(query.record), query.record.offset
                 roots.append(lambda graph: graph.add_records(stream, np.array([offset])))
                 fields["record"] = str(query.record)
                 if query.kind == "why":
@@ -79,7 +79,7 @@ class Tracer:
     def refine(self, lineage: Lineage, stream: int, entry: dict[str, Any]) -> None:
         """Lets a subclass add to an entry of `sources` or `derived`, or to a node of records."""
 
-    def _locate(self, address: Address) -> int:
+    def locate(self, address: Address) -> int:
         topic, partition, offset, _ = address
         check_topic(self.view, topic)
         streams = self.view.catalog.streams

@@ -194,11 +194,21 @@ class Why:
                 # Whether the trigger bore a stamp was lost too, so it is read to find out.
                 taken = step.plus(offset=parsed.trigger.offset, code=ops.STAMPED)
                 lineage.add(lineage.consumed, run, taken)
-                if parsed.sole:
+                if parsed.sole and self._sees_all(run, inlet):
                     continue
             else:
                 lineage.find(stream, np.array([offset]))
             gaps.absent_operation(lineage, number, seq)
+
+    def _sees_all(self, run: Run, inlet: int) -> bool:
+        """A stamp tells only what capture saw. Opaque state or a rule can add other causes."""
+        catalog, topology = self.view.catalog, run.topology
+        topic = catalog.streams[catalog.inlets[inlet].stream].topic
+        return (
+            topology is not None
+            and not topology.declared.get("rules")
+            and not any(pe.opaque for pe in topology.pes if topic in pe.inputs)
+        )
 
     def _trigger_inlet(self, run: Run, parsed: stamp.Stamp) -> int | None:
         topology, trigger = run.topology, parsed.trigger
