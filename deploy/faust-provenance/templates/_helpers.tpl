@@ -1,0 +1,84 @@
+{{/* A StatefulSet's name goes into a label, with a suffix of 11 characters. */}}
+{{- define "provenance.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-provenance" .Release.Name) (contains "provenance" .Release.Name) -}}
+{{- $name | trunc 52 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "provenance.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "provenance.metadata" -}}
+name: {{ include "provenance.name" . }}
+labels:
+  {{- include "provenance.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* The Secrets that are mounted as files under /secrets, by folder. */}}
+{{- define "provenance.secretFiles" -}}
+{{- $tls := .Values.kafka.tls -}}
+{{- range $folder, $secret := dict "kafka-ca" $tls.caSecret "kafka-client" $tls.clientSecret "registry-ca" .Values.registry.caSecret }}
+{{- if $secret }}
+{{ $folder }}: {{ $secret | quote }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "provenance.env" -}}
+{{- $kafka := .Values.kafka -}}
+{{- $sasl := hasPrefix "SASL" $kafka.securityProtocol -}}
+{{- if and $kafka.sasl.secret (not $sasl) -}}
+{{- fail "kafka.sasl.secret is set, so set kafka.securityProtocol to SASL_SSL or SASL_PLAINTEXT." -}}
+{{- end -}}
+{{- if and (or $kafka.tls.caSecret $kafka.tls.clientSecret) (not (hasSuffix "SSL" $kafka.securityProtocol)) -}}
+{{- fail "kafka.tls has a Secret, so set kafka.securityProtocol to SASL_SSL or SSL." -}}
+{{- end -}}
+{{- $settings := dict
+  "BROKER" (required "Set kafka.broker to your cluster's HOST:PORT." $kafka.broker)
+  "SECURITY_PROTOCOL" $kafka.securityProtocol
+  "SASL_MECHANISM" (and $sasl $kafka.sasl.mechanism)
+  "SSL_CAFILE" (and $kafka.tls.caSecret "/secrets/kafka-ca/ca.crt")
+  "SSL_CERTFILE" (and $kafka.tls.clientSecret "/secrets/kafka-client/tls.crt")
+  "SSL_KEYFILE" (and $kafka.tls.clientSecret "/secrets/kafka-client/tls.key")
+  "REGISTRY" .Values.registry.url
+  "REGISTRY_CAFILE" (and .Values.registry.caSecret "/secrets/registry-ca/ca.crt")
+  "PREFIX" .Values.prefix
+  "VALUES" .Values.showValues
+  "DATA_DIR" "/data"
+  "WEB_HOST" "0.0.0.0"
+  "WEB_PORT" .Values.web.port
+-}}
+{{- range $name, $value := $settings }}
+{{- if $value }}
+- name: FAUST_PROVENANCE_{{ $name }}
+  value: {{ $value | quote }}
+{{- end }}
+{{- end }}
+- name: FAUST_PROVENANCE_WEB_TOKEN
+  valueFrom:
+    secretKeyRef:
+      name: {{ required "Set web.secret to a Secret whose key `token` is a long random text." .Values.web.secret | quote }}
+      key: token
+{{- if $sasl }}
+{{- range list "username" "password" }}
+- name: FAUST_PROVENANCE_SASL_{{ upper . }}
+  valueFrom:
+    secretKeyRef:
+      name: {{ required "Set kafka.sasl.secret to a Secret with the keys username and password." $kafka.sasl.secret | quote }}
+      key: {{ . }}
+{{- end }}
+{{- end }}
+{{- with $secret := .Values.registry.secret }}
+{{- range list "username" "password" "token" }}
+- name: FAUST_PROVENANCE_REGISTRY_{{ upper . }}
+  valueFrom:
+    secretKeyRef: {name: {{ $secret | quote }}, key: {{ . }}, optional: true}
+{{- end }}
+{{- end }}
+{{- with .Values.env }}
+{{ toYaml . }}
+{{- end }}
+{{- end -}}

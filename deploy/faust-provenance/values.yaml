@@ -1,0 +1,52 @@
+# Secrets are never values. Each `secret` below names a Kubernetes Secret that you have made.
+
+image:
+  repository: faust-provenance  # build docker/Dockerfile, and push it where your cluster pulls from
+  tag: ""  # the default is the chart's appVersion
+  pullSecrets: []
+
+# Each holds the whole index. More than the query topic has partitions would stand idle.
+replicas: 2
+
+kafka:
+  broker: ""  # required: HOST:PORT, with commas between several
+  securityProtocol: PLAINTEXT  # or SSL, SASL_PLAINTEXT, SASL_SSL
+  sasl:
+    mechanism: SCRAM-SHA-512  # or SCRAM-SHA-256, PLAIN
+    secret: ""  # with the keys username and password
+  tls:
+    caSecret: ""  # with the key ca.crt; the default is the system's authorities
+    clientSecret: ""  # with the keys tls.crt and tls.key
+
+registry:
+  url: ""
+  secret: ""  # with the keys username and password, or token
+  caSecret: ""  # with the key ca.crt
+
+web:
+  secret: ""  # required, with the key token: the password of the page and of /metrics
+  port: 8470
+
+prefix: provenance
+# Whose keys and values answers may show: all, none, or topics with commas between and * for any text.
+showValues: none
+# A module for `serve -A`, which replay needs. The image must have it.
+app: ""
+# The text of each chain file for inference, by its name. Use --set-file chains.NAME=FILE.
+chains: {}
+# Further variables, as in a container's `env`. docs/settings.md lists them.
+env: []
+
+# The index can be lost at any time. A volume only saves building it again.
+volume:
+  persistent: true
+  size: 10Gi
+  storageClass: ""
+
+resources:
+  requests: {cpu: 250m, memory: 512Mi}
+  limits: {memory: 2Gi}
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

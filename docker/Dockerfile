@@ -1,0 +1,21 @@
+# From the checkout's root: docker build --file docker/Dockerfile --tag faust-provenance:0.1.0 .
+FROM python:3.12-slim AS build
+WORKDIR /source
+COPY README.md constraints.txt pyproject.toml ./
+COPY agents agents
+COPY provenance_plugin provenance_plugin
+COPY schemas schemas
+RUN python -m venv /venv
+RUN /venv/bin/pip install --no-cache-dir --constraint constraints.txt ".[avro,compression]"
+
+FROM python:3.12-slim
+RUN useradd --uid 10001 --user-group --home-dir /data --create-home provenance
+COPY --from=build /venv /venv
+COPY agents /app/agents
+COPY schemas /app/schemas
+COPY docker/feed.py /app/feed.py
+# An image that adds your own app to /app can run `serve -A`.
+ENV PATH=/venv/bin:$PATH PYTHONPATH=/app PYTHONUNBUFFERED=1 FAUST_PROVENANCE_DATA_DIR=/data
+USER 10001:10001
+WORKDIR /data
+CMD ["faust-provenance", "serve"]
