@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import socket
 from types import SimpleNamespace
 
@@ -10,7 +11,9 @@ import pytest
 from provenance_plugin.local.process import free_port
 from provenance_plugin.service.web.guard import is_loopback
 from tests.support.cluster import Message
+from tests.support.data import CHECKOUT
 from tests.support.waiting import wait_until
+from tests.web.history import write_shedding
 from tests.web.plain_http import ask, fetch, port_of, scrape
 
 TOKEN = "correct-horse-battery"
@@ -23,11 +26,16 @@ def site(module_rig):
     metrics_port = free_port()
     agent = rig.serve(wait=False)
     locked = rig.serve("--values", "none", env={"FAUST_PROVENANCE_WEB_TOKEN": TOKEN}, wait=False)
-    rig.worker("tests.web.apps.tally", env={"FAUST_PROVENANCE_METRICS_PORT": str(metrics_port)})
+    env = {"FAUST_PROVENANCE_METRICS_PORT": str(metrics_port)}
+    rig.worker("tests.web.apps.tally", env=env, wait=False)
+    agent.child.wait_for("Web page: ")
+    wait_until(lambda: fetch(port_of(agent), "/readyz").status == 200, "readiness")
+    output_when_ready = agent.output()
     rig.kafka.produce(amounts, [Message({"amount": n}, key="patient") for n in (1, 2, 3)])
     rig.kafka.read(audits, 3)
     return SimpleNamespace(
         rig=rig,
+        output_when_ready=output_when_ready,
         agent=agent.wait_ready(),
         locked=locked.wait_ready(),
         port=port_of(agent),
@@ -38,9 +46,8 @@ def site(module_rig):
     )
 
 
-def test_the_address_is_printed_before_ready(site):
-    output = site.agent.output()
-    assert output.index("Web page: ") < output.index("Ready")
+def test_it_is_not_ready_before_it_answers_queries(site):
+    assert re.search(r"Web page: .*\nReady", site.output_when_ready, re.DOTALL)
 
 
 def test_probes_need_neither_a_token_nor_a_known_host(site):
@@ -75,6 +82,23 @@ def test_the_agents_metrics_count_what_happened(site):
         0,
         0,
     ]
+
+
+def test_shed_steps_and_unreadable_records_are_counted(site):
+    write_shedding(site.rig, "hasty", shed_steps=7)
+    site.rig.kafka.produce(site.rig.named("journal"), [b"not a batch"])
+    wait_until(lambda: scrape(site.port)("runs", app="hasty", state="closed"), "the run")
+    wait_until(lambda: scrape(site.port)("journal_skipped_records_total") == 1, "the bad record")
+    value = scrape(site.port)
+    assert value("shed_steps", app="hasty") == 7
+    assert value("journal_gaps", app="hasty", kind="shed") == 1
+
+
+def test_the_manual_lists_every_metric(site):
+    text = fetch(site.port, "/metrics").text + fetch(site.metrics_port, "/metrics").text
+    manual = (CHECKOUT / "docs" / "monitoring.md").read_text()
+    served = re.findall(r"^# TYPE faust_provenance_(\w+)", text, re.MULTILINE)
+    assert set(served) == set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))
 
 
 def test_a_worker_serves_captures_counters(site):

@@ -25,7 +25,9 @@ export async function ask(query) {
     response = await fetch(new URL("query", location.origin + location.pathname), request);
     text = await response.text();
   } catch {
-    throw new Error("The provenance agent cannot be reached. Check that it is running, then reload.");
+    throw new Error(
+      "The provenance agent cannot be reached. Check that it is running, then reload.",
+    );
   }
   if (!response.headers.get("Content-Type")?.startsWith("application/json")) {
     throw new Error(`HTTP ${response.status}: ${text.slice(0, 300)}`);

@@ -57,7 +57,10 @@ export function verdict(kind, headline, detail) {
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => value?.length !== 0 && value != null);
   const lines = (value) => [value].flat().map((line) => h("div", line));
-  return h("dl", given.map(([name, value]) => [h("dt", name), h("dd", lines(value))]));
+  return h(
+    "dl",
+    given.map(([name, value]) => [h("dt", name), h("dd", lines(value))]),
+  );
 }
 
 export function select(label, options, chosen, change) {

@@ -15,7 +15,9 @@ export function numberOf(value) {
 }
 
 export function isObject(value) {
-  return typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+  return (
+    typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value)
+  );
 }
 
 // The agent sends only the start of a long value.
@@ -45,7 +47,9 @@ export function short(value, width) {
 // Indented JSON in which an array of numbers stays on one line.
 export function pretty(value) {
   const text = JSON.stringify(value ?? null, null, 2);
-  return text.replace(/\[\n[-+.,\deE\s]+\]/g, (numbers) => numbers.replace(/\s+/g, "").replaceAll(",", ", "));
+  return text.replace(/\[\n[-+.,\deE\s]+\]/g, (numbers) =>
+    numbers.replace(/\s+/g, "").replaceAll(",", ", "),
+  );
 }
 
 export function number(count) {
@@ -58,11 +62,15 @@ export function counted(count, noun) {
 
 export function moment(milliseconds) {
   const date = new Date(milliseconds);
-  return Number.isNaN(+date) ? String(milliseconds) : date.toISOString().replace("T", " ").slice(0, -1);
+  return Number.isNaN(+date)
+    ? String(milliseconds)
+    : date.toISOString().replace("T", " ").slice(0, -1);
 }
 
 export function spans(ranges, most = 6) {
-  const shown = ranges.slice(0, most).map(([first, last]) => (first === last ? first : `${first}–${last}`));
+  const shown = ranges
+    .slice(0, most)
+    .map(([first, last]) => (first === last ? first : `${first}–${last}`));
   return shown.join(", ") + (ranges.length > most ? ", …" : "");
 }
 

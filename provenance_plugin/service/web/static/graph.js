@@ -16,11 +16,20 @@ export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }
   const links = joined(edges, upwards);
 
   function draw() {
-    const shown = foldable ? unfolded(cards, links, roots, folded) : new Set(cards.map(({ id }) => id));
+    const shown = foldable
+      ? unfolded(cards, links, roots, folded)
+      : new Set(cards.map(({ id }) => id));
     const boxes = cards.filter(({ id }) => shown.has(id)).map(measured);
-    const drawn = links.filter((l) => shown.has(l.above) && shown.has(l.below) && !folded.has(l.above));
+    const drawn = links.filter(
+      (l) => shown.has(l.above) && shown.has(l.below) && !folded.has(l.above),
+    );
     const { width, height } = layOut(boxes, drawn, roots);
-    const arrows = svg("svg", { width, height, "aria-hidden": "true" }, frames(boxes), drawn.map(arrow));
+    const arrows = svg(
+      "svg",
+      { width, height, "aria-hidden": "true" },
+      frames(boxes),
+      drawn.map(arrow),
+    );
     place(put(canvas, arrows, boxes.map(card)), { width, height });
   }
 
@@ -28,7 +37,11 @@ export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }
     const root = foldable && roots.includes(box.id);
     const face = h(
       "button.face",
-      { title: box.fullTitle ?? box.title, "aria-pressed": box.id === chosen && "true", click: () => pick(box.id) },
+      {
+        title: box.fullTitle ?? box.title,
+        "aria-pressed": box.id === chosen && "true",
+        click: () => pick(box.id),
+      },
       h("strong", box.shownTitle),
       box.shownNotes.map((note) => h("small", note)),
     );
@@ -39,7 +52,12 @@ export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }
       box.gap && h("span.flag", { title: box.gap }, "!"),
       foldable && links.some((link) => link.above === box.id) && folder(box),
     );
-    return place(element, { left: box.x - box.width / 2, top: box.y, width: box.width, height: box.height });
+    return place(element, {
+      left: box.x - box.width / 2,
+      top: box.y,
+      width: box.width,
+      height: box.height,
+    });
   }
 
   function folder({ id, title }) {
@@ -48,7 +66,11 @@ export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }
       if (!folded.delete(id)) folded.add(id);
       redraw(id, ".fold");
     };
-    const attributes = { "aria-label": label, title: label, "aria-expanded": String(!folded.has(id)) };
+    const attributes = {
+      "aria-label": label,
+      title: label,
+      "aria-expanded": String(!folded.has(id)),
+    };
     return h("button.fold", { ...attributes, click: toggle }, folded.has(id) ? "+" : "−");
   }
 
@@ -60,7 +82,10 @@ export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }
 
   function redraw(id, focused) {
     draw();
-    [...canvas.children].find((each) => each.dataset.id === id)?.querySelector(focused).focus();
+    [...canvas.children]
+      .find((each) => each.dataset.id === id)
+      ?.querySelector(focused)
+      .focus();
   }
 
   if (cards.length) draw();
@@ -95,10 +120,19 @@ function unfolded(cards, links, roots, folded) {
 
 function measured(card) {
   // Names that share a prefix differ at the end.
-  const shownTitle = card.title.length > TITLE_LENGTH ? `…${card.title.slice(1 - TITLE_LENGTH)}` : card.title;
-  const shownNotes = card.notes.map((n) => (n.length > NOTE_LENGTH ? `${n.slice(0, NOTE_LENGTH - 1)}…` : n));
+  const shownTitle =
+    card.title.length > TITLE_LENGTH ? `…${card.title.slice(1 - TITLE_LENGTH)}` : card.title;
+  const shownNotes = card.notes.map((n) =>
+    n.length > NOTE_LENGTH ? `${n.slice(0, NOTE_LENGTH - 1)}…` : n,
+  );
   const text = Math.max(shownTitle.length * 7.9, ...shownNotes.map((note) => note.length * 6.3));
-  return { ...card, shownTitle, shownNotes, width: Math.max(128, text + 24), height: 28 + 15 * shownNotes.length };
+  return {
+    ...card,
+    shownTitle,
+    shownNotes,
+    width: Math.max(128, text + 24),
+    height: 28 + 15 * shownNotes.length,
+  };
 }
 
 function arrow({ route, flipped, upwards, bases }) {
@@ -134,13 +168,15 @@ function frames(boxes) {
     const y = Math.min(...members.map((box) => box.y)) - 10;
     const width = Math.max(...members.map((box) => box.x + box.width / 2)) + 12 - x;
     const height = Math.max(...members.map((box) => box.y + box.height)) + 10 - y;
-    const inside = (box) => Math.abs(box.x - x - width / 2) < (width + box.width) / 2 && box.y > y && box.y < y + height;
+    const inside = (box) =>
+      Math.abs(box.x - x - width / 2) < (width + box.width) / 2 && box.y > y && box.y < y + height;
     const alone = !boxes.some((box) => box.group !== group && inside(box));
     return alone && svg("rect.frame", { x, y, width, height, rx: 14 });
   });
 }
 
 function place(element, pixels) {
-  for (const [name, value] of Object.entries(pixels)) element.style[name] = `${Math.round(value)}px`;
+  for (const [name, value] of Object.entries(pixels))
+    element.style[name] = `${Math.round(value)}px`;
   return element;
 }

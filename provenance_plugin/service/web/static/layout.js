@@ -2,11 +2,40 @@
 
 const ROW_GAP = 30;
 const BOX_GAP = 14;
-const MARGIN = 22;
+const MARGIN = 18;
+const SHELF_WIDTH = 600; // unconnected parts go side by side, up to this
 
 // A box has id, width and height, and gets x (its centre) and y (its top). A link has `above` and
 // `below`, and gets `route`, the points that it passes, and `flipped` if it closes a cycle.
 export function layOut(boxes, links, roots) {
+  const size = { width: 0, height: 0 };
+  let [left, top] = [0, 0];
+  for (const ids of connectedParts(boxes, links)) {
+    const ownBoxes = boxes.filter(({ id }) => ids.has(id));
+    const ownLinks = links.filter(({ above }) => ids.has(above));
+    const { width, height } = layOutPart(ownBoxes, ownLinks, roots);
+    if (left + width > SHELF_WIDTH) [left, top] = [0, size.height];
+    for (const point of [...ownBoxes, ...ownLinks.flatMap(({ route }) => route.flat())]) {
+      point.x += left;
+      point.y += top;
+    }
+    left += width;
+    size.width = Math.max(size.width, left);
+    size.height = Math.max(size.height, top + height);
+  }
+  return size;
+}
+
+function connectedParts(boxes, links) {
+  const partOf = new Map(boxes.map(({ id }) => [id, new Set([id])]));
+  for (const { above, below } of links) {
+    const part = partOf.get(above);
+    for (const id of partOf.get(below)) partOf.set(id, part.add(id));
+  }
+  return new Set(partOf.values());
+}
+
+function layOutPart(boxes, links, roots) {
   const byId = new Map(boxes.map((box) => [box.id, Object.assign(box, { ups: [], downs: [] })]));
   assignRows(byId, links, roots);
   const rows = [];
@@ -50,14 +79,19 @@ function assignRows(byId, links, roots) {
     finished.add(id);
   };
   [...roots, ...byId.keys()].filter((id) => byId.has(id)).forEach(visit);
-  const below = (id) => leaving.get(id).filter((link) => !link.flipped).map((link) => byId.get(link.below));
+  const below = (id) =>
+    leaving
+      .get(id)
+      .filter((link) => !link.flipped)
+      .map((link) => byId.get(link.below));
   for (const box of byId.values()) box.row = 0;
   for (const id of [...finished].reverse()) {
     for (const box of below(id)) box.row = Math.max(box.row, byId.get(id).row + 1);
   }
   // A box with nothing above it sits next to what it feeds.
   for (const [id, box] of byId) {
-    if (box.row === 0 && below(id).length) box.row = Math.min(...below(id).map(({ row }) => row)) - 1;
+    if (box.row === 0 && below(id).length)
+      box.row = Math.min(...below(id).map(({ row }) => row)) - 1;
   }
 }
 

@@ -26,13 +26,26 @@ export async function lineageView(kind, { record, table, app, key, time }) {
   const context = { kind, answer, topology, ends };
   const choose = (card) => put(detail, card ? cardDetail(card, context) : endsDetail(context));
   choose(null);
-  const bases = Object.keys(BASES).filter((basis) => answer.edges.some((edge) => edge.basis === basis));
-  const legend = bases.map((basis) => h("span.basis", { "data-basis": basis }, h("b", basis), ` ${BASES[basis]}.`));
+  const bases = Object.keys(BASES).filter((basis) =>
+    answer.edges.some((edge) => edge.basis === basis),
+  );
+  const legend = bases.map((basis) =>
+    h("span.basis", { "data-basis": basis }, h("b", basis), ` ${BASES[basis]}.`),
+  );
   const drawing = graph({ ...cardsOf(answer), upwards: kind === "why", foldable: true, choose });
   return [
     verdictOf(answer, ends),
     caveats(answer),
-    h("div.columns", h("section.panel", h("h2", kind === "why" ? "How it was made" : "Where it went"), drawing, h("p.bases", legend)), detail),
+    h(
+      "div.columns",
+      h(
+        "section.panel",
+        h("h2", kind === "why" ? "How it was made" : "Where it went"),
+        drawing,
+        h("p.bases", legend),
+      ),
+      detail,
+    ),
   ];
 }
 
@@ -43,26 +56,44 @@ function verdictOf(answer, ends) {
     counted(sum(ends.map(({ count }) => count)), forwards ? "derived record" : "source record") +
     (topics > 1 ? ` on ${topics} topics` : "");
   if (answer.status !== "complete") {
-    return verdict("partial", "Partial", `${found}, and there may be more: see the ${counted(answer.gaps.length, "gap")} below.`);
+    return verdict(
+      "partial",
+      "Partial",
+      `${found}, and there may be more: see the ${counted(answer.gaps.length, "gap")} below.`,
+    );
   }
   const until = forwards ? `, as of ${moment(answer.as_of).slice(0, 19)} UTC` : "";
-  if (answer.pending?.length) return verdict("partial", "Still spreading", `${found}${until}. Reload for more.`);
+  if (answer.pending?.length)
+    return verdict("partial", "Still spreading", `${found}${until}. Reload for more.`);
   return answer.exact
     ? verdict("good", "Complete and exact", `${found}${until}.`)
-    : verdict("good", "Complete", `${found}${until}. None is missing, but some may have played no part.`);
+    : verdict(
+        "good",
+        "Complete",
+        `${found}${until}. None is missing, but some may have played no part.`,
+      );
 }
 
 // A topic's partitions share a card, and a table that only one agent touches is part of its card.
 function cardsOf(answer) {
-  const cardOf = new Map(answer.nodes.map((node) => [node.id, node.ranges ? `topic:${node.topic}` : node.id]));
+  const cardOf = new Map(
+    answer.nodes.map((node) => [node.id, node.ranges ? `topic:${node.topic}` : node.id]),
+  );
   for (const node of answer.nodes.filter(({ id, table }) => table && !answer.roots.includes(id))) {
-    const users = new Set(answer.edges.flatMap(({ from, to }) => (from === node.id ? [to] : to === node.id ? [from] : [])));
+    const users = new Set(
+      answer.edges.flatMap(({ from, to }) =>
+        from === node.id ? [to] : to === node.id ? [from] : [],
+      ),
+    );
     if (users.size === 1) cardOf.set(node.id, [...users][0]);
   }
   const cards = [...new Set(cardOf.values())].map((id) => {
     const nodes = answer.nodes.filter((node) => cardOf.get(node.id) === id);
     const main = nodes.find((node) => node.id === id) ?? nodes[0];
-    const about = (gap) => nodes.some((node) => ["topic", "pe", "table"].some((name) => gap[name] && gap[name] === node[name]));
+    const about = (gap) =>
+      nodes.some((node) =>
+        ["topic", "pe", "table"].some((name) => gap[name] && gap[name] === node[name]),
+      );
     return { id, main, nodes, gap: answer.gaps.find(about)?.message, ...face(main, nodes) };
   });
   const edges = answer.edges
@@ -75,19 +106,36 @@ function face(main, nodes) {
   if (main.table) return { kind: "table", title: main.table, notes: [keysOf(main)] };
   if (main.kind === "steps") {
     const tables = nodes.filter((node) => node.table).map((node) => node.table);
-    const note = counted(main.count, "step") + (main.relay ? " · repartitioning" : tables.length ? ` · ${tables.join(", ")}` : "");
+    const note =
+      counted(main.count, "step") +
+      (main.relay ? " · repartitioning" : tables.length ? ` · ${tables.join(", ")}` : "");
     const repeats = main.repeated ? [`${number(main.repeated)} of them repeats`] : [];
-    return { kind: "agent", title: lastName(main.pe), fullTitle: main.pe, notes: [note, ...repeats] };
+    return {
+      kind: "agent",
+      title: lastName(main.pe),
+      fullTitle: main.pe,
+      notes: [note, ...repeats],
+    };
   }
   const count = sum(nodes.map((node) => node.count));
-  const note = count === 1 ? `record ${main.partition}:${main.ranges[0][0]}` : counted(count, "record");
-  const more = main.kind === "channel" ? " · in memory" : nodes.some((node) => node.replayed) ? " · replayed" : "";
+  const note =
+    count === 1 ? `record ${main.partition}:${main.ranges[0][0]}` : counted(count, "record");
+  const more =
+    main.kind === "channel"
+      ? " · in memory"
+      : nodes.some((node) => node.replayed)
+        ? " · replayed"
+        : "";
   return { kind: "topic", title: main.topic, notes: [note + more] };
 }
 
 function keysOf({ keys, count, scanned }) {
   const rest = count - keys.length;
-  const parts = [...keys, rest > 0 && (keys.length ? `${number(rest)} more` : counted(rest, "key")), scanned && "a read of all of it"];
+  const parts = [
+    ...keys,
+    rest > 0 && (keys.length ? `${number(rest)} more` : counted(rest, "key")),
+    scanned && "a read of all of it",
+  ];
   return parts.filter(Boolean).join(", ");
 }
 
@@ -104,20 +152,30 @@ function endsDetail(context) {
 function cardDetail({ main, nodes }, context) {
   if (main.ranges) {
     // A node lists only its first ranges, and the answer's own entry has them all.
-    const whole = (node) => context.ends.find((stream) => stream.node === node && stream.count === node.count);
+    const whole = (node) =>
+      context.ends.find((stream) => stream.node === node && stream.count === node.count);
     const streams = nodes.map((node) => whole(node) ?? Stream.ofNode(node));
     const [listed, all] = [streams, nodes].map((parts) => sum(parts.map(({ count }) => count)));
     const cut = `Only the first ${number(listed)} of ${number(all)} are listed. Open the records next to them to reach the rest.`;
-    return [streamsDetail(main.topic, streams, streams, context), listed < all && notice("warning", cut)];
+    return [
+      streamsDetail(main.topic, streams, streams, context),
+      listed < all && notice("warning", cut),
+    ];
   }
-  const rules = context.topology.apps.flatMap((app) => app.declared.rules?.rules ?? []).filter((rule) => rule.pe === main.pe);
-  const tables = nodes.filter((node) => node.table).map((node) => [`Table ${node.table}`, h("code", keysOf(node))]);
+  const rules = context.topology.apps
+    .flatMap((app) => app.declared.rules?.rules ?? [])
+    .filter((rule) => rule.pe === main.pe);
+  const tables = nodes
+    .filter((node) => node.table)
+    .map((node) => [`Table ${node.table}`, h("code", keysOf(node))]);
   return [
     h("h2", main.pe ?? `Table ${main.table}`),
     facts({
       App: main.app,
       Steps: main.pe && number(main.count),
-      Repeats: main.repeated ? `${number(main.repeated)} took a record again, as after a crash` : null,
+      Repeats: main.repeated
+        ? `${number(main.repeated)} took a record again, as after a crash`
+        : null,
       "Rules now": rules.map((rule) => h("code", `${rule.topic}: ${rule.select}`)),
       ...Object.fromEntries(tables),
     }),
@@ -128,19 +186,38 @@ function streamsDetail(title, streams, plotted, { kind, topology }) {
   const list = h("div");
   const show = (index) => {
     const stream = streams[index];
-    const elements = sum([...stream.elements.values()].flat().map(([first, last]) => last - first + 1));
-    const ranges = Array.from({ length: Math.min(5, stream.before.length) }, (_, i) => stream.bounds.slice(2 * i, 2 * i + 2));
-    const notes = [`${stream.count === 1 ? "Offset" : "Offsets"} ${spans(ranges, 4)}`, elements > 0 && counted(elements, "element"), stream.fields.length > 0 && `fields ${stream.fields.join(", ")}`];
+    const elements = sum(
+      [...stream.elements.values()].flat().map(([first, last]) => last - first + 1),
+    );
+    const ranges = Array.from({ length: Math.min(5, stream.before.length) }, (_, i) =>
+      stream.bounds.slice(2 * i, 2 * i + 2),
+    );
+    const notes = [
+      `${stream.count === 1 ? "Offset" : "Offsets"} ${spans(ranges, 4)}`,
+      elements > 0 && counted(elements, "element"),
+      stream.fields.length > 0 && `fields ${stream.fields.join(", ")}`,
+    ];
     put(note, notes.filter(Boolean).join(" · "));
     put(list, recordList(stream, kind, 10));
   };
   const note = h("span.muted");
-  const options = streams.map((stream, index) => [index, `${stream.name} (${number(stream.count)})`]);
+  const options = streams.map((stream, index) => [
+    index,
+    `${stream.name} (${number(stream.count)})`,
+  ]);
   show(0);
   return [
     h("h2", title),
-    later("Plotting…", () => plots(plotted, topology, kind === "why" ? "causative sample" : "affected sample")),
-    h("div.row", streams.length > 1 ? select("Partition to list", options, 0, show) : h("code", streams[0].name), note),
+    later("Plotting…", () =>
+      plots(plotted, topology, kind === "why" ? "causative sample" : "affected sample"),
+    ),
+    h(
+      "div.row",
+      streams.length > 1
+        ? select("Partition to list", options, 0, show)
+        : h("code", streams[0].name),
+      note,
+    ),
     list,
   ];
 }

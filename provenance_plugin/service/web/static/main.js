@@ -22,26 +22,40 @@ function route() {
   const main = document.querySelector("main");
   if (!ANSWERS.has(view)) {
     document.title = "faust-provenance";
-    put(main, later("Loading the topology…", () => topologyView(parameters, left)));
+    put(
+      main,
+      later("Loading the topology…", () => topologyView(parameters, left)),
+    );
     return;
   }
   const [render, waiting] = ANSWERS.get(view);
   const subject = parameters.record ?? `${parameters.table}[${parameters.key}]`;
   document.title = `${VIEWS[view]} ${subject}`;
-  put(main, heading(view, subject, parameters.record), later(waiting, () => render(view, parameters)));
+  put(
+    main,
+    heading(view, subject, parameters.record),
+    later(waiting, () => render(view, parameters)),
+  );
   scrollTo(0, 0);
 }
 
 function heading(view, subject, record) {
   const value = h("p.subject");
   // The answer below reports whatever is wrong with the address.
-  const show = (found) => found && put(value, h("span.value", summary(found)), h("time", `${moment(found.timestamp)} UTC`));
+  const show = (found) =>
+    found &&
+    put(value, h("span.value", summary(found)), h("time", `${moment(found.timestamp)} UTC`));
   if (record) recordAt(record).then(show, () => {});
-  const tab = ([name, label]) => h("a", { href: link(name, { record }), "aria-current": name === view && "page" }, label);
+  const tab = ([name, label]) =>
+    h("a", { href: link(name, { record }), "aria-current": name === view && "page" }, label);
   return h(
     "div.heading",
     h("div", h("h1", h("code", subject)), value),
-    h("div.row", record && h("nav.tabs", Object.entries(VIEWS).map(tab)), h("button", { click: copyLink }, "Copy link")),
+    h(
+      "div.row",
+      record && h("nav.tabs", Object.entries(VIEWS).map(tab)),
+      h("button", { click: copyLink }, "Copy link"),
+    ),
   );
 }
 

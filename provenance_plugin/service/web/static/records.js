@@ -2,7 +2,18 @@
 
 import { ask } from "./api.js";
 import { facts, h, later, link, notice, put } from "./dom.js";
-import { counted, fieldsOf, isCut, isObject, lastName, moment, number, pretty, short, spans } from "./format.js";
+import {
+  counted,
+  fieldsOf,
+  isCut,
+  isObject,
+  lastName,
+  moment,
+  number,
+  pretty,
+  short,
+  spans,
+} from "./format.js";
 import { Stream, streamsOf } from "./streams.js";
 
 export const VIEWS = { why: "Why", impact: "Impact", verify: "Verify", whatif: "What if" };
@@ -11,9 +22,15 @@ export function summary(record, fields) {
   if (record.missing) return h("span.muted", "not in Kafka");
   if (record.withheld) return h("span.muted", "withheld by the operator");
   const key = record.key != null && h("span.key", { title: "The key" }, short(record.key, 40));
-  if (isCut(record.value)) return [key, h("span.muted", `${number(record.value.bytes)} bytes `), short(record.value.start, 80)];
+  if (isCut(record.value))
+    return [
+      key,
+      h("span.muted", `${number(record.value.bytes)} bytes `),
+      short(record.value.start, 80),
+    ];
   if (!isObject(record.value)) return [key, short(record.value, 200)];
-  const pair = ([name, value]) => h("span.pair", h("i", name.slice(0, 60)), " ", short(value, 48), " ");
+  const pair = ([name, value]) =>
+    h("span.pair", h("i", name.slice(0, 60)), " ", short(value, 48), " ");
   return [key, fieldsOf(record.value, fields).slice(0, 12).map(pair)];
 }
 
@@ -22,10 +39,25 @@ export function recordRow(record, direction, stream) {
   const elements = stream?.elements.get(record.offset);
   const head = h(
     "summary",
-    h("code.address", { title: record.address }, stream ? record.offset : record.address.replace(/^[^:]*:/, "")),
-    h("span.value", elements && h("span.tag", `#${spans(elements, 2)}`), summary(record, stream?.fields)),
-    h("time", { title: "Kafka's timestamp, in UTC" }, record.timestamp != null && moment(record.timestamp)),
-    h("span.actions", ["why", "impact"].map((view) => viewLink(view, record.address))),
+    h(
+      "code.address",
+      { title: record.address },
+      stream ? record.offset : record.address.replace(/^[^:]*:/, ""),
+    ),
+    h(
+      "span.value",
+      elements && h("span.tag", `#${spans(elements, 2)}`),
+      summary(record, stream?.fields),
+    ),
+    h(
+      "time",
+      { title: "Kafka's timestamp, in UTC" },
+      record.timestamp != null && moment(record.timestamp),
+    ),
+    h(
+      "span.actions",
+      ["why", "impact"].map((view) => viewLink(view, record.address)),
+    ),
   );
   const row = h("details.record", { "data-address": record.address }, head);
   const open = () => row.append(opened(record, direction, elements, stream?.fields));
@@ -41,40 +73,68 @@ function opened(record, direction, elements, fields) {
   const shown = !record.missing && !record.withheld;
   return h(
     "div.opened",
-    h("p.actions", h("code", record.address), Object.keys(VIEWS).map((view) => viewLink(view, record.address))),
+    h(
+      "p.actions",
+      h("code", record.address),
+      Object.keys(VIEWS).map((view) => viewLink(view, record.address)),
+    ),
     facts({
       Key: record.key == null ? null : h("code", JSON.stringify(record.key)),
       "Elements used": elements && spans(elements, 50),
       "Fields read": fields?.join(", "),
     }),
     shown && h("pre", pretty(record.value)),
-    shown && isCut(record.value) && h("p.muted", "This value is too long to show. Here are its size and its start."),
+    shown &&
+      isCut(record.value) &&
+      h("p.muted", "This value is too long to show. Here are its size and its start."),
     later("Tracing one step…", () => oneStep(record.address, direction)),
   );
 }
 
 async function oneStep(address, direction) {
-  const answer = await ask({ kind: direction, record: address, depth: 1, packed: true, values: true, timeout: 2 });
+  const answer = await ask({
+    kind: direction,
+    record: address,
+    depth: 1,
+    packed: true,
+    values: true,
+    timeout: 2,
+  });
   const notes = caveats({ ...answer, gaps: answer.gaps.filter((gap) => gap.kind !== "depth") });
-  const channels = answer.nodes.filter((node) => node.kind === "channel" && !answer.roots.includes(node.id));
+  const channels = answer.nodes.filter(
+    (node) => node.kind === "channel" && !answer.roots.includes(node.id),
+  );
   const streams = [...(await streamsOf(answer)), ...channels.map(Stream.ofNode)].filter(
     (stream) => stream.count > 1 || `${stream.name}:${stream.at(0)}` !== address,
   );
   if (!streams.length) {
-    const end = direction === "why" ? "This record is a source." : "Nothing has come of this record.";
+    const end =
+      direction === "why" ? "This record is a source." : "Nothing has come of this record.";
     return [notes, !answer.gaps.length && h("p.muted", end)];
   }
-  const [near, far, verb] = direction === "why" ? ["from", "to", "Made by"] : ["to", "from", "Led, through"];
+  const [near, far, verb] =
+    direction === "why" ? ["from", "to", "Made by"] : ["to", "from", "Led, through"];
   const section = (stream) => {
     const edges = answer.edges.filter((edge) => edge[near] === stream.name);
     const pes = answer.nodes.filter((node) => edges.some((edge) => edge[far] === node.id));
     const agents = pes.map((node) => lastName(node.pe)).join(" and ") || "an agent";
     const heading = `${verb} ${agents}${direction === "why" ? " from" : ", to"} ${counted(stream.count, "record")} of ${stream.name} `;
     const bases = [...new Set(edges.map((edge) => edge.basis))];
-    return [h("h4", heading, bases.map((basis) => h("span.tag", basis))), recordList(stream, direction, 5)];
+    return [
+      h(
+        "h4",
+        heading,
+        bases.map((basis) => h("span.tag", basis)),
+      ),
+      recordList(stream, direction, 5),
+    ];
   };
   const rest = streams.length - 20;
-  return [notes, streams.slice(0, 20).map(section), rest > 0 && h("p.muted", `${counted(rest, "more partition")}: see the whole answer.`)];
+  return [
+    notes,
+    streams.slice(0, 20).map(section),
+    rest > 0 && h("p.muted", `${counted(rest, "more partition")}: see the whole answer.`),
+  ];
 }
 
 export function recordList(stream, direction, pageSize) {
@@ -90,7 +150,12 @@ export function recordList(stream, direction, pageSize) {
     const pager = h(
       "nav.pager",
       h("span", `${number(from + 1)}–${number(from + offsets.length)} of ${number(stream.count)}`),
-      [go("First", 0), go("Back", Math.max(0, page - 1)), go("Next", Math.min(pages - 1, page + 1)), go("Last", pages - 1)],
+      [
+        go("First", 0),
+        go("Back", Math.max(0, page - 1)),
+        go("Next", Math.min(pages - 1, page + 1)),
+        go("Last", pages - 1),
+      ],
     );
     put(list, rows, pages > 1 && pager);
   };
@@ -101,14 +166,23 @@ export function recordList(stream, direction, pageSize) {
 // Every gap, warning and unfinished agent of an answer.
 export function caveats(answer) {
   const pending = ({ state, app, pe, topic }) =>
-    ({ sending: `${app} is still sending to ${topic}.`, processing: `${pe} is still working on one of these records.` })[state] ??
-    `${pe} has yet to read some of these records on ${topic}.`;
+    ({
+      sending: `${app} is still sending to ${topic}.`,
+      processing: `${pe} is still working on one of these records.`,
+    })[state] ?? `${pe} has yet to read some of these records on ${topic}.`;
   const lines = [
     ...answer.gaps.map((gap) =>
-      notice("gap", h("strong", `Gap: ${gap.kind.replaceAll("_", " ")}`), gap.message, gap.ranges && ` Offsets: ${spans(gap.ranges)}.`),
+      notice(
+        "gap",
+        h("strong", `Gap: ${gap.kind.replaceAll("_", " ")}`),
+        gap.message,
+        gap.ranges && ` Offsets: ${spans(gap.ranges)}.`,
+      ),
     ),
     ...answer.warnings.map((warning) => notice("warning", h("strong", "Warning"), warning)),
-    ...(answer.pending ?? []).map((entry) => notice("warning", h("strong", "Not finished"), pending(entry))),
+    ...(answer.pending ?? []).map((entry) =>
+      notice("warning", h("strong", "Not finished"), pending(entry)),
+    ),
   ];
   return lines.length > 0 && h("div.caveats", lines);
 }

@@ -13,8 +13,17 @@ export async function verifyView(_, { record }) {
     : answer.identical === false
       ? ["bad", "Different"]
       : ["partial", "Not verified"];
-  const side = (title, made) => h("div", h("h4", title), made && !made.withheld ? h("pre", pretty(made)) : h("p.muted", made ? "Withheld." : "None."));
-  const place = difference && [difference.part, difference.field, difference.byte != null && `byte ${difference.byte}`];
+  const side = (title, made) =>
+    h(
+      "div",
+      h("h4", title),
+      made && !made.withheld ? h("pre", pretty(made)) : h("p.muted", made ? "Withheld." : "None."),
+    );
+  const place = difference && [
+    difference.part,
+    difference.field,
+    difference.byte != null && `byte ${difference.byte}`,
+  ];
   return [
     verdict(kind, headline, answer.message),
     caveats(answer),
@@ -27,7 +36,12 @@ export async function verifyView(_, { record }) {
         Code: answer.code_changed ? "changed since the record was made" : "unchanged",
         "First difference": place?.filter(Boolean).join(", "),
       }),
-      difference && h("div.sides", side("Recorded", difference.recorded), side("Replayed", difference.replayed)),
+      difference &&
+        h(
+          "div.sides",
+          side("Recorded", difference.recorded),
+          side("Replayed", difference.replayed),
+        ),
     ),
   ];
 }
@@ -35,7 +49,11 @@ export async function verifyView(_, { record }) {
 export async function whatIfView(_, { record, value, drop }) {
   const original = await recordAt(record);
   const known = original && "value" in original && !isCut(original.value);
-  const editor = h("textarea", { "aria-label": "The corrected value, as JSON", rows: 8, spellcheck: "false" });
+  const editor = h("textarea", {
+    "aria-label": "The corrected value, as JSON",
+    rows: 8,
+    spellcheck: "false",
+  });
   editor.value = value ?? (known ? pretty(original.value) : "");
   const problem = h("div");
   const correct = () => {
@@ -51,9 +69,21 @@ export async function whatIfView(_, { record, value, drop }) {
     h("p.muted", "The agents run again in a sandbox. Nothing is written to Kafka."),
     editor,
     problem,
-    h("p.row", h("button.primary", { click: correct }, "Replay with this value"), h("a.button", { href: link("whatif", { record, drop: 1 }) }, "Replay without it")),
+    h(
+      "p.row",
+      h("button.primary", { click: correct }, "Replay with this value"),
+      h("a.button", { href: link("whatif", { record, drop: 1 }) }, "Replay without it"),
+    ),
   );
-  const replay = async () => changes(await ask({ kind: "whatif", record, ...(drop ? { drop: true } : { value: parseJson(value) }) }), drop);
+  const replay = async () =>
+    changes(
+      await ask({
+        kind: "whatif",
+        record,
+        ...(drop ? { drop: true } : { value: parseJson(value) }),
+      }),
+      drop,
+    );
   return h("div.columns", form, (drop || value) && later("Replaying…", replay));
 }
 
@@ -67,14 +97,32 @@ function changes(answer, dropped) {
     const address = `${topic}:${partition}:${offset}`;
     return h(
       "div.change",
-      h("div.row", h(`span.tag.${change}`, change), offset == null ? h("code", topic) : h("a", { href: link("why", { record: address }) }, h("code", address)), h("span.muted", `by ${lastName(pe)}${inner ? ", inside the group" : ""}`)),
-      facts({ Was: before && h("span.value", summary(before)), "Would be": after && h("span.value", summary(after)) }),
+      h(
+        "div.row",
+        h(`span.tag.${change}`, change),
+        offset == null
+          ? h("code", topic)
+          : h("a", { href: link("why", { record: address }) }, h("code", address)),
+        h("span.muted", `by ${lastName(pe)}${inner ? ", inside the group" : ""}`),
+      ),
+      facts({
+        Was: before && h("span.value", summary(before)),
+        "Would be": after && h("span.value", summary(after)),
+      }),
     );
   };
   const rows = answer.changes ?? [];
   return [
-    answer.status === "complete" ? verdict("good", headline, detail) : verdict("partial", "Partial", `${detail} More may differ: see the gaps below.`),
+    answer.status === "complete"
+      ? verdict("good", headline, detail)
+      : verdict("partial", "Partial", `${detail} More may differ: see the gaps below.`),
     caveats(answer),
-    rows.length > 0 && h("section.panel", rows.map(row), answer.truncated && h("p.muted", `Only the first ${number(rows.length)} changes are listed.`)),
+    rows.length > 0 &&
+      h(
+        "section.panel",
+        rows.map(row),
+        answer.truncated &&
+          h("p.muted", `Only the first ${number(rows.length)} changes are listed.`),
+      ),
   ];
 }

@@ -13,12 +13,19 @@ const ISO_TIME = /^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\
 export async function withNeighbours(stream) {
   const [first, last] = [stream.at(0), stream.at(stream.count - 1)];
   const span = last - first + 1;
-  const margin = Math.max(stream.elements.size ? 2 : 12, Math.ceil(span / (stream.elements.size ? 5 : 2)));
+  const margin = Math.max(
+    stream.elements.size ? 2 : 12,
+    Math.ceil(span / (stream.elements.size ? 5 : 2)),
+  );
   const around = [[Math.max(0, first - margin), last + margin]];
   const most = span <= MOST_SEARCHED ? MOST_RECORDS : MOST_SCATTERED;
   const taken = Math.min(stream.count, most);
-  const indexes = Array.from({ length: taken }, (_, i) => Math.round((i * (stream.count - 1)) / Math.max(1, taken - 1)));
-  const own = (await stream.load(indexes.map((index) => stream.at(index)))).filter((record) => "value" in record);
+  const indexes = Array.from({ length: taken }, (_, i) =>
+    Math.round((i * (stream.count - 1)) / Math.max(1, taken - 1)),
+  );
+  const own = (await stream.load(indexes.map((index) => stream.at(index)))).filter(
+    (record) => "value" in record,
+  );
   const keys = new Set(own.map((record) => JSON.stringify(record.key)));
   const sampled = taken < stream.count;
   let near = [];
@@ -27,14 +34,19 @@ export async function withNeighbours(stream) {
     if (searchable) near = await recordsAt(stream, around, own[0].key);
     else if (span <= MOST_RECORDS) near = await recordsAt(stream, around);
   }
-  const others = near.filter((record) => !stream.has(record.offset) && keys.has(JSON.stringify(record.key)));
+  const others = near.filter(
+    (record) => !stream.has(record.offset) && keys.has(JSON.stringify(record.key)),
+  );
   return { stream, sampled, own, records: [...own, ...others].sort((a, b) => a.offset - b.offset) };
 }
 
 // How the stream's consumers unpack its records: the parts of an `each` mapping, or none.
 export function packingOf(stream, topology) {
   const bindings = topology.apps.flatMap((app) => app.declared.bindings?.bindings ?? []);
-  return bindings.find((binding) => binding.topic === stream.topic && binding.mapping?.each)?.mapping.each ?? [];
+  return (
+    bindings.find((binding) => binding.topic === stream.topic && binding.mapping?.each)?.mapping
+      .each ?? []
+  );
 }
 
 // What can be plotted, by name, and which field tells the time. Packed samples come first.
@@ -49,9 +61,12 @@ export function seriesIn({ stream, own }, packing) {
   const paths = new Map();
   const visit = (value, path) => {
     if (numberOf(value) !== null) paths.set(path.join(".") || "value", path);
-    else if (isObject(value) && path.length < 3) for (const [name, inner] of fieldsOf(value)) visit(inner, [...path, name]);
+    else if (isObject(value) && path.length < 3)
+      for (const [name, inner] of fieldsOf(value)) visit(inner, [...path, name]);
   };
-  const packed = packing.filter((part) => objects.some((value) => [value[part.field]].flat().some((item) => numberOf(item) !== null)));
+  const packed = packing.filter((part) =>
+    objects.some((value) => [value[part.field]].flat().some((item) => numberOf(item) !== null)),
+  );
   for (const part of packed) paths.set(part.field, [part.field]);
   for (const value of values.filter((each) => !isObject(each))) visit(value, []);
   for (const [name, value] of objects.flatMap((each) => fieldsOf(each, stream.fields))) {
@@ -79,7 +94,9 @@ export function pointsOf({ stream, records }, packing, clock, path) {
     }
     const rate = numberOf(typeof part.rate === "string" ? value?.[part.rate] : part.rate);
     // A record's elements are numbered through all its parts, in order.
-    const base = packing.slice(0, packing.indexOf(part)).flatMap((each) => value?.[each.field] ?? []).length;
+    const base = packing
+      .slice(0, packing.indexOf(part))
+      .flatMap((each) => value?.[each.field] ?? []).length;
     const used = stream.elements.get(offset);
     [found ?? []].flat().forEach((item, i) => {
       if (numberOf(item) === null) return;
@@ -87,18 +104,24 @@ export function pointsOf({ stream, records }, packing, clock, path) {
         x: x + (rate ? (1000 * i) / rate : 0),
         y: numberOf(item),
         address: `${address}#${base + i}`,
-        marked: marked && (!used || used.some(([first, last]) => first <= base + i && base + i <= last)),
+        marked:
+          marked && (!used || used.some(([first, last]) => first <= base + i && base + i <= last)),
       });
     });
   }
-  return [...lines.values()].filter((line) => line.length).map((line) => line.sort((a, b) => a.x - b.x));
+  return [...lines.values()]
+    .filter((line) => line.length)
+    .map((line) => line.sort((a, b) => a.x - b.x));
 }
 
 // From ISO 8601, in UTC unless it says otherwise, or from seconds. Very large numbers are ms.
 function millisecondsOf(value) {
   const number = numberOf(value);
-  if (number !== null) return Math.abs(number) < 1e11 ? number * 1000 : Math.abs(number) < 1e14 ? number : null;
+  if (number !== null)
+    return Math.abs(number) < 1e11 ? number * 1000 : Math.abs(number) < 1e14 ? number : null;
   const match = typeof value === "string" && ISO_TIME.exec(value);
-  const parsed = match ? Date.parse(value.replace(" ", "T") + (match[1] && !match[4] ? "Z" : "")) : NaN;
+  const parsed = match
+    ? Date.parse(value.replace(" ", "T") + (match[1] && !match[4] ? "Z" : ""))
+    : NaN;
   return Number.isNaN(parsed) ? null : parsed;
 }

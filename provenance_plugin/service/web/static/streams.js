@@ -49,7 +49,10 @@ export class Stream {
     // Where the agent could read none, the topic may have been made again, with other records.
     const gone = this.node?.records?.length === 0;
     if (wanted.length && !gone && !this.topic.startsWith("@")) {
-      const found = await recordsAt(this, wanted.map((offset) => [offset, offset]));
+      const found = await recordsAt(
+        this,
+        wanted.map((offset) => [offset, offset]),
+      );
       for (const record of found) known.set(record.offset, record);
     }
     return offsets.map((offset) => ({

@@ -14,23 +14,46 @@ export async function topologyView(parameters, left) {
   const [health, drawing, about, search] = [h("div.health"), h("div"), h("div"), h("div")];
   let [shape, chosen] = [null, null];
   const show = (answer) => {
-    put(health, answer.apps.map(appHealth), answer.journal.skipped > 0 && notice("gap", `${counted(answer.journal.skipped, "journal record")} could not be read.`));
+    put(
+      health,
+      answer.apps.map(appHealth),
+      answer.journal.skipped > 0 &&
+        notice("gap", `${counted(answer.journal.skipped, "journal record")} could not be read.`),
+    );
     const drawn = cardsOf(answer.apps);
     if (shape === JSON.stringify(drawn)) return;
     shape = JSON.stringify(drawn);
-    const topics = drawn.cards.filter((card) => card.kind === "topic" && !card.title.startsWith("@"));
-    const final = topics.find(({ id }) => !drawn.edges.some((edge) => edge.from === id)) ?? topics[0];
+    const topics = drawn.cards.filter(
+      (card) => card.kind === "topic" && !card.title.startsWith("@"),
+    );
+    const final =
+      topics.find(({ id }) => !drawn.edges.some((edge) => edge.from === id)) ?? topics[0];
     const topic = parameters.topic ?? final?.title;
     chosen ??= `topic:${topic}`;
     const choose = (card) => {
       chosen = card.id;
-      if (topics.includes(card) && card.title !== topic) location.hash = link("find", { topic: card.title });
+      if (topics.includes(card) && card.title !== topic)
+        location.hash = link("find", { topic: card.title });
       else put(about, card.about && h("section.panel", card.about()));
     };
-    const groups = answer.apps.flatMap(groupsOf).map((group) => h("div.group", h("h4", `Group ${group.name}`), h("pre", group.rule)));
-    put(drawing, answer.apps.length ? [graph({ ...drawn, chosen, choose }), groups] : h("p.muted", "No app has been captured yet. Start a worker with FAUST_PROVENANCE=1."));
+    const groups = answer.apps
+      .flatMap(groupsOf)
+      .map((group) => h("div.group", h("h4", `Group ${group.name}`), h("pre", group.rule)));
+    put(
+      drawing,
+      answer.apps.length
+        ? [graph({ ...drawn, chosen, choose }), groups]
+        : h("p.muted", "No app has been captured yet. Start a worker with FAUST_PROVENANCE=1."),
+    );
     // What someone is typing stays, when a new app comes.
-    if (topic && !search.contains(document.activeElement)) put(search, searchPanel(topics.map(({ title }) => title), { ...parameters, topic }));
+    if (topic && !search.contains(document.activeElement))
+      put(
+        search,
+        searchPanel(
+          topics.map(({ title }) => title),
+          { ...parameters, topic },
+        ),
+      );
   };
   const refresh = async () => {
     try {
@@ -41,7 +64,11 @@ export async function topologyView(parameters, left) {
     setTimeout(() => left.aborted || refresh(), REFRESH_MS);
   };
   await refresh();
-  return [h("h1", "Topology"), health, h("div.columns", h("section.panel", drawing), h("div", about, search))];
+  return [
+    h("h1", "Topology"),
+    health,
+    h("div.columns", h("section.panel", drawing), h("div", about, search)),
+  ];
 }
 
 function groupsOf(app) {
@@ -57,7 +84,11 @@ function appHealth({ app, runs }) {
     lost > 0 && `${counted(lost, "run")} ended without closing the journal`,
     shed > 0 && `${counted(shed, "step")} shed`,
   ];
-  return h(`span.app.${lost || shed ? "partial" : live ? "good" : ""}`, h("strong", app), ` ${notes.filter(Boolean).join(" · ")}`);
+  return h(
+    `span.app.${lost || shed ? "partial" : live ? "good" : ""}`,
+    h("strong", app),
+    ` ${notes.filter(Boolean).join(" · ")}`,
+  );
 }
 
 function cardsOf(apps) {
@@ -71,13 +102,36 @@ function cardsOf(apps) {
       if (group || !cards.has(id)) cards.set(id, { id, kind: "topic", title: name, notes, group });
       return id;
     };
-    for (const pe of app.pes.filter((each) => each.inputs.length + each.outputs.length > 0 || (each.kind !== "window" && each.tables.length))) {
+    for (const pe of app.pes.filter(
+      (each) =>
+        each.inputs.length + each.outputs.length > 0 ||
+        (each.kind !== "window" && each.tables.length),
+    )) {
       const id = `pe:${app.app}/${pe.name}`;
       const group = groups.find(({ members }) => members.includes(pe.name))?.name;
-      const notes = [[pe.kind !== "agent" && pe.kind, apps.length > 1 && app.app, group && `in ${group}`].filter(Boolean).join(" · "), pe.tables.join(", ")];
-      const gap = pe.opaque.length ? `Uses state that capture cannot see into: ${pe.opaque.map(({ name }) => name).join(", ")}` : null;
-      cards.set(id, { id, kind: "agent", title: lastName(pe.name), fullTitle: pe.name, notes: notes.filter(Boolean), group, gap, about: () => aboutPe(app, pe) });
-      edges.push(...pe.inputs.map((name) => ({ from: topic(name), to: id })), ...pe.outputs.map((name) => ({ from: id, to: topic(name) })));
+      const notes = [
+        [pe.kind !== "agent" && pe.kind, apps.length > 1 && app.app, group && `in ${group}`]
+          .filter(Boolean)
+          .join(" · "),
+        pe.tables.join(", "),
+      ];
+      const gap = pe.opaque.length
+        ? `Uses state that capture cannot see into: ${pe.opaque.map(({ name }) => name).join(", ")}`
+        : null;
+      cards.set(id, {
+        id,
+        kind: "agent",
+        title: lastName(pe.name),
+        fullTitle: pe.name,
+        notes: notes.filter(Boolean),
+        group,
+        gap,
+        about: () => aboutPe(app, pe),
+      });
+      edges.push(
+        ...pe.inputs.map((name) => ({ from: topic(name), to: id })),
+        ...pe.outputs.map((name) => ({ from: id, to: topic(name) })),
+      );
     }
   }
   const roots = [...cards.keys()].filter((id) => !edges.some((edge) => edge.to === id));
@@ -87,18 +141,24 @@ function cardsOf(apps) {
 function aboutPe(app, pe) {
   const rules = (app.declared.rules?.rules ?? []).filter((rule) => rule.pe === pe.name);
   const place = ({ name, file, line, reason }) => `${name} (${file}:${line}): ${reason}`;
-  const table = select("Table", pe.tables.map((name) => [name, name]));
+  const table = select(
+    "Table",
+    pe.tables.map((name) => [name, name]),
+  );
   const cell = (fields) => link("why", { app: app.app, table: table.value, ...fields });
   return [
     h("h2", pe.name),
     facts({
       Reads: pe.inputs,
       Writes: pe.outputs,
-      Rules: rules.map(({ topic, select: selector, when }) => h("code", `${topic}: ${selector}${when ? ` when ${when}` : ""}`)),
+      Rules: rules.map(({ topic, select: selector, when }) =>
+        h("code", `${topic}: ${selector}${when ? ` when ${when}` : ""}`),
+      ),
       Variables: pe.variables.map(place),
       Untraced: pe.opaque.map(place),
     }),
-    pe.tables.length > 0 && keyForm(field("Table", table), "Time, for a window", {}, "Why this cell?", cell),
+    pe.tables.length > 0 &&
+      keyForm(field("Table", table), "Time, for a window", {}, "Why this cell?", cell),
   ];
 }
 
@@ -113,7 +173,8 @@ function keyForm(first, timeLabel, { key, time }, action, target) {
     if (hash === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
     else location.hash = hash;
   };
-  const input = (name, value, placeholder) => h("input", { name, value, placeholder, autocomplete: "off", spellcheck: "false" });
+  const input = (name, value, placeholder) =>
+    h("input", { name, value, placeholder, autocomplete: "off", spellcheck: "false" });
   return h(
     "form.fields",
     { submit },
@@ -125,19 +186,43 @@ function keyForm(first, timeLabel, { key, time }, action, target) {
 }
 
 function searchPanel(topics, { topic, key, time }) {
-  const choice = select("Topic", topics.map((name) => [name, name]), topic);
+  const choice = select(
+    "Topic",
+    topics.map((name) => [name, name]),
+    topic,
+  );
   const results = h("div");
-  const search = (limit) => put(results, later("Searching…", () => found(limit)));
+  const search = (limit) =>
+    put(
+      results,
+      later("Searching…", () => found(limit)),
+    );
   const found = async (limit) => {
-    const answer = await ask({ kind: "find", topic, key: key && jsonOrText(key), time, limit, timeout: 0 });
+    const answer = await ask({
+      kind: "find",
+      topic,
+      key: key && jsonOrText(key),
+      time,
+      limit,
+      timeout: 0,
+    });
     const rows = answer.records.toReversed().map((record) => recordRow(record, "why"));
-    const more = limit < MOST_FOUND ? h("button", { click: () => search(limit * 5) }, "Show more") : "Give a time, to go further back.";
-    return [caveats(answer), rows.length ? h("div.records", rows) : h("p.muted", `${topic} has no such record.`), rows.length === limit && h("nav.pager", h("span", `The latest ${limit}`), more)];
+    const more =
+      limit < MOST_FOUND
+        ? h("button", { click: () => search(limit * 5) }, "Show more")
+        : "Give a time, to go further back.";
+    return [
+      caveats(answer),
+      rows.length ? h("div.records", rows) : h("p.muted", `${topic} has no such record.`),
+      rows.length === limit && h("nav.pager", h("span", `The latest ${limit}`), more),
+    ];
   };
   return h(
     "section.panel",
     h("h2", "Find a record"),
-    keyForm(field("Topic", choice), "At or before (UTC)", { key, time }, "Search", (fields) => link("find", { topic: choice.value, ...fields })),
+    keyForm(field("Topic", choice), "At or before (UTC)", { key, time }, "Search", (fields) =>
+      link("find", { topic: choice.value, ...fields }),
+    ),
     search(FIRST_FOUND),
   );
 }
