@@ -27,13 +27,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--infer", action="store_true", help="infer from timing alone, and compare with capture"
     )
+    parser.add_argument(
+        "--discard", action="store_true", help="keep no inner topics, and answer by replay"
+    )
     options.add_broker(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.infer and args.example != "river":
         raise ProvenanceError("--infer is for the river example. Run `demo river --infer`.")
-    module = "river_infer" if args.infer else args.example
+    if args.infer and args.discard:
+        raise ProvenanceError("--infer and --discard are two demos. Choose one.")
+    module = "river_infer" if args.infer else "discard" if args.discard else args.example
     with signals_as_interrupts():
         importlib.import_module(f"provenance_plugin.demo.{module}").run(args)
     return 0

@@ -1,7 +1,9 @@
 import argparse
 
 from provenance_plugin.cli import asking
+from provenance_plugin.core.answer import Answer
 from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.core.replay.text import render_groups
 from provenance_plugin.core.text import counted, printable, render_topology
 from provenance_plugin.kafka.connection import Connection
 
@@ -17,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.openlineage is None:
-        return asking.show(args, asking.ask(args, kind="topology"), render_topology)
+        return asking.show(args, asking.ask(args, kind="topology"), _with_groups)
     from provenance_plugin.exports import openlineage
 
     answer = asking.ask(args, kind="topology")
@@ -26,3 +28,8 @@ def run(args: argparse.Namespace) -> int:
     events = openlineage.events_of(answer, Connection.to(args.broker).servers[0])
     openlineage.deliver(events, args.openlineage)
     return asking.show(args, answer, lambda _: f"Exported {counted(len(events), 'event')}.")
+
+
+def _with_groups(answer: Answer) -> str:
+    groups = [line for app in answer["apps"] for line in render_groups(app["declared"])]
+    return "\n".join([render_topology(answer), *groups])

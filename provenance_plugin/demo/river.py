@@ -33,8 +33,9 @@ def start(stage: Stage, stations: sensors.Stations, app: str = APP) -> None:
     topics = [*(f"sensor-{station}" for station in stations), *_DERIVED_TOPICS]
     with step("Started the river app with FAUST_PROVENANCE=1, and the provenance agent"):
         stage.traffic.create_topics(stage.prefix + topic for topic in topics)
-        stage.serve()
-        stage.worker(app, {"RIVER_PREFIX": stage.prefix, "RIVER_STATIONS": ",".join(stations)})
+        env = {"RIVER_PREFIX": stage.prefix, "RIVER_STATIONS": ",".join(stations)}
+        stage.serve(*(() if app == APP else ("-A", app)), env=env)
+        stage.worker(app, env)
         stage.wait_ready()
 
 

@@ -7,10 +7,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.replay.support import PATIENT, QUICK, Witness, client, kinds, shown, wait_until_empty
+from tests.replay.support import (
+    PATIENT,
+    QUICK,
+    Witness,
+    client,
+    kinds,
+    shown,
+    wait_for_workers,
+    wait_until_empty,
+)
 from tests.support.cluster import Message
 from tests.support.rig import Rig
-from tests.support.waiting import wait_until
 
 APP = "tests.replay.apps.chain"
 ROUND = 150
@@ -41,7 +49,7 @@ def shops(request, broker, tmp_path_factory):
             first.start()
             trade()
             second = rig.worker(APP)
-            wait_until(lambda: "Setting newly assigned partitions {Topic" in second.output())
+            wait_for_workers(rig, "app", 2)
             trade()
         first.stop(), second.stop(), agent.wait_ready()
         with client(rig) as asker:

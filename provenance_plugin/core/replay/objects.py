@@ -31,6 +31,7 @@ _MAPPINGS: dict[str, Any] = {"dict": dict, "Counter": Counter, "OrderedDict": Or
 _TEXTS: dict[str, Any] = {"Decimal": Decimal, "UUID": UUID, "Fraction": Fraction}
 _TIMES: dict[str, Any] = {"datetime": datetime, "date": date, "time": time}
 _FACTORIES = {kind.__name__: kind for kind in (int, float, str, list, dict, set, Counter, deque)}
+_BUILT_IN = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -101,12 +102,17 @@ def _instance(value: Any) -> list[Any]:
             return ["enum", *place, _tree(value.value)]
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return ["namedtuple", *place, *map(_tree, value)]
-        # Any other way of making an instance may leave state where this cannot see it.
-        if kind.__new__ is object.__new__ and not hasattr(kind, "__del__"):
+        if _is_plain(kind):
             slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
             fields = {n: getattr(value, n) for n in slots if n[:2] != "__" and hasattr(value, n)}
             return ["object", *place, _tree(fields | getattr(value, "__dict__", {}))]
     raise UnsupportedError(f"a value of type {'.'.join(place)}")
+
+
+def _is_plain(kind: type[Any]) -> bool:
+    """Whether an instance is its attributes and no more, and does nothing as it comes or goes."""
+    in_python = not any(base.__flags__ & _BUILT_IN for base in kind.__mro__[:-1])
+    return in_python and kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
 
 
 def _value(tree: Any, find_class: FindClass) -> Any:
@@ -144,7 +150,7 @@ def _restored(tag: str, kind: type[Any], parts: list[Any]) -> Any:
         return kind(parts[0])
     if tag == "namedtuple":
         return tuple.__new__(kind, parts)
-    if tag != "object" or hasattr(kind, "__del__"):
+    if tag != "object" or not _is_plain(kind):
         raise ValueError(f"the tag {tag!r}")
     instance = object.__new__(kind)
     for name, member in parts[0].items():

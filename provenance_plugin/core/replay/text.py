@@ -4,7 +4,9 @@ import json
 from typing import Any
 
 from provenance_plugin.core.answer import Answer
+from provenance_plugin.core.replay.groups import readable_groups
 from provenance_plugin.core.text import counted, printable
+from provenance_plugin.core.topology import Topology
 
 _SHOWN_CHANGES = 20
 _VALUE_WIDTH = 200
@@ -60,10 +62,10 @@ def render_whatif(answer: Answer) -> str:
 def render_groups(declared: dict[str, Any]) -> list[str]:
     """The groups of an app in a `topology` answer, each with its composed rule."""
     lines = []
-    for group in declared.get("groups", {}).get("groups", ()):
-        lines.append(f"Group {group['name']}: {', '.join(group['members'])}")
-        lines += [f"  discards {', '.join(group['discard'])}"] if group["discard"] else []
-        lines += [f"  {line}" for line in group["rule"].splitlines()]
+    for group in readable_groups(Topology("", "", declared=declared)):
+        lines.append(f"Group {group.name}: {', '.join(group.members)}")
+        lines += [f"  discards {', '.join(group.discard)}"] if group.discard else []
+        lines += [f"  {line}" for line in group.rule.splitlines()]
     return [printable(line) for line in lines]
 
 

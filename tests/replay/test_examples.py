@@ -1,0 +1,120 @@
+"""The examples on real recordings: the same answers with their inner topics empty as with all kept.
+
+One provenance agent answers twice about the same records. First the workers discard nothing, so
+every value comes from Kafka. Then a later worker discards, and every inner value is replayed.
+Before that, the data has passed through a restart and a rebalance.
+"""
+
+import json
+import os
+from itertools import pairwise
+
+import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions
+
+from provenance_plugin.demo import patients, sensors
+from tests.replay.support import PATIENT, QUICK, client, shown, wait_for_workers, wait_until_empty
+from tests.support.cluster import Message
+from tests.support.data import CHECKOUT, shared_data
+from tests.support.registry import Confluent, shared_registry
+from tests.support.waiting import wait_until
+
+# The whole recordings take several minutes each.
+WHOLE = bool(os.environ.get("TEST_WHOLE_RECORDINGS"))
+pytestmark = pytest.mark.timeout(3000 if WHOLE else 400)
+
+NEVER = {"FAUST_PROVENANCE_DISCARD_SECONDS": "100000"}
+
+
+def thirds(items):
+    bounds = [len(items) * n // 3 for n in range(4)]
+    return [items[first:end] for first, end in pairwise(bounds)]
+
+
+def wait_until_committed(rig, app, topics):
+    def is_level(topic):
+        asked = [ConsumerGroupTopicPartitions(rig.named(app))]
+        [found] = rig.kafka.admin.list_consumer_group_offsets(asked).values()
+        done = {(p.topic, p.partition): p.offset for p in found.result(60).topic_partitions}
+        return all(done.get((topic, p), 0) == end for p, end in rig.kafka.ends(topic).items())
+
+    wait_until(lambda: rig.check() or all(map(is_level, topics)), "the app to catch up", 1200)
+
+
+def compare(rig, app, module, sources, inner, output, send):
+    """Runs the example, and gives the answers about its outputs and those outputs."""
+    agent = rig.serve("-A", module, wait=False)
+    first = rig.worker(module, env=NEVER)
+    for part in range(3):
+        if part == 1:
+            first.stop()
+            first.start()
+        if part == 2:
+            second = rig.worker(module, env=NEVER)
+            wait_for_workers(rig, app, 2)
+        send(part)
+        wait_until_committed(rig, app, [*sources, *inner])
+    second.stop(), first.stop(), agent.wait_ready()
+    outputs = rig.kafka.read(output)
+    asked = outputs[:: max(1, len(outputs) // (40 if WHOLE else 9))]
+    with client(rig) as asker:
+        kept = [asker.why(str(record.address), values=True) for record in asked]
+        last = rig.worker(module, env=QUICK)
+        wait_until_empty(rig, *inner)
+        last.stop()
+        replayed = [asker.why(str(record.address), values=True) for record in asked]
+        verdicts = [asker.ask({"kind": "verify", "record": str(r.address)}) for r in asked]
+        assert [verdict["message"] for verdict in verdicts if not verdict["verified"]] == []
+        assert len(asker.topology()["apps"][0]["runs"]) == 4
+    for before, after in zip(kept, replayed, strict=True):
+        assert (after["status"], after["gaps"]) == ("complete", [])
+        assert all(shown(after, topic) for topic in inner)
+        assert not any(node.get("replayed") for node in before["nodes"])
+        for node in after["nodes"]:
+            assert node.pop("replayed", False) == (node.get("topic") in inner)
+        for field in ("exact", "sources", "nodes", "warnings"):
+            assert after[field] == before[field]
+        assert [(e["from"], e["to"]) for e in after["edges"]] == [
+            (e["from"], e["to"]) for e in before["edges"]
+        ]
+    return outputs
+
+
+def test_the_river(rig):
+    stations = sensors.load(sorted(shared_data("logan-river").glob("*.csv")))
+    values = {
+        name: sent if WHOLE else sent[:900] for name, sent in sensors.values(stations).items()
+    }
+    sources = rig.topics(*(f"sensor-{name}" for name in values))
+    *inner, output = rig.topics("readings", "means", "ranges", "fluctuation")
+    rig.env |= PATIENT | {"RIVER_PREFIX": rig.named(""), "RIVER_STATIONS": ",".join(values)}
+
+    def send(part):
+        for topic, sent in zip(sources, values.values(), strict=True):
+            rig.kafka.produce(topic, thirds(sent)[part])
+
+    outputs = compare(rig, "river", "agents.river_grouped", sources, inner, output, send)
+    assert len(outputs) >= 8
+
+
+def test_the_ecg(rig):
+    ward = patients.load([shared_data("mitbih")])
+    if not WHOLE:
+        ward = [p._replace(microvolts=p.microvolts[: int(150 * p.hz)]) for p in ward]
+    names = ("ecg", "vitals", "beats", "intervals", "rhythms", "alerts")
+    ecg, vitals, *inner, alerts = rig.topics(*names, partitions=2)
+    rig.env |= PATIENT | {"FAUST_PROVENANCE_REGISTRY": shared_registry(), "ECG_PARTITIONS": "2"}
+    rig.env["ECG_PREFIX"] = rig.named("")
+    confluent = Confluent(shared_registry())
+    feeds = [(vitals, "vital_signs", patients.vital_signs), (ecg, "packet", patients.packets)]
+
+    def send(part):
+        for topic, name, values_of in feeds:
+            schema = json.loads((CHECKOUT / "schemas" / "ecg" / f"{name}.avsc").read_text())
+            write = confluent.writer(topic, schema)
+            for patient in ward:
+                values = thirds(list(values_of(patient)))[part]
+                rig.kafka.produce(topic, [Message(write(v), patient.name.encode()) for v in values])
+
+    outputs = compare(rig, "ecg", "agents.ecg_grouped", [ecg, vitals], inner, alerts, send)
+    assert len(outputs) >= 8
