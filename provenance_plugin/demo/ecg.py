@@ -78,8 +78,9 @@ def start(stage: Stage, app: str = APP) -> None:
     stage.settings[variable("REGISTRY")] = registry.url
     with step("Started the ECG app with FAUST_PROVENANCE=1, and the provenance agent"):
         stage.traffic.create_topics(stage.prefix + topic for topic in _TOPICS)
-        stage.serve()
-        stage.worker(app, {"ECG_PREFIX": stage.prefix, "ECG_PARTITIONS": "1"})
+        env = {"ECG_PREFIX": stage.prefix, "ECG_PARTITIONS": "1"}
+        stage.serve(*(() if app == APP else ("-A", app)), env=env)  # a variant may need replay
+        stage.worker(app, env)
         stage.wait_ready()
 
 
