@@ -1,10 +1,10 @@
 """The handle through which an app turns capture on and declares things."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import faust
-from faust.types import ChannelT, TopicT
+from faust.types import AgentT, ChannelT, TopicT
 
 from provenance_plugin.capture.attach import attach
 from provenance_plugin.capture.rules import declare
@@ -42,9 +42,16 @@ class Provenance:
         declare(self.app, agent, topic, selector, when, output)
 
     def group(
-        self, name: str, *agents: faust.Agent, discard: Sequence[ChannelT[Any]] = (), **options: Any
+        self,
+        name: str,
+        *agents: AgentT[Any] | Callable[..., Any],
+        discard: Sequence[ChannelT[Any] | str] = (),
+        **options: Any,
     ) -> None:
-        """Wraps agents in a group, whose inner streams in `discard` are replayed and not kept."""
+        """Wraps agents in a group, whose inner streams in `discard` are replayed and not kept.
+
+        Options: `snapshot_every` (steps), and `save` and `restore` for state outside tables.
+        """
         from provenance_plugin.replay.declare import add_group
 
         add_group(self.app, name, agents, discard, **options)

@@ -40,11 +40,14 @@ class Tap:
         self._default = shapes.default_of(table.default)
         self._holds_mutables = False
         self._changelog_failed = False
+        self._last_spelled: tuple[Any, bytes] = (None, memory_key(None))
 
     def spell(self, key: Any) -> bytes:
-        if type(key) is str and len(key) < 16:
-            return encode_basestring_ascii(key).encode() if key.isascii() else memory_key(key)
-        return memory_key(key)
+        last, spelled = self._last_spelled
+        if key is not last:
+            spelled = memory_key(key)
+            self._last_spelled = key, spelled  # a `+=` asks twice, and a read often follows
+        return spelled
 
     def shard_read(self, key: Any) -> int:
         return self._shard

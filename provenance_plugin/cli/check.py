@@ -16,8 +16,8 @@ from provenance_plugin.capture.rules import checked_rules
 from provenance_plugin.capture.service import describe_app
 from provenance_plugin.cli import options
 from provenance_plugin.core.rules.rule import Rule
-from provenance_plugin.replay.groups import check_groups
 from provenance_plugin.core.topology import PE, Variable
+from provenance_plugin.replay.groups import check_groups
 
 REPORT_VERSION = 1
 

@@ -12,6 +12,7 @@ from typing import Any
 
 _MAX_KEY = 96
 _DIGEST = 16
+_SEQUENCES = (tuple, list)
 
 
 def bounded(key: bytes) -> bytes:
@@ -26,11 +27,13 @@ def memory_key(key: object) -> bytes:
 
 
 def _spelled(key: Any) -> str:
+    if type(key) is int:
+        return str(key)
     if isinstance(key, str):
         return encode_basestring_ascii(key)
     if isinstance(key, int):
-        return int.__repr__(int(key))
-    if isinstance(key, tuple | list):
+        return str(int(key))
+    if isinstance(key, _SEQUENCES):
         return f"[{','.join(map(_spelled, key))}]"
     if isinstance(key, frozenset):
         return f"{{{','.join(sorted(map(_spelled, key)))}}}"

@@ -229,6 +229,9 @@ class Worker:
 
     def commit(self):
         self.settle()
+        # What a lone worker without capture leaves uncommitted is a stated limit: see limits.md.
+        while not self.captured and self.work():
+            self.settle()
         for source in self.recorder.topics:
             for p in self.partitions:
                 readers = [pe for pe, spec in self.world.pes.items() if spec[0] == source]
@@ -262,7 +265,8 @@ class World:
         self.generation += 1
         owners = {p: self.rng.choice(self.workers) for p in PARTITIONS}
         for worker in self.workers:
-            worker.settle()  # without committing, so some records are processed again
+            # Most do not commit, so some records are processed again.
+            (worker.settle if worker.captured else worker.commit)()
         for worker in self.workers:
             worker.assign({p for p in PARTITIONS if owners[p] is worker})
 
@@ -272,10 +276,14 @@ class World:
             self.workers.append(Worker(self, {}))
         else:
             gone = self.workers.pop(rng.randrange(len(self.workers)))
-            if not self.faulty or rng.random() < 0.4:
+            if clean := not (self.faulty and gone.captured) or rng.random() < 0.4:
                 gone.stop()
             if not self.workers or rng.random() < 0.7:
-                self.workers.append(Worker(self, gone.disks if rng.random() < 0.6 else {}))
+                # Capture that goes off straight after a crash is a stated limit: see limits.md.
+                captured = not (self.faulty and clean and rng.random() < 0.2)
+                self.workers.append(
+                    Worker(self, gone.disks if rng.random() < 0.6 else {}, captured)
+                )
         self.rebalance()
 
     def run(self, ticks):
@@ -298,6 +306,8 @@ class World:
             else:
                 self.disturb()
         if not all(worker.captured for worker in self.workers):
+            for worker in self.workers:
+                worker.stop()
             self.workers = [Worker(self, self.workers[0].disks)]
             self.rebalance()
         while any([worker.work() or worker.unsent for worker in self.workers]):  # noqa: C419

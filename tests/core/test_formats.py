@@ -27,18 +27,24 @@ def check_answers(view, history):
     for output, causes in history["causes"]:
         answer = ask(view, records, history["now_ms"], "why", output)
         assert (answer["status"], addresses(answer)) == ("complete", set(map(tuple, causes)))
-        assert tuple(output) in addresses(ask(view, records, history["now_ms"], "impact", causes[0]))
+        assert tuple(output) in addresses(
+            ask(view, records, history["now_ms"], "impact", causes[0])
+        )
 
 
 def test_journal_1():
     history, journal = sample("journal-1.json"), MemoryRecords()
     index = Index(MemoryStore())
-    assert not index.add(journal.append("j", 0, value=base64.b64decode(b)) for b in history["batches"])
+    assert not index.add(
+        journal.append("j", 0, value=base64.b64decode(b)) for b in history["batches"]
+    )
     check_answers(index.view, history)
 
 
 def test_index_1():
-    store = MemoryStore({bytes.fromhex(k): base64.b64decode(v) for k, v in sample("index-1.json").items()})
+    store = MemoryStore(
+        {bytes.fromhex(k): base64.b64decode(v) for k, v in sample("index-1.json").items()}
+    )
     check_answers(Index(store).view, sample("journal-1.json"))
     store[b"v"] = b"2"
     with pytest.raises(FormatError):
@@ -48,7 +54,9 @@ def test_index_1():
 def test_stamp_1():
     value = sample("stamp-1.json")["stamp"].encode()
     assert stamp.find_stamp([("_prv", value)], "alerts") == value
-    assert stamp.parse_stamp(value) == stamp.Stamp(0xABCDEF12345, 1234567, stamp.Trigger(0, 3, 41), True)
+    assert stamp.parse_stamp(value) == stamp.Stamp(
+        0xABCDEF12345, 1234567, stamp.Trigger(0, 3, 41), True
+    )
 
 
 def test_topology_1():

@@ -15,7 +15,9 @@ from provenance_plugin.faust_private import hooks
 
 @pytest.fixture
 async def app(tmp_path):
-    app = faust.App("private", broker="kafka://never-started.invalid:1", datadir=tmp_path, store="rocksdb://")
+    app = faust.App(
+        "private", broker="kafka://never-started.invalid:1", datadir=tmp_path, store="rocksdb://"
+    )
     app.flow_control.resume()
     app.conf.tabledir.mkdir(parents=True)
     return app
@@ -53,7 +55,9 @@ async def test_only_known_frames_lie_between_a_windowed_access_and_the_table(app
 async def test_event_in_comes_before_the_processors(app):
     channel, order = app.channel(), []
     stream = channel.stream(processors=[lambda value: order.append("processor") or value])
-    hooks.wrap_event_in(stream, lambda original: lambda *args: order.append("in") or original(*args))
+    hooks.wrap_event_in(
+        stream, lambda original: lambda *args: order.append("in") or original(*args)
+    )
     await channel.send(value=1)
     events = aiter(stream)
     assert (await anext(events), order) == (1, ["in", "processor"])
@@ -87,7 +91,11 @@ async def test_a_streams_place_and_callbacks(app):
 
     first = app.topic("t").stream()
     grouped = first.group_by(by_key, name="k").filter(keep)
-    assert (hooks.forwards(first), hooks.collects(first), hooks.forwards(grouped)) == (True, False, False)
+    assert (hooks.forwards(first), hooks.collects(first), hooks.forwards(grouped)) == (
+        True,
+        False,
+        False,
+    )
     assert hooks.previous_stream(grouped) is first
     assert (hooks.user_callbacks(first), hooks.user_callbacks(grouped)) == ([by_key], [keep])
     grouped._enable_passive(grouped.channel)
@@ -115,12 +123,18 @@ async def test_table_keys_and_store_kind(app):
 async def test_rocksdb_partitions(app, monkeypatch):
     table, seen = app.Table("t"), []
     store = table.data
-    hooks.watch_databases(store, lambda kind, partition, db: seen.append((kind, partition, db.latest_sequence_number())))
+    hooks.watch_databases(
+        store,
+        lambda kind, partition, db: seen.append((kind, partition, db.latest_sequence_number())),
+    )
     hooks.ensure_open(store, 0)
     message = Message(table.changelog_topic_name, 1, 0, 0, 0, None, b'"k"', b"1", None)
     table.apply_changelog_batch([SimpleNamespace(message=message)])
     assert [partition for partition, _ in hooks.databases(store)] == [0, 1]
-    assert (hooks.partition_holding(store, b'"k"'), hooks.partition_holding(store, b"x")) == (1, None)
+    assert (hooks.partition_holding(store, b'"k"'), hooks.partition_holding(store, b"x")) == (
+        1,
+        None,
+    )
     assert (table["k"], hooks.partition_holding(store, b'"k"')) == (1, 1)
     monkeypatch.setattr(app.assignor, "assigned_actives", lambda: {message.tp})
     assert hooks.open_partitions(store) == [1]
@@ -128,13 +142,26 @@ async def test_rocksdb_partitions(app, monkeypatch):
     hooks.ensure_open(store, 1)
     await store.stop()
     # A directory that nothing touched opens at the sequence number at which it closed.
-    assert seen == [("opened", 0, 0), ("opened", 1, 0), ("closed", 1, 2), ("opened", 1, 2), ("closed", 0, 0), ("closed", 1, 2)]
+    assert seen == [
+        ("opened", 0, 0),
+        ("opened", 1, 0),
+        ("closed", 1, 2),
+        ("opened", 1, 2),
+        ("closed", 0, 0),
+        ("closed", 1, 2),
+    ]
 
 
 async def test_producer_connection():
     context = ssl.create_default_context()
     credentials = faust.SASLCredentials(username="u", password="p", ssl_context=context)
-    app = faust.App("private", broker="kafka://never-started.invalid:1", broker_credentials=credentials)
+    app = faust.App(
+        "private", broker="kafka://never-started.invalid:1", broker_credentials=credentials
+    )
     servers, auth = hooks.producer_connection(app)
     assert servers == ["never-started.invalid:1"]
-    assert (auth["security_protocol"], auth["sasl_plain_username"], auth["ssl_context"]) == ("SASL_SSL", "u", context)
+    assert (auth["security_protocol"], auth["sasl_plain_username"], auth["ssl_context"]) == (
+        "SASL_SSL",
+        "u",
+        context,
+    )

@@ -13,7 +13,7 @@ from provenance_plugin.core.index.rows import distinct, has
 from provenance_plugin.core.index.view import View, cell_ids
 from provenance_plugin.core.keys import spellings
 from provenance_plugin.core.topology import Table
-from provenance_plugin.core.trace import gaps, tenure
+from provenance_plugin.core.trace import gaps, spells, tenure
 from provenance_plugin.core.trace.history import FIRST_SPAN, GROWTH
 from provenance_plugin.core.trace.lineage import Lineage
 
@@ -76,6 +76,7 @@ def current_writes(lineage: Lineage, app: str, table: str, key: Any) -> list[Cel
         own = [(run, hole) for hole in tenure.holes_of(lineage, run) if hole.end > write.seq]
         for other, hole in [*own, *tenure.holes_since(lineage, run, write.seq)]:
             gaps.hole_gap(lineage, other, hole)
+        spells.check_since(lineage, run, write.seq)
     return [write for write in writes if not write.gone]
 
 

@@ -10,7 +10,7 @@ from provenance_plugin.core.index.catalog import Run
 from provenance_plugin.core.index.rows import NEVER, Ints, Rows, Seen, among, distinct
 from provenance_plugin.core.journal import run_name
 from provenance_plugin.core.records import Records
-from provenance_plugin.core.trace import gaps, tenure
+from provenance_plugin.core.trace import gaps, spells, tenure
 from provenance_plugin.core.trace.lineage import Edges, Lineage
 from provenance_plugin.core.trace.walk_forward import WalkForward
 
@@ -44,6 +44,8 @@ class Impact:
             if level == 0 and lineage.pending:
                 lineage.behind |= bool(self._live_readers())
             level += 1
+        for app in sorted(self._apps - {run.app for run in self._live_readers()}):
+            lineage.warn(f"No worker of {app} is running with capture on.")
         for name in self.view.progress.unreadable:
             if int(name, 16) not in self.view.runs:
                 gaps.absent_operation(lineage, int(name, 16), 0)
@@ -105,6 +107,7 @@ class Impact:
                     if suspect.any():
                         gaps.hole_gap(lineage, run, hole)
                         explained |= suspect
+            spells.check_records(lineage, runs, stream, offsets)
             passed = offsets <= max(reached.values())
             predicate = (
                 f"have no step of {app} in the journal, though it has read on. "

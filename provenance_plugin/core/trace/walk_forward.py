@@ -17,7 +17,7 @@ from provenance_plugin.core.index.rows import (
     firsts,
     has,
 )
-from provenance_plugin.core.trace import gaps, tenure
+from provenance_plugin.core.trace import gaps, spells, tenure
 from provenance_plugin.core.trace.history import (
     FIRST_SPAN,
     GROWTH,
@@ -144,6 +144,7 @@ class WalkForward:
     def _check_other_runs(self, run: Run, seq: int) -> None:
         for other, hole in tenure.holes_since(self._lineage, run, seq):
             gaps.hole_gap(self._lineage, other, hole)
+        spells.check_since(self._lineage, run, seq)
 
     def _follow(self, run: Run, shard: int, epoch: Epoch, values: Rows) -> None:
         end, span = run.next_seq if epoch.end is None else epoch.end, FIRST_SPAN

@@ -1,0 +1,1 @@
+"""What provenance costs, and how fast it answers. Run `python -m benchmarks.cost --help`."""

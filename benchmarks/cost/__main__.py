@@ -1,0 +1,134 @@
+"""Measures what capture costs and how fast the provenance agent answers, on a local Kafka."""
+
+import argparse
+import os
+import statistics
+import tempfile
+from pathlib import Path
+
+from benchmarks.cost import history, latency, machine, overhead, plot
+from provenance_plugin.local.kafka import Kafka
+
+BARE = ("filter", "map", "counter")
+QUERIES = ("stopped vehicle", "accident", "blackout", "anomaly")
+GROWTH = ("window of 10", "window of 100,000", "counter", "1,000,000 keys")
+
+
+def text(cell):
+    if isinstance(cell, str):
+        return cell
+    return f"{cell:.3g}" if cell < 100 else f"{cell:,.0f}"
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(text, cells))} |", flush=True)
+
+
+def table(*headings):
+    print()
+    row(*headings)
+    print("|" + "---|" * len(headings))
+
+
+def speed(results, variant):
+    return results["plain"]["cpu_us"] / results[variant]["cpu_us"]
+
+
+def run_overhead(broker, folder, args):
+    table(
+        "Load",
+        "Plain, µs",
+        "Capture",
+        "Range",
+        "Plain again",
+        "OpenTelemetry",
+        "Annotation",
+        "Added MB",
+        "Journal, bytes",
+        "Answers checked",
+    )
+    speeds = {}
+    for load in args.loads or (*BARE, *QUERIES):
+        pairs = [
+            overhead.compare(broker, folder, load, ("plain", "capture"), args.scale, seed, not seed)
+            for seed in range(args.repeats)
+        ]
+        ratios = [speed(pair, "capture") for pair in pairs]
+        speeds[load] = {"capture": statistics.median(ratios)}
+        others = ("again", "opentelemetry", "annotation")
+        if not args.no_baselines:
+            together = overhead.compare(broker, folder, load, ("plain", *others), args.scale / 2)
+            speeds[load] |= {variant: speed(together, variant) for variant in others}
+        plain, captured = pairs[0]["plain"], pairs[0]["capture"]
+        row(
+            load,
+            statistics.median(pair["plain"]["cpu_us"] for pair in pairs),
+            speeds[load]["capture"],
+            f"{min(ratios):.3f} to {max(ratios):.3f}",
+            *(speeds[load].get(variant, "") for variant in others),
+            captured["memory_mb"] - plain["memory_mb"],
+            captured["journal_bytes"],
+            f"{captured['checked']:,}",
+        )
+    if args.plot and not args.no_baselines:
+        plot.draw(speeds, args.plot)
+
+
+def run_throughput(broker, folder, args):
+    table("Load, alone on its core", "Plain, records/s", "Capture, records/s")
+    for load in args.loads or (*BARE, *QUERIES):
+        alone = (
+            overhead.compare(broker, folder, load, [v], args.scale / 2, check=False)[v]
+            for v in ("plain", "capture")
+        )
+        row(load, *(result["rate"] for result in alone))
+
+
+def run_growth(broker, folder, args):
+    table("Load", "Plain, µs", "Capture, µs", "Capture against plain")
+    for load in GROWTH:
+        pair = overhead.compare(broker, folder, load, ("plain", "capture"), args.scale, check=False)
+        row(load, pair["plain"]["cpu_us"], pair["capture"]["cpu_us"], speed(pair, "capture"))
+
+
+def run_latency(broker, folder, args):
+    full = overhead.compare(broker, folder, "map", ["plain"], args.scale / 2)["plain"]["rate"]
+    table(f"The map at {full / 2:,.0f} records/s", "")
+    for figure in latency.measure(broker, folder, full / 2, seconds=3, rounds=7).items():
+        row(*figure)
+
+
+def run_history(broker, folder, args):
+    sizes = (1_000_000, 10_000_000)
+    results = [history.measure(broker, folder, steps) for steps in sizes]
+    table("A counter's history", *(f"{steps:,} steps" for steps in sizes))
+    for figure in results[0]:
+        row(figure, *(result[figure] for result in results))
+
+
+PARTS = {
+    "overhead": run_overhead,
+    "throughput": run_throughput,
+    "growth": run_growth,
+    "latency": run_latency,
+    "history": run_history,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--loads", nargs="+", choices=(*BARE, *QUERIES))
+    parser.add_argument("--scale", type=float, default=1.0, help="of the number of records")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--no-baselines", action="store_true")
+    parser.add_argument("--plot", type=Path, metavar="FILE")
+    args = parser.parse_args()
+    print(f"{machine.describe()}, load average {os.getloadavg()[0]:.1f} at the start")
+    with tempfile.TemporaryDirectory() as folder, Kafka(Path(folder) / "kafka") as kafka:
+        machine.pin(kafka.brokers[0].child.pid, machine.OTHER_CORE)
+        for part in args.only:
+            PARTS[part](kafka.address, Path(folder), args)
+
+
+main()

@@ -1,0 +1,109 @@
+"""Runs workers side by side on one core, and compares their CPU time for each record."""
+
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from benchmarks.cost import machine
+from benchmarks.cost.loads import LOADS, generate
+from provenance_plugin import Client
+from tests.capture.masks import addresses
+from tests.support.rig import Rig
+
+_WARM_UP = 0.1  # the share of the outputs that come before the clock starts
+
+
+class _Collector(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def _collector():
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Collector) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1/traces"
+        server.shutdown()
+
+
+def start_worker(rig, load, variant, otlp=""):
+    rig.topics(f"{variant}-inner", f"{variant}-out")
+    env = {"BENCH_LOAD": LOADS[load][1], "BENCH_WORKER": variant}
+    env |= {"opentelemetry": {"BENCH_OTLP": otlp}, "annotation": {"BENCH_ANNOTATED": "1"}}.get(
+        variant, {}
+    )
+    return rig.worker("benchmarks.cost.apps", capture=variant == "capture", env=env, wait=False)
+
+
+def compare(broker, folder, load, variants, scale=1.0, seed=1, check=True):
+    """For each variant: µs of CPU for each record, records a second, and memory in MB."""
+    values, causes = generate(load, scale, seed)
+    warm_outputs = max(1, int(len(causes) * _WARM_UP))
+    warm_records = max(causes[warm_outputs - 1]) + 1
+    with Rig(broker, folder) as rig, _collector() as otlp:
+        (source,) = rig.topics("in")
+        workers = {variant: start_worker(rig, load, variant, otlp) for variant in variants}
+        for worker in workers.values():
+            machine.pin(worker.wait_ready().child.pid, machine.WORKER_CORE)
+        rig.kafka.produce(source, values[:warm_records])
+        _finish(rig, workers, warm_outputs)
+
+        _signal(workers, signal.SIGSTOP)
+        rig.kafka.produce(source, values[warm_records:])
+        before = {name: machine.cpu_seconds(worker.child.pid) for name, worker in workers.items()}
+        started = time.monotonic()
+        _signal(workers, signal.SIGCONT)
+        records, results = len(values) - warm_records, {}
+        for name, (cpu, ended) in _finish(rig, workers, len(causes)).items():
+            results[name] = {
+                "cpu_us": (cpu - before[name]) / records * 1e6,
+                "rate": records / (ended - started),
+                "memory_mb": machine.resident_mb(workers[name].child.pid),
+            }
+        if check and "capture" in workers:
+            workers["capture"].stop()
+            results["capture"] |= _check(rig, causes, len(values))
+        return results
+
+
+def _signal(workers, number):
+    for worker in workers.values():
+        worker.child.signal(number)
+
+
+def _finish(rig, workers, outputs):
+    """Each worker's CPU time, and the time, when its last output arrived."""
+    done = {}
+    while len(done) < len(workers):
+        rig.check()
+        for name, worker in workers.items():
+            if name not in done and rig.kafka.ends(rig.named(f"{name}-out"))[0] >= outputs:
+                done[name] = machine.cpu_seconds(worker.child.pid), time.monotonic()
+        time.sleep(0.02)
+    return done
+
+
+def _check(rig, causes, records):
+    """Holds the answers against the planted causes, and measures the journal."""
+    agent, source, out = rig.serve(), rig.named("in"), rig.named("capture-out")
+    machine.pin(agent.child.pid, *machine.CORES)
+    assert rig.kafka.ends(out)[0] == len(causes)
+
+    def check(offset):
+        answer = client.why(f"{out}:0:{offset}", graph="none", packed=True)
+        found = {(address.topic, address.offset) for address in addresses(answer)}
+        assert answer["exact"], answer
+        assert found == {(source, position) for position in causes[offset]}, offset
+
+    with Client(rig.broker, prefix=rig.name) as client, ThreadPoolExecutor(16) as threads:
+        checked = list(threads.map(check, range(len(causes))))
+    journal = sum(len(record.value) for record in rig.kafka.read(rig.named("journal")))
+    return {"checked": len(checked), "journal_bytes": journal / records}

@@ -1,0 +1,109 @@
+"""Times when a partition was read by a worker that the journal knows nothing of.
+
+Capture was off in it, as during a rollout, or none of its batches arrived. Two things give it
+away: a generation of the group in which no known run had the partition, and a committed offset
+that moved past records with no steps.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from provenance_plugin.core.index.catalog import Run, Stream
+from provenance_plugin.core.index.rows import NEVER, Ints, distinct
+from provenance_plugin.core.trace import tenure
+from provenance_plugin.core.trace.lineage import Lineage
+
+
+class _Takeover(NamedTuple):
+    generation: int
+    committed: int
+    end: int
+    run: Run
+
+
+class Spell(NamedTuple):
+    until: int  # the generation in which a known run had the partition again
+    low: int  # the half-open range of offsets that may have been read
+    high: int
+
+
+def check_records(lineage: Lineage, runs: list[Run], stream: int, offsets: Ints) -> None:
+    for spell in _spells(lineage, runs, stream):
+        if ((offsets >= spell.low) & (offsets < spell.high)).any():
+            _gap(lineage, runs[0].app)
+
+
+def check_since(lineage: Lineage, run: Run, seq: int) -> None:
+    """Adds a gap if such a worker may have run after this operation, and so seen its write."""
+    generation = run.generation_at(seq)
+    runs = [other for other in lineage.view.runs.values() if other.app == run.app]
+    streams = {
+        Stream(topic, other.topic_ids.get(topic, ""), partition)
+        for other in runs
+        for event in other.events_of("positions")
+        for topic, partition, *_ in event["partitions"]
+    }
+    if any(event["generation"] > generation for r in runs for event in r.events_of("positions")):
+        for stream in map(lineage.view.catalog.streams.id, streams):
+            if any(spell.until > generation for spell in _spells(lineage, runs, stream)):
+                _gap(lineage, run.app)
+                return
+
+
+def _gap(lineage: Lineage, app: str) -> None:
+    message = f"For a while {app} had a worker that is not in the journal. Was capture off?"
+    lineage.gap("unjournaled", message, app=app)
+
+
+def _spells(lineage: Lineage, runs: list[Run], stream: int) -> Iterator[Spell]:
+    name = lineage.view.catalog.streams[stream]
+    runs = [run for run in runs if run.topic_ids.get(name.topic, name.topic_id) == name.topic_id]
+    settled = [(run, event) for run in runs for event in run.events_of("positions")]
+    takeovers = [
+        _Takeover(event["generation"], committed, end, run)
+        for run, event in settled
+        for topic, partition, committed, end in event["partitions"]
+        if (topic, partition) == (name.topic, name.partition)
+    ]
+    takeovers.sort(key=lambda takeover: takeover.generation)
+    owned = {
+        event["generation"]
+        for run in runs
+        for event in run.events_of("assigned")
+        if [name.topic, name.partition] in event["partitions"]
+    }
+    unowned = {
+        event["generation"]
+        for run, event in settled
+        if run.topology and any(name.topic in pe.inputs for pe in run.topology.pes)
+    } - owned
+    journaled = _journaled(lineage, runs, stream, [t.committed - 1 for t in takeovers])
+    for earlier, later in zip([None, *takeovers], [*takeovers, None], strict=True):
+        first, until = earlier.generation if earlier else 0, later.generation if later else NEVER
+        low = earlier.committed if earlier else 0
+        if any(first < generation < until for generation in unowned):
+            yield Spell(until, low, later.end if later else NEVER)
+        elif later and later.committed > low and later.committed - 1 not in journaled:
+            if earlier and earlier.run.closed and earlier.run.generation == first:
+                low = _after_last_step(lineage, earlier.run, stream, low)
+            yield Spell(until, low, later.end)
+
+
+def _journaled(lineage: Lineage, runs: list[Run], stream: int, offsets: list[int]) -> set[int]:
+    """Those of these records that a run took, or may have taken in one of its holes."""
+    sought = distinct(np.array(offsets, np.int64))
+    inputs = lineage.view.series("inputs", stream).select(sought)
+    found = set(inputs.offset[np.isin(inputs.run, [run.id for run in runs])].tolist())
+    for run in runs if len(found) < len(sought) else ():
+        for hole in tenure.holes_of(lineage, run):
+            found.update(sought[tenure.may_have_taken(lineage, run, hole, stream, sought)].tolist())
+    return found
+
+
+def _after_last_step(lineage: Lineage, run: Run, stream: int, default: int) -> int:
+    """A clean stop commits all that was processed."""
+    inlets = lineage.view.catalog.inlets
+    last = [offset for inlet, offset in run.latest.items() if inlets[inlet].stream == stream]
+    return min(last) + 1 if last else default

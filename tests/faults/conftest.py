@@ -1,0 +1,93 @@
+import json
+from contextlib import ExitStack
+
+import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from provenance_plugin import Client
+from tests.capture.masks import Sources, addresses, covered
+from tests.support.waiting import wait_until
+
+
+class Counting:
+    """The keyed counter of masks, with a provenance agent and a client."""
+
+    def __init__(self, rig, exits, partitions=1, config=None):
+        self.rig, self._exits, self._partitions = rig, exits, partitions
+        self.source, self.out = rig.topics("in", "out", partitions=partitions, config=config)
+        self.sources = Sources(rig)
+        self.agent = rig.serve(wait=False)
+        self._client = None
+
+    @property
+    def client(self):
+        if self._client is None:
+            self.agent.wait_ready()
+            client = Client(self.rig.broker, prefix=self.rig.name)
+            self._client = self._exits.enter_context(client)
+        return self._client
+
+    def worker(self, store="memory", capture=True, env=None, **settings):
+        settings |= {"store": f"{store}://", "topic_partitions": self._partitions}
+        env = {"TEST_SETTINGS": json.dumps(settings), **(env or {})}
+        return self.rig.worker("tests.capture.apps.counter", capture=capture, env=env)
+
+    def feed(self, count, keys="ab"):
+        """Sends records and returns the outputs that they trigger."""
+        first = len(self.sources.sent)
+        self.sources.send(self.source, count, keys)
+        wanted = self.sources.all_bits >> first << first
+        wait_until(lambda: covered(self.outputs()) & wanted == wanted, "the outputs")
+        return [output for output in self.outputs() if output.json["mask"] >> first]
+
+    def outputs(self):
+        return self.rig.kafka.read(self.out)
+
+    def why(self, output, **options):
+        """The answer, once checked for a silent error."""
+        answer, truth = self.client.why(output.address, **options), self.sources.causes(output)
+        if answer["status"] == "complete":
+            assert addresses(answer) == truth if answer["exact"] else addresses(answer) >= truth
+        return answer
+
+    def impact(self, source):
+        def settled():
+            answer = self.client.impact(source)
+            return (answer["status"] != "complete" or not answer["pending"]) and answer
+
+        self.why(self.outputs()[-1])
+        answer, truth = wait_until(settled), self.sources.effects(source, self.outputs())
+        if answer["status"] == "complete":
+            assert addresses(answer) == truth if answer["exact"] else addresses(answer) >= truth
+        return answer
+
+    def runs(self):
+        return [run for app in self.client.topology()["apps"] for run in app["runs"]]
+
+    def committed(self):
+        group = self.rig.named("app")
+        asked = self.rig.kafka.admin.list_consumer_group_offsets(
+            [ConsumerGroupTopicPartitions(group)]
+        )
+        offsets = asked[group].result(30).topic_partitions
+        return sum(max(0, offset.offset) for offset in offsets if offset.topic == self.source)
+
+    def refuse_journal(self, refuse):
+        """Makes the journal topic turn every batch away, or take them again."""
+        limit = "30" if refuse else "1048588"
+        entry = ConfigEntry("max.message.bytes", limit, incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", self.rig.named("journal"), incremental_configs=[entry])
+        self.rig.kafka.admin.incremental_alter_configs([resource])[resource].result(30)
+
+    def expire(self, topic, below):
+        for deletion in self.rig.kafka.admin.delete_records(
+            [TopicPartition(topic, 0, below)]
+        ).values():
+            deletion.result(30)
+
+
+@pytest.fixture
+def counting():
+    with ExitStack() as exits:
+        yield lambda rig, **options: Counting(rig, exits, **options)
