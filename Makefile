@@ -27,7 +27,7 @@ $(BIN)/pip:
 
 $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing faust-provenance into $(VENV)"
-	@$(INSTALL) --editable .
+	@$(INSTALL) --editable '.[nojava]'
 	@touch $@
 
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
