@@ -191,7 +191,11 @@ class Pipeline:
             for entry in entries:
                 offsets = [n for first, last in entry_ranges(entry) for n in range(first, last + 1)]
                 fetched = await cluster.fetch(entry["topic"], entry["partition"], offsets)
-                found += [_decoded(fetched[offset]) for offset in offsets]
+                place = f"{entry['topic']}:{entry['partition']}"
+                found += [
+                    _decoded(fetched[n]) if n in fetched else Record(f"{place}:{n}", None, None)
+                    for n in offsets
+                ]
             return found
 
         return _with_cluster(self._started()[0], fetch)
@@ -212,6 +216,7 @@ def _environment(broker: str, partitions: int, extra: Mapping[str, str]) -> dict
         **programs.python_environment(*(Path(folder).absolute() for folder in sys.path)),
         **dict.fromkeys(map(variable, _UNSET), ""),
         variable("PREFIX"): "provenance",
+        variable("DISCARD_SECONDS"): "86400",  # so that a test can read a group's inner topics
         # Faust's own variables, which override what the app passes to faust.App.
         "TOPIC_PARTITIONS": str(partitions),
         "TOPIC_REPLICATION_FACTOR": "1",

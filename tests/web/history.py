@@ -31,7 +31,7 @@ def write_counter(rig, source, output, offsets):
     inlet, shard = recorder.port(ops.Port("count", source, 0)), recorder.shard(ops.Shard("n"))
     for offset in offsets:
         step = recorder.begin(inlet, offset)
-        recorder.access(step, ops.UPDATE, shard, b"1")
+        recorder.access(step, ops.WRITE if offset == offsets[0] else ops.UPDATE, shard, b"1")
     recorder.access(step, ops.READ, shard, b"1")
     outlet = recorder.outlet(output, 0)
     recorder.ack(recorder.send(step, outlet), outlet, 0)

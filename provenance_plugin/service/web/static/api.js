@@ -44,5 +44,15 @@ export async function recordsAt({ topic, partition }, ranges, key) {
 
 export async function recordAt(address) {
   const [topic, partition, offset] = address.split(/[:#]/);
-  return (await recordsAt({ topic, partition: +partition }, [[+offset, +offset]]))[0];
+  const place = { topic, partition: +partition };
+  const kept = topic.startsWith("@") ? [] : await recordsAt(place, [[+offset, +offset]]);
+  return kept[0] ?? remade(`${topic}:${partition}:${offset}`);
+}
+
+// A record that Kafka does not have, if replay can make it again. Only a trace does that.
+export async function remade(record) {
+  const query = { kind: "why", record, depth: 1, values: true, packed: true, timeout: 0 };
+  const { nodes, roots } = await ask(query);
+  const root = nodes.find(({ id }) => id === roots[0]);
+  return root.records?.find(({ offset }) => record.endsWith(`:${offset}`));
 }

@@ -59,7 +59,7 @@ function verdictOf(answer, ends) {
     return verdict(
       "partial",
       "Partial",
-      `${found}, and there may be more: see the ${counted(answer.gaps.length, "gap")} below.`,
+      `${found}, and there may be more: see the ${answer.gaps.length > 1 ? `${answer.gaps.length} gaps` : "gap"} below.`,
     );
   }
   const until = forwards ? `, as of ${moment(answer.as_of).slice(0, 19)} UTC` : "";

@@ -46,8 +46,14 @@ function heading(view, subject, record) {
     found &&
     put(value, h("span.value", summary(found)), h("time", `${moment(found.timestamp)} UTC`));
   if (record) recordAt(record).then(show, () => {});
+  // Replay deals in whole records.
+  const target = (name) => (name === "why" || name === "impact" ? record : record.split("#")[0]);
   const tab = ([name, label]) =>
-    h("a", { href: link(name, { record }), "aria-current": name === view && "page" }, label);
+    h(
+      "a",
+      { href: link(name, { record: target(name) }), "aria-current": name === view && "page" },
+      label,
+    );
   return h(
     "div.heading",
     h("div", h("h1", h("code", subject)), value),

@@ -70,9 +70,11 @@ function figure(group, role, height) {
     const note = sampled
       ? `An even sample: ${number(sum(group.map(({ own }) => own.length)))} of ${counted(total, "record")}.`
       : `${counted(marked.length, role)} in colour, and neighbours in grey.`;
+    const plotted = new Set(marked.map(({ address }) => address.split("#")[0])).size;
+    const rest = sampled || plotted === total ? "" : ` ${number(total - plotted)} not plotted.`;
     const source = clock === undefined ? "Kafka's timestamps" : `the field "${clock}"`;
     const unit = marked.length && secondsSinceStart(marked[0].x) ? "seconds" : "UTC";
-    readout.dataset.idle = `${note} Times are ${unit}, from ${source}.`;
+    readout.dataset.idle = `${note}${rest} Times are ${unit}, from ${source}.`;
     put(readout, readout.dataset.idle);
     draw();
   };
@@ -229,7 +231,11 @@ function axes(x, y, width, height) {
       .filter((time) => x.to(time) < width - 36)
       .map((time, i) => [
         svg("line", { x1: x.to(time), x2: x.to(time), y1: PAD.top, y2: height - PAD.bottom + 4 }),
-        svg("text", { x: x.to(time), y: height - 6, "text-anchor": "middle" }, timeLabel(time, i)),
+        svg(
+          "text",
+          { x: Math.max(60, x.to(time)), y: height - 6, "text-anchor": "middle" },
+          timeLabel(time, i),
+        ),
       ]),
   );
 }

@@ -33,7 +33,7 @@ export async function verifyView(_, { record }) {
         Agent: answer.pe,
         "Steps replayed": number(answer.steps ?? 0),
         Bytes: { true: "identical", false: "different" }[answer.identical] ?? "not compared",
-        Code: answer.code_changed ? "changed since the record was made" : "unchanged",
+        Code: answer.code_changed ? "changed since the record was made" : null,
         "First difference": place?.filter(Boolean).join(", "),
       }),
       difference &&

@@ -1,6 +1,8 @@
 // The records that an answer names on one partition. There may be millions, so they stay ranges.
 
-import { recordsAt } from "./api.js";
+import { recordsAt, remade } from "./api.js";
+
+const MOST_REMADE = 10; // each is a query of its own
 
 export class Stream {
   // `bounds` holds each range's first and last offset in turn.
@@ -54,6 +56,11 @@ export class Stream {
         wanted.map((offset) => [offset, offset]),
       );
       for (const record of found) known.set(record.offset, record);
+    }
+    const lacking = offsets.filter((offset) => !known.has(offset));
+    const replayable = this.node?.replayed || this.topic.startsWith("@");
+    if (replayable && !gone && lacking.length <= MOST_REMADE) {
+      for (const offset of lacking) known.set(offset, await remade(`${this.name}:${offset}`));
     }
     return offsets.map((offset) => ({
       ...(known.get(offset) ?? { offset, missing: true }),

@@ -1,0 +1,39 @@
+"""The tally, with packed samples under a rule, and a group."""
+
+from provenance_plugin import Provenance, between
+from provenance_plugin.typed import each, typed_topic
+from tests.support.app import named
+from tests.web.apps.tally import app
+
+strips = typed_topic(app, named("strips"), elements=each("mv", start="ts", rate="hz"))
+peaks, numbers, doubles, pairs = (
+    app.topic(named(name)) for name in ("peaks", "numbers", "doubles", "pairs")
+)
+halves = app.Table("halves", default=int)
+
+
+@app.agent(strips)
+async def watch(stream):
+    async for key, strip in stream.items():
+        for index, mv in enumerate(strip["mv"]):
+            if mv > 100:
+                await peaks.send(key=key, value={"ts": strip["ts"] + index / strip["hz"]})
+
+
+@app.agent(numbers)
+async def double(stream):
+    async for number in stream:
+        await doubles.send(value={"n": number["n"], "twice": 2 * number["value"]})
+
+
+@app.agent(doubles)
+async def pair(stream):
+    async for doubled in stream:
+        halves[doubled["n"] // 2] += doubled["twice"]
+        if doubled["n"] % 2:
+            await pairs.send(value={"sum": halves[doubled["n"] // 2]})
+
+
+prov = Provenance(app)
+prov.rule(watch, strips, between(1.2, 0, time="ts", per_key=True, lateness=0))
+prov.group("pairing", double, pair, discard=[doubles])

@@ -1,0 +1,285 @@
+"""The page in Chromium, against a real worker and a real provenance agent."""
+
+import itertools
+import json
+import random
+import re
+import shutil
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.cluster import Message
+from tests.support.waiting import wait_until
+from tests.web.history import write_counter
+from tests.web.plain_http import port_of
+
+APP = "tests.web.apps.ward"
+TOKEN = "correct-horse-battery"
+OFFLINE = [
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+MARKUP = '<img src=x onerror="alert(1)"></span><script>alert(2)</script>'
+HOSTILE = [
+    {"amount": 1, "note": MARKUP, MARKUP: 5},
+    {"amount": 2, "note": "\u202egnp.exe\x1b[2J", "__proto__": {"href": "javascript:alert(3)"}},
+    {"amount": 4, "note": "x" * 20_000},
+    {"amount": 8, "note": 12345678901234567890},
+]
+# Two of every three, so that they make half a million ranges.
+MILLION = [offset for offset in range(1_500_000) if offset % 3 != 2]
+NOON = 1_772_366_400  # 2026-03-01 12:00 UTC
+
+
+def strips():
+    """Two patients at 10 Hz, with one peak: sample 4 of ann's strip at 5 s."""
+    for second in range(8):
+        for patient in (b"ann", b"bob"):
+            mv = [999 if (patient, second, i) == (b"ann", 5, 4) else i for i in range(10)]
+            yield Message({"ts": NOON + second, "hz": 10, "mv": mv}, patient)
+
+
+@pytest.fixture(scope="module")
+def site(module_rig):
+    rig = module_rig
+    names = [
+        "amounts",
+        "sums",
+        "audits",
+        "strips",
+        "peaks",
+        "numbers",
+        "doubles",
+        "pairs",
+        "ticks",
+        "count",
+    ]
+    topics = SimpleNamespace(**dict(zip(names, rig.topics(*names), strict=True)))
+    agent = rig.serve("-A", APP, env={"FAUST_PROVENANCE_WEB_TOKEN": TOKEN}, wait=False)
+    worker = rig.worker(APP, env={"FAUST_PROVENANCE_DISCARD_SECONDS": "0.5"}, wait=False)
+    amounts = [
+        Message(value, key, timestamp_ms=(NOON + 60 * minute) * 1000)
+        for minute, (key, value) in enumerate(
+            [*((MARKUP.encode(), value) for value in HOSTILE), (b"bob", {"amount": 16})]
+        )
+    ]
+    rig.kafka.produce(topics.amounts, amounts)
+    rig.kafka.produce(topics.strips, strips())
+    rig.kafka.produce(topics.numbers, [{"n": n, "value": 10 + n} for n in range(4)])
+    agent.wait_ready()
+    write_counter(rig, topics.ticks, topics.count, MILLION)
+    worker.wait_ready()
+    for topic, count in ((topics.audits, 5), (topics.peaks, 1), (topics.pairs, 2)):
+        rig.kafka.read(topic, count)
+    wait_until(lambda: not rig.kafka.read(topics.doubles), "the inner records to be discarded")
+    return SimpleNamespace(url=f"http://127.0.0.1:{port_of(agent)}/", **vars(topics))
+
+
+@pytest.fixture(scope="module")
+def browser(site):
+    chromium = shutil.which("chromium")
+    assert chromium, "These tests need chromium on the PATH"
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser, site):
+    """No test may meet a script's error, a dialog, a refusal by the policy, or another site."""
+    context = browser.new_context(
+        base_url=site.url,
+        http_credentials={"username": "anyone", "password": TOKEN},
+        permissions=["clipboard-read", "clipboard-write"],
+        timezone_id="Asia/Kolkata",
+    )
+    context.set_default_timeout(60_000)
+    page, faults = context.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.on("request", lambda sent: sent.url.startswith(site.url) or faults.append(sent.url))
+    page.on("console", lambda said: "status of 40" in said.text or faults.append(said.text))
+    yield page
+    context.close()
+    assert faults == []
+
+
+def card(page, name):
+    return page.locator(f".card[data-id$='{name}']")
+
+
+def expect_records(place, *addresses):
+    rows = place.locator(".record")
+    expect(rows).to_have_count(len(addresses))
+    for row, address in zip(rows.all(), addresses, strict=True):
+        expect(row).to_have_attribute("data-address", address)
+
+
+def test_from_a_search_to_the_causes_and_a_link_to_them(page, site):
+    page.goto("/")
+    card(page, site.amounts).click()
+    expect_records(page, *(f"{site.amounts}:0:{n}" for n in (4, 3, 2, 1, 0)))
+    page.get_by_label("Key").fill(MARKUP)
+    page.get_by_label("At or before").fill("2026-03-01 12:01:30")
+    page.get_by_role("button", name="Search").click()
+    expect_records(page, f"{site.amounts}:0:1", f"{site.amounts}:0:0")
+    expect(page.locator(".record time").first).to_have_text("2026-03-01 12:01:00.000")
+
+    page.locator(".record").first.get_by_role("link", name="Impact").click()
+    expect(page.locator(".verdict")).to_contain_text("6 derived records on 2 topics")
+    card(page, site.sums).locator(".face").click()
+    expect_records(page, *(f"{site.sums}:0:{n}" for n in (1, 2, 3)))
+    page.locator(".record").first.get_by_role("link", name="Why").click()
+    expect(page.locator(".verdict")).to_have_text("Complete and exact2 source records.")
+
+    page.get_by_role("button", name="Copy link").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    link = page.evaluate("navigator.clipboard.readText()")
+    assert link == f"{site.url}#why?record={site.sums}:0:1"
+    page.reload()
+    expect_records(page, f"{site.amounts}:0:0", f"{site.amounts}:0:1")
+
+
+def test_the_topology_shows_groups_untraced_state_and_cells(page, site):
+    page.goto("/")
+    expect(page.locator(".health")).to_contain_text("1 worker running")
+    expect(card(page, ".double")).to_contain_text("in pairing")
+    expect(card(page, site.doubles)).to_contain_text("not kept")
+    expect(page.locator(".frame")).to_have_count(1)
+    expect(card(page, ".audit").locator(".flag")).to_have_attribute("title", re.compile("ledger"))
+    card(page, ".add").click()
+    page.get_by_label("Key").first.fill("bob")
+    page.get_by_role("button", name="Why this cell?").click()
+    expect(page.locator("h1")).to_have_text("totals[bob]")
+    expect_records(page, f"{site.amounts}:0:4")
+
+
+def test_a_gap_is_shown_and_the_graph_folds(page, site):
+    page.goto(f"/#why?record={site.audits}:0:3")
+    expect(page.locator(".verdict strong")).to_have_text("Partial")
+    expect(page.locator(".notice.gap")).to_contain_text("audit uses ledger")
+    expect(page.locator(".gapped strong")).to_have_text(["audit"])
+    expect(page.locator(".edge text")).to_have_text(["observed"] * 4)
+    page.get_by_role("button", name=f"Collapse {site.sums}").click()
+    expect(page.locator(".card")).to_have_count(3)
+    page.keyboard.press("Enter")
+    expect(page.locator(".card")).to_have_count(5)
+
+
+def test_no_graph_has_cards_that_overlap(page):
+    page.goto("/")
+    rng, graphs = random.Random(1), []
+    for size in [*range(1, 30), 300]:
+        boxes = [{"id": n, "width": rng.randint(90, 260), "height": 43} for n in range(size)]
+        ends = {(rng.randrange(size), rng.randrange(size)) for _ in range(size * rng.randint(0, 2))}
+        graphs.append([boxes, [{"above": a, "below": b} for a, b in ends if a != b]])
+    script = """async (graphs) => {
+        const { layOut } = await import("/static/layout.js");
+        return graphs.map(([boxes, links]) => {
+            const { width, height } = layOut(boxes, links, [0]);
+            return [width, height, boxes.map((b) => [b.x - b.width / 2, b.x + b.width / 2, b.y])];
+        });
+    }"""
+    for width, height, boxes in page.evaluate(script, graphs):
+        assert all(0 <= left < right <= width and 0 <= y < height for left, right, y in boxes)
+        for a, b in itertools.combinations(boxes, 2):
+            assert a[1] <= b[0] or b[1] <= a[0] or abs(a[2] - b[2]) >= 43
+
+
+def test_a_record_opens_to_its_direct_causes(page, site):
+    page.goto(f"/#find?topic={site.audits}")
+    for address in (f"{site.audits}:0:1", f"{site.sums}:0:1", f"{site.amounts}:0:0"):
+        page.locator(f"[data-address='{address}'] > summary .address").click()
+    expect(page.locator(".opened h4")).to_have_text(
+        [
+            f"Made by audit from 1 record of {site.sums}:0 observed",
+            f"Made by add from 2 records of {site.amounts}:0 observed",
+        ]
+    )
+    expect(page.get_by_text("This record is a source.")).to_be_visible()
+
+
+def test_hostile_keys_and_values_stay_text(page, site):
+    page.goto(f"/#why?record={site.sums}:0:3")
+    expect(page.locator(".subject")).to_contain_text("note 12345678901234567890")
+    expect(page.locator(".plot option")).to_have_text(["amount", MARKUP, "note"])
+    expect(page.locator(".readout")).to_contain_text("1 not plotted")
+    expect(page.locator(".record")).to_have_count(4)
+    for offset in range(4):
+        page.locator(f"[data-address='{site.amounts}:0:{offset}'] > summary .address").click()
+    expect(page.locator(".opened pre")).to_have_count(4)
+    shown = page.locator(".opened pre").all_text_contents()
+    assert [json.loads(shown[n]) for n in (0, 1, 3)] == [HOSTILE[n] for n in (0, 1, 3)]
+    assert shown[1].replace("\n", "").isprintable()
+    expect(page.get_by_text("This value is too long to show.")).to_be_visible()
+    expect(page.locator(".opened dd code").first).to_have_text(json.dumps(MARKUP))
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    card(page, ".add").locator(".face").click()
+    expect(page.locator(".detail")).to_contain_text("<img src=x")
+    assert page.locator("main img, main script").count() == 0
+
+    page.get_by_label("A record's address").fill(MARKUP)
+    page.keyboard.press("Enter")
+    expect(page.locator("h1")).to_have_text(MARKUP)
+    expect(page.get_by_role("alert")).to_contain_text("is not an address")
+
+
+def test_the_plot_marks_exactly_the_causative_samples(page, site):
+    page.goto(f"/#why?record={site.peaks}:0:0")
+    # The rule takes 4.2 s to 5.4 s of ann's strips, which are at the even offsets.
+    causes = [f"{site.strips}:0:8#{i}" for i in range(2, 10)]
+    causes += [f"{site.strips}:0:10#{i}" for i in range(5)]
+    expect(page.locator(".dot")).to_have_count(len(causes))
+    assert [dot.get_attribute("data-address") for dot in page.locator(".dot").all()] == causes
+    expect(page.locator(".context")).to_have_count(1)
+    expect(page.locator(".edge[data-basis=declared] text").first).to_have_text("declared")
+    expect(page.locator(".axes")).to_contain_text("12:00:05")
+    expect(page.locator(".extremes")).to_contain_text(f"Highest 999 at {causes[-1]}")
+    page.locator(".dot").last.click()
+    expect(page.locator("h1")).to_have_text(causes[-1])
+    expect_records(page, f"{site.peaks}:0:0")
+
+
+def test_a_million_sources(page, site):
+    page.goto(f"/#why?record={site.count}:0:0")
+    expect(page.locator(".verdict")).to_have_text("Complete and exact1,000,000 source records.")
+    expect(page.locator(".readout")).to_contain_text("100 of 1,000,000 records")
+    expect_records(page, *(f"{site.ticks}:0:{offset}" for offset in MILLION[:10]))
+    card(page, site.ticks).click()
+    page.get_by_role("button", name="Last").click()
+    page.get_by_role("button", name="Back").click()
+    expect_records(page, *(f"{site.ticks}:0:{offset}" for offset in MILLION[-20:-10]))
+    expect(page.locator(".record .value")).to_have_text([str(n) for n in MILLION[-20:-10]])
+    assert page.locator("*").count() < 1000
+
+
+def test_replayed_records_verify_and_what_if(page, site):
+    page.goto(f"/#why?record={site.pairs}:0:1")
+    expect(card(page, site.doubles)).to_contain_text("2 records · replayed")
+    card(page, site.doubles).locator(".face").click()
+    expect(page.locator(".record .value")).to_have_text(["n 2 twice 24", "n 3 twice 26"])
+    page.get_by_role("link", name="Verify").click()
+    expect(page.locator(".verdict strong")).to_have_text("Verified")
+
+    page.goto(f"/#impact?record={site.doubles}:0:3")
+    expect(page.locator(".subject")).to_contain_text("twice 26")
+
+    page.goto(f"/#whatif?record={site.numbers}:0:2")
+    editor = page.get_by_label("The corrected value")
+    expect(editor).to_have_value(json.dumps({"n": 2, "value": 12}, indent=2))
+    editor.fill("{")
+    page.get_by_role("button", name="Replay with this value").click()
+    expect(page.get_by_role("alert")).to_contain_text("not JSON")
+    editor.fill('{"n": 2, "value": 100}')
+    page.get_by_role("button", name="Replay with this value").click()
+    expect(page.locator(".verdict strong")).to_have_text("1 output would differ")
+    expect(page.locator(".change").first.locator("dd")).to_have_text(["sum 50", "sum 226"])
+    page.get_by_role("link", name="Replay without it").click()
+    expect(page.locator(".change").first.locator("dd")).to_have_text(["sum 50", "sum 26"])
