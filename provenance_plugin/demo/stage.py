@@ -19,7 +19,8 @@ from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.core.text import render_answer
 from provenance_plugin.demo.traffic import Traffic
 from provenance_plugin.kafka.connection import Connection
-from provenance_plugin.local import programs
+from provenance_plugin.local import maven, programs
+from provenance_plugin.local.builtin import BuiltinKafka
 from provenance_plugin.local.kafka import VERSION, Kafka
 from provenance_plugin.local.process import Child
 from provenance_plugin.settings import text_setting, variable
@@ -124,12 +125,34 @@ def staged(broker: str | None) -> Iterator[Stage]:
             stack.callback(stage.traffic.delete_topics, stage.prefix)
             say(f"Using Kafka at {stage.traffic.connection}, with topics named {stage.prefix}*")
         else:
-            kafka = Kafka(folder / "kafka")
-            stack.callback(kafka.kill)
-            with step(f"Started Apache Kafka {VERSION}"):
-                kafka.start()
-            stage = Stage(stack, folder, kafka.address, "")
+            stage = Stage(stack, folder, _own_broker(stack, folder), "")
         yield stage
+
+
+def _own_broker(stack: contextlib.ExitStack, folder: Path) -> str:
+    kafka = Kafka(folder / "kafka")
+    stack.callback(kafka.kill)
+    try:
+        with step(f"Started Apache Kafka {VERSION}"):
+            kafka.start()
+    except ProvenanceError as failure:
+        if not (missing := _missing_program()):
+            raise
+        try:
+            address = stack.enter_context(BuiltinKafka()).address
+        except ProvenanceError as error:
+            raise ProvenanceError(f"{failure} {error}") from error
+        say(f"Found no {missing}, so using librdkafka's in-process cluster, not Apache Kafka")
+        return address
+    return kafka.address
+
+
+def _missing_program() -> str | None:
+    try:
+        maven.find_java("", "")
+    except ProvenanceError:
+        return f"Java {maven.OLDEST_JAVA}"
+    return None if shutil.which("mvn") else "Maven"
 
 
 def say(text: str) -> None:

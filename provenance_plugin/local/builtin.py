@@ -22,7 +22,7 @@ from provenance_plugin.local.process import LOOPBACK
 
 _NAME = "librdkafka's in-process cluster"
 _FETCH, _API_VERSIONS, _CREATE_TOPICS = 1, 18, 19
-_FETCH_WAIT_MS = 50
+_FETCH_WAIT_MS = 20
 _BROKER = 1
 _HEADER = struct.Struct(">hhi")  # the request's kind, its version, and an id that pairs the reply
 _POINTER, _TEXT, _INT = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int
