@@ -84,7 +84,8 @@ def _replay(stage: Stage, output: Address, faulty: Address, value: object) -> li
     change = "--drop" if value is None else f"--value {shlex.quote(json.dumps(value))}"
     whatif = {"kind": "whatif", "record": str(faulty), "value": value, "drop": value is None}
     commands = [f"whatif {faulty} {change}", f"verify {output}"]
-    queries = [(whatif, render_whatif), ({"kind": "verify", "record": str(output)}, render_verify)]
+    verify: dict[str, object] = {"kind": "verify", "record": str(output)}
+    queries = [(whatif, render_whatif), (verify, render_verify)]
     for command, (query, render) in zip(commands, queries, strict=True):
         answer = stage.client.ask(query)
         if answer["error"]:

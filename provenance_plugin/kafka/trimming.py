@@ -5,12 +5,29 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
-from aiokafka.protocol.admin import DeleteRecordsRequest, DescribeGroupsRequest, ListGroupsRequest
+from aiokafka.protocol.admin import (
+    DeleteRecordsRequest,
+    DescribeGroupsRequest_v2,
+    ListGroupsRequest,
+)
+from aiokafka.protocol.api import Request
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.kafka.cluster import Cluster, Partition
+
+
+class _DescribeGroups(Request[DescribeGroupsRequest_v2]):  # type: ignore[misc]
+    """aiokafka's own asks in version 3 and reads version 2, which fails from the second group."""
+
+    API_KEY = DescribeGroupsRequest_v2.API_KEY
+
+    def __init__(self, groups: list[str]) -> None:
+        self._groups = groups
+
+    def build(self, request_struct_class: Any) -> Any:
+        return request_struct_class(self._groups)
 
 
 class Trimmer(Cluster):
@@ -35,7 +52,7 @@ class Trimmer(Cluster):
                 read = {topic for topic, _ in await self._offsets_of(broker.nodeId, group)}
                 readers |= dict.fromkeys(read & topics, group)
             if groups:
-                described = await self._client.send(broker.nodeId, DescribeGroupsRequest(groups))
+                described = await self._client.send(broker.nodeId, _DescribeGroups(groups))
                 for _, group, _, _, _, members, *_ in described.groups:
                     subscribed = {topic for m in members for topic in _subscription(m[3])}
                     readers |= dict.fromkeys(subscribed & topics, group)

@@ -172,7 +172,7 @@ class Driver:
         raise _StepError(f"does not read {topic} now")
 
     async def _event(self, channel: Any, given: Input) -> Any:
-        app, time, headers = self._app, given.timestamp_ms / 1000, list(given.headers)
+        app, time, headers = self._app, given.timestamp_ms / 1000, list[Any](given.headers)
         if is_channel(given.topic):
             key, value = decode(given.key), decode(given.value)
             place = (None, given.partition, -1)

@@ -46,7 +46,8 @@ def check_groups(app: faust.App, pes: Sequence[PE]) -> None:
         replayed = {pe.name for member in group.members for pe in units[member].pes}
         for topic in group.topics:
             _check_topic(group, topic, pes, replayed)
-        for agent in app.agents.data.values():
+        agents: Any = app.agents.data
+        for agent in agents.values():
             outside = agent.name not in group.members
             if outside and any(inventory.agent_channel(agent) is c for c in group.channels):
                 raise ProvenanceError(

@@ -76,7 +76,8 @@ class GroupWatcher:
 
     def began(self, step: Step, events: list[Any], window_key: Any = None) -> None:
         port = self._recorder.ports[step.port]
-        message = events[0].message if events and step.token is events[0] else None
+        is_one_event = bool(events) and step.token is events[0]
+        message = events[0].message if is_one_event else None
         if self._snapshots is not None and port.role != ops.RELAY:
             self._snapshots.before(step, has_event=bool(events), counts_as_open=not port.role)
         self._odometer.steps += 1

@@ -58,10 +58,8 @@ class ShelfKeeper:
                 self.caught_up.set()
                 await asyncio.sleep(_CHECK_SECONDS / 4)
                 continue
-            if self.shelf is None:
-                self._store = self._store or await in_thread(RocksStore, self._folder)
-                self.shelf = await in_thread(Shelf, self._store, extent.topic_id)
-            shelf, until = self.shelf, time.monotonic() + _CHECK_SECONDS
+            shelf: Shelf = self.shelf or await in_thread(self._open, extent.topic_id)
+            self.shelf, until = shelf, time.monotonic() + _CHECK_SECONDS
             if shelf.topic_id != extent.topic_id or shelf.position > extent.end:
                 raise FormatError("The table of snapshots is of another topic than Kafka now has.")
             if extent.start > shelf.start:
@@ -72,6 +70,10 @@ class ShelfKeeper:
                 records, _ = await cluster.poll(self._topic, 0, shelf.position, _POLL_MS)
                 for error in (await in_thread(shelf.add, records))[:3] if records else ():
                     logger.warning("Skipped a record of %s. %s", self._topic, error)
+
+    def _open(self, topic_id: str) -> Shelf:
+        self._store = self._store or RocksStore(self._folder)
+        return Shelf(self._store, topic_id)
 
     def _close(self) -> None:
         store, self._store, self.shelf = self._store, None, None

@@ -1,11 +1,14 @@
 """A group that cannot work is refused before the app starts, with the remedy."""
 
+import re
+
 import faust
 import pytest
 
 from provenance_plugin import Provenance, analysis
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.replay.groups import check_groups
+from tests.support.data import CHECKOUT
 
 
 @pytest.fixture
@@ -77,3 +80,9 @@ def test_wrong_members(app):
     ]:
         with pytest.raises(ProvenanceError, match=complaint):
             prov.group(*arguments)
+
+
+def test_the_manuals_example_is_the_one_that_the_demo_runs():
+    manual = (CHECKOUT / "docs" / "replay.md").read_text()
+    [example] = re.findall(r"^```python\n(.*?)^```", manual, re.S | re.M)
+    assert (CHECKOUT / "agents" / "river_grouped.py").read_text().endswith(example)

@@ -24,10 +24,16 @@ def hazards(broker, tmp_path_factory):
     with Rig(broker, folder) as rig, socket.create_server(("127.0.0.1", 0)) as listener:
         diary = folder / "diary"
         inputs = {name: [5] for name in ("clock", "calendar", "dice", "loaded", "scaled", "noted")}
-        inputs |= {"sleeper": [1], "race": [1, 10], "local": range(1, 9), "alone": ["a", "b", "a"]}
+        inputs |= {
+            "sleeper": [1],
+            "race": [1, 2, 4, 8],
+            "local": range(1, 9),
+            "alone": ["a", "b", "a"],
+        }
         inputs["fault"] = [*FAULTS, "spin"]
         port = listener.getsockname()[1]
-        inputs["effect"] = [["connect", port], ["write", str(diary)], ["native", 0]]
+        inputs["effect"] = [["connect", port], ["write", str(diary)]]
+        inputs["native"] = [0]
         inner, results, plain, *_ = rig.topics("inner", "results", "plain", *inputs)
         rig.env |= {**QUICK, **PATIENT, "FAUST_PROVENANCE_REPLAY_MEMORY_MB": "200"}
         sent = {name: rig.kafka.produce(rig.named(name), values) for name, values in inputs.items()}
@@ -126,8 +132,13 @@ def test_replay_reaches_neither_the_network_nor_files_nor_kafka(hazards):
 
 
 def test_overlapping_steps_are_named(hazards):
-    assert hazards.outputs["race"][-1].json["balance"] != 11
-    assert failure(hazards, "race")["kind"] == "overlap"
+    assert hazards.outputs["race"][-1].json["balance"] < 15  # an update was lost
+    found = set()
+    for record in hazards.outputs["race"]:
+        answer = hazards.asker.why(str(record.address), values=True, depth=1)
+        assert all(r["value"] == record.json for r in shown(answer, hazards.inner).values())
+        found |= kinds(answer)
+    assert found == {"depth", "overlap"}
 
 
 def test_a_local_variable_replays_from_the_start_of_the_run(hazards):

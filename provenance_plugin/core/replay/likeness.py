@@ -96,7 +96,7 @@ class Likenesses:
         return {offset: found[place] for offset, place in linked.items() if place in found}
 
     def _triggers(self, stream: int, offsets: list[int], fields: set[str]) -> dict[int, Place]:
-        origins, linked = self._archive.origins(stream, offsets), {}
+        origins, linked = self._archive.origins(stream, offsets), dict[int, Place]()
         for number in {origin.run for origin in origins.values()}:
             own = {
                 offset: origin.step for offset, origin in origins.items() if origin.run == number

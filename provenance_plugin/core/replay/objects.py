@@ -112,7 +112,10 @@ def _instance(value: Any) -> list[Any]:
 def _is_plain(kind: type[Any]) -> bool:
     """Whether an instance is its attributes and no more, and does nothing as it comes or goes."""
     in_python = not any(base.__flags__ & _BUILT_IN for base in kind.__mro__[:-1])
-    return in_python and kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
+    special = (
+        name for base in kind.__mro__[:-1] for name in ("__new__", "__del__") if name in vars(base)
+    )
+    return in_python and not any(special)
 
 
 def _value(tree: Any, find_class: FindClass) -> Any:

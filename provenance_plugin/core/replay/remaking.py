@@ -24,7 +24,7 @@ from provenance_plugin.core.values import Presenter, shown_record
 REPLAYED = "replayed"
 
 # The quick way; then the same with an eye on the clock and on randomness; then every step.
-ATTEMPTS = ({}, {"watch": True}, {"thorough": True})
+_ATTEMPTS: tuple[dict[str, bool], ...] = ({}, {"watch": True}, {"thorough": True})
 
 _CHANNEL_VALUES = 100
 
@@ -72,7 +72,7 @@ class Remaker:
     def inputs(self, places: Iterable[Place]) -> dict[Place, Input | Problem]:
         found: dict[Place, Input | Problem] = {}
         places, streams = list(places), self.archive.view.catalog.streams
-        for attempt in ATTEMPTS:
+        for attempt in _ATTEMPTS:
             plan = Plan(self.archive, **attempt)
             for place, given in plan.inputs(places).items():
                 # A thorough attempt that runs out of time says less than the one before it.

@@ -111,7 +111,7 @@ class Slicer:
 
     def __init__(self, *, takes_all: bool) -> None:
         self.steps: dict[int, Logged] = {}
-        self.overlap: int | None = None  # the first step that began before another had ended
+        self.overlaps = False  # whether a step began before another had ended
         self._takes_all = takes_all
         self._needs: dict[int, list[int]] = {}
         self._writer: dict[tuple[int, int], int] = {}
@@ -136,8 +136,7 @@ class Slicer:
                 if code & ops.GONE:
                     self._deleter = [step.id]
             if not step.role:
-                if step.id < self._busy_until and self.overlap is None:
-                    self.overlap = step.id
+                self.overlaps |= step.id < self._busy_until
                 self._busy_until = max(self._busy_until, step.last)
 
     def choose(self, step: int) -> list[Logged]:

@@ -14,6 +14,7 @@ from provenance_plugin.core.trace.gaps import missing_parts
 
 MAX_STEPS = 200_000  # replayed for one query
 _MAX_OPERATIONS = 4_000_000  # of the journal, read for one stretch
+_STEP_REACH = 10_000  # operations before a snapshot, searched for a step that it cut in two
 
 # After one of these, a more thorough attempt may still succeed, or find the cause.
 VAGUE = ("mismatch", "overlap", "no_snapshot")
@@ -28,13 +29,13 @@ def too_long() -> ReplayError:
 
 
 def start_of(archive: Archive, run: Run, part: Part, step: int, *, thorough: bool) -> int | None:
-    """Where to restore from, to replay a step: 0 for no snapshot, or None for no state."""
+    """Where to restore from, to replay a step: -1 for no snapshot, or None for no state."""
     shelf, name = archive.shelf, part.unit.name
     if part.is_relay:
         return None
     latest = shelf.latest(run.id, name, step) if shelf else None
     if shelf is None or latest is None:
-        return 0 if part.unit.has_state else None
+        return -1 if part.unit.has_state else None
     if (
         thorough
         and part.unit.outside_tables
@@ -58,7 +59,7 @@ class Stretch:
     def __post_init__(self) -> None:
         archive, run, unit = self.archive, self.run, self.part.unit
         self.chain: list[Manifest] = []
-        if self.start and archive.shelf:
+        if self.start is not None and self.start >= 0 and archive.shelf:
             self.chain = archive.shelf.chain(run.id, unit.name, self.start)
         # No operation shows a window's clock move, nor what goes on in an opaque object.
         unseen = (
@@ -109,7 +110,7 @@ class Stretch:
                     return Problem(hole.kind, message)
             if problem := self._lack_of_snapshot(step):
                 return problem
-            if self.slicer.overlap is not None:
+            if self.slicer.overlaps or self._began_amid_a_step():
                 message = (
                     f"Steps of {', '.join(pe.name for pe in unit.pes)} ran at the same time on "
                     "shared state, and replay runs them one after another."
@@ -120,6 +121,11 @@ class Stretch:
             "on a file, or on something else that is not journaled."
         )
         return Problem("mismatch", message)
+
+    def _began_amid_a_step(self) -> bool:
+        start = self.start or 0
+        earlier = self.between(start - _STEP_REACH, start - 1)
+        return any(step.last > start and not step.role for step in earlier)
 
     def _lack_of_snapshot(self, step: Logged) -> Problem | None:
         run, unit = self.run, self.part.unit

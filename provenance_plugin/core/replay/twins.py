@@ -193,8 +193,8 @@ class Twins:
                     raise ReplayError(stretch.diagnosis(step, outcome.problem))
             trigger = inputs[step.inputs[0]] if step.inputs else None
             for send, before, after in _differences(step.sends, outcome.sends, would[id(step)]):
-                seq, place = (send.seq, places.get(send.seq)) if send else (step.id, None)
-                self.changes.append(Change(run.id, step.pe, seq, place, before, after, trigger))
+                seq, address = (send.seq, places.get(send.seq)) if send else (step.id, None)
+                self.changes.append(Change(run.id, step.pe, seq, address, before, after, trigger))
 
     def _altered(self, run: Run, step: Logged, inputs: dict[Place, Input]) -> list[Step]:
         extras = self._alterations.steps[run.id].get(step.id)

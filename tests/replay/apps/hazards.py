@@ -95,15 +95,19 @@ async def fault(stream):
 @app.agent(source("effect"))
 async def effect(stream):
     async for how, target in stream:
-        made = 0
         if how == "connect":
             socket.create_connection(("127.0.0.1", target)).close()
         elif how == "write":
             with Path(target).open("a") as file:
                 file.write("once\n")
-        elif how == "native":
-            made = ctypes.CDLL(None).socket(socket.AF_INET, socket.SOCK_STREAM, 0)
-        await inner.send(value={"from": how, "allowed": made >= 0})
+        await inner.send(value={"from": how})
+
+
+@app.agent(source("native"))
+async def native(stream):
+    async for _ in stream:
+        made = ctypes.CDLL(None).socket(int(socket.AF_INET), int(socket.SOCK_STREAM), 0)
+        await inner.send(value={"from": "native", "allowed": made >= 0})
 
 
 @app.agent(source("race"), concurrency=2)

@@ -6,7 +6,13 @@ import os
 from provenance_plugin import Provenance
 from tests.support.app import make_app, named
 
-app = make_app(store=os.environ["STORE"], table_cleanup_interval=0.2)
+# Faust never acknowledges a reply, and would wait for that when it stops.
+app = make_app(
+    store=os.environ["STORE"],
+    table_cleanup_interval=0.2,
+    reply_create_topic=True,
+    stream_wait_empty=False,
+)
 
 numbers, inner, results = (app.topic(named(name)) for name in ("numbers", "inner", "results"))
 requests = app.topic(named("requests"))
