@@ -1,5 +1,6 @@
 """Finds who has read how far in a topic, and deletes its oldest records."""
 
+import uuid
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,8 +42,15 @@ class Trimmer(Cluster):
     async def readers(self, topics: set[str], *, but: str) -> dict[str, str]:
         """For each topic that has one, a consumer group that subscribes to it or has read it.
 
-        Kafka lists only the groups that this user may describe.
+        Kafka lists only the groups that this user may describe, so that must be all of them.
         """
+        unheard_of = FindCoordinatorRequest(uuid.uuid4().hex, 0)
+        probe = await self._client.send(self._any(), unheard_of)
+        if probe.error_code == errors.GroupAuthorizationFailedError.errno:
+            raise ProvenanceError(
+                f"The {self.connection.user} may not describe every consumer group, so it cannot "
+                "tell who else reads the discarded topics. Add an ACL: Describe on the group *."
+            )
         readers: dict[str, str] = {}
         for broker in self._client.cluster.brokers():
             listed = await self._client.send(broker.nodeId, ListGroupsRequest())

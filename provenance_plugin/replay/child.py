@@ -22,14 +22,15 @@ from provenance_plugin import analysis
 from provenance_plugin.analysis.loading import load_app
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.core.replay.orders import Input, Restore, Step
-from provenance_plugin.replay import confinement, link, wiring
+from provenance_plugin.replay import confinement, link, schemas, wiring
 from provenance_plugin.replay.driver import Driver, StuckError
 from provenance_plugin.replay.hurried import HurriedLoop
 from provenance_plugin.replay.restoring import State
-from provenance_plugin.typed.startup import startup_of
 
 
 class _Lane:
+    current: "_Lane"  # the one of this process
+
     def __init__(
         self, app: faust.App, loop: HurriedLoop, driver: Driver, parent: socket.socket
     ) -> None:
@@ -37,6 +38,7 @@ class _Lane:
         self._state: State
 
     def serve(self) -> None:
+        _Lane.current = self
         actions: dict[str, Callable[..., Any]] = {
             "restore": self._restore,
             "run": lambda steps, watch: self._loop.run_until_complete(self._run(steps, watch)),
@@ -66,6 +68,7 @@ class _Lane:
             # Before the agents start, so that none meets a real store, and after, so that what they
             # set up above their loops does not overwrite what `restore` is given.
             State(self._app, order._replace(manifests=(), patch=()), self._chunk)
+            await schemas.find_writers(self._app)
             await self._driver.start(order.pes)
             self._state = State(self._app, order, self._chunk)
 
@@ -81,10 +84,12 @@ class _Lane:
             )
         return outcomes
 
+    def ask(self, *request: str) -> Any:
+        link.send(self._parent, *request)
+        return link.receive(self._parent)[0]
+
     def _chunk(self, digest: str) -> bytes:
-        link.send(self._parent, "chunk", digest)
-        body: bytes = link.receive(self._parent)[0]
-        return body
+        return bytes(self.ask("chunk", digest))
 
 
 def main(name: str, descriptor: str, memory_bytes: str) -> None:
@@ -94,9 +99,8 @@ def main(name: str, descriptor: str, memory_bytes: str) -> None:
     try:
         app = load_app(name)
         pes = analysis.describe(app, vars(app).get("provenance_constants", ()))
-        if startup := startup_of(app):
-            asyncio.run(startup.prepare(register=False))
-            asyncio.set_event_loop(loop)
+        if schemas.has_schemas(app):
+            schemas.relay_registry(app, lambda *request: _Lane.current.ask("schema", *request))
     except ProvenanceError as error:
         link.send(control, "failed", str(error))
         return

@@ -7,7 +7,7 @@ import asyncio
 import inspect
 import json
 import traceback
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -102,7 +102,7 @@ class Driver:
             if step.pe in self._app.agents:
                 await self._run_agent(step)
             else:
-                await self._run_alone(lambda: self._activate(step))
+                await self._run_alone(step)
         except _StepError as error:
             failure = str(error)
         except StuckError:
@@ -182,9 +182,7 @@ class Driver:
         if given.is_plain:
             key = channel.schema.loads_key(app, message)
             return app.create_event(key, json.loads(given.value or b""), headers, message)
-        decoding = channel.decode(message, propagate=True)
-        # A typed topic waits, for ever, for a schema that it does not have.
-        return await (self._run_alone(lambda: decoding) if _is_typed(channel) else decoding)
+        return await channel.decode(message, propagate=True)
 
     async def _activate(self, step: Step) -> None:
         _SENDS.set(self._sends)
@@ -197,13 +195,12 @@ class Driver:
         if step.calls_back:
             await table.on_window_close(key, value)
 
-    async def _run_alone(self, work: Callable[[], Awaitable[Any]]) -> Any:
-        task = asyncio.ensure_future(work())
+    async def _run_alone(self, step: Step) -> None:
+        task = self._loop.create_task(self._activate(step))
         task.add_done_callback(lambda _: self._wake())
-        await self._until(
-            lambda: task.done() and not task.cancelled() and not task.exception(), task
-        )
-        return task.result()
+        await self._until(task.done, task)
+        if task.cancelled() or task.exception():
+            raise _StepError(_ending(task))
 
     async def _until(self, reached: Callable[[], bool], task: asyncio.Future[Any]) -> None:
         while not reached():
@@ -224,10 +221,6 @@ class Driver:
 def _current_pe() -> str:
     agent = current_agent()
     return agent.name if agent else ""
-
-
-def _is_typed(channel: Any) -> bool:
-    return hasattr(channel, "contract_for")
 
 
 def _ending(task: asyncio.Future[Any]) -> str:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.core.replay.orders import (
     Cell,
     Outcome,
@@ -22,11 +23,11 @@ from provenance_plugin.core.replay.orders import (
 )
 from provenance_plugin.core.replay.snapshot import ReadChunk
 from provenance_plugin.replay import link
+from provenance_plugin.replay.schemas import RegistryRelay
 from provenance_plugin.settings import number_setting, variable
 
 _POLL_SECONDS = 0.1
 _MAX_LANES = 64
-_RENEW_SECONDS = 30
 
 
 def _failure(message: str) -> ReplayError:
@@ -41,27 +42,18 @@ class Nursery:
         self.seconds = number_setting("REPLAY_SECONDS", 10, 0.01)
         self.megabytes = int(number_setting("REPLAY_MEMORY_MB", 1024, 1))
         self.lanes = threading.BoundedSemaphore(_MAX_LANES)
+        self.registry = RegistryRelay()
         self._app_name = app_name
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket
         self._code: Mapping[str, str] | None = None
         self._closed = False
-        self._renewed_at = -float(_RENEW_SECONDS)
 
     def warm(self) -> None:
         """Starts the child without waiting for it."""
         with self._lock:
             self._start()
-
-    def renew(self) -> bool:
-        """Replaces the child, but not often. Lanes that are running carry on."""
-        with self._lock:
-            if self._process is None or time.monotonic() < self._renewed_at + _RENEW_SECONDS:
-                return False
-            self._end(with_lanes=False)
-            self._renewed_at = time.monotonic()
-            return True
 
     def code(self, pace: Callable[[], None]) -> Mapping[str, str]:
         """Waits until the child is ready."""
@@ -82,7 +74,7 @@ class Nursery:
         with self._lock:
             self._closed = True
             if self._process:
-                self._end(with_lanes=True)
+                self._end()
 
     def _start(self) -> None:
         if self._closed:
@@ -112,16 +104,16 @@ class Nursery:
         except (EOFError, OSError):
             kind, content = "failed", "Its process ended; the provenance agent's log may say why."
         if kind != "ready":
-            self._end(with_lanes=True)
+            self._end()
             raise _failure(f"Replay cannot load {self._app_name}. {content}")
         self._code = content
         return True
 
-    def _end(self, *, with_lanes: bool) -> None:
+    def _end(self) -> None:
         assert self._process is not None
         if self._process.poll() is None:
             with suppress(ProcessLookupError, PermissionError):
-                (os.killpg if with_lanes else os.kill)(self._process.pid, signal.SIGKILL)
+                os.killpg(self._process.pid, signal.SIGKILL)  # its lanes too
         self._process.wait()
         self._control.close()
         self._process = self._code = None
@@ -221,8 +213,14 @@ class ChildLane:
         while time.monotonic() < deadline:
             self._allowance.pace()
             if _is_readable(connection):
-                kind, content = link.receive(connection)
-                if kind != "chunk":
+                kind, content, *more = link.receive(connection)
+                if kind == "chunk":
+                    link.send(connection, self._allowance.read(content))
+                elif kind == "schema":
+                    try:
+                        link.send(connection, self._nursery.registry.ask(content, *more))
+                    except ProvenanceError as error:
+                        return "failed", str(error)
+                else:
                     return kind, content
-                link.send(connection, self._allowance.read(content))
         return "late", ""

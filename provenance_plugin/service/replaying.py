@@ -53,7 +53,6 @@ class Replayer:
         keeping = asyncio.create_task(self._keeper.run())
         agent.exits.push_async_callback(asyncio.wait, [keeping])
         agent.exits.callback(keeping.cancel)
-        self._is_typed = "provenance_typed_topics" in vars(agent.app)
 
     def new_tracer(
         self, view: View, records: Records, now_ms: int, pace: Callable[[], None], show: Presenter
@@ -108,15 +107,9 @@ class Replayer:
                 raise ProvenanceError(str(error)) from None
             kinds = {gap["kind"] for gap in answer["gaps"]}
             early = "no_snapshot" in kinds and (remaker.archive.behind or not was_level)
-            return answer, behind or early or ("replay_failed" in kinds and self._refresh(tracer))
+            return answer, behind or early
 
         return await self._answerer.patiently(query, lambda: self._answerer.in_thread(attempt))
-
-    def _refresh(self, tracer: Tracer) -> bool:
-        """The child reads schemas only as it starts, so it may have failed for want of one."""
-        if self._nursery is None or not self._is_typed:
-            return False
-        return self._nursery.renew()
 
     def _locate(self, query: Query, tracer: Tracer) -> int:
         assert query.record is not None

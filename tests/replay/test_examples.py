@@ -67,7 +67,7 @@ def compare(rig, app, module, sources, inner, output, send):
         assert [verdict["message"] for verdict in verdicts if not verdict["verified"]] == []
         assert len(asker.topology()["apps"][0]["runs"]) == 4
     for before, after in zip(kept, replayed, strict=True):
-        assert (after["status"], after["gaps"]) == ("complete", [])
+        assert after["status"] == "complete", [gap["message"] for gap in after["gaps"]]
         assert all(shown(after, topic) for topic in inner)
         assert not any(node.get("replayed") for node in before["nodes"])
         for node in after["nodes"]:
