@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from hashlib import blake2b
 
 from provenance_plugin.core.errors import FormatError
-from provenance_plugin.core.index.series import Store
+from provenance_plugin.core.index.pages import Store
 from provenance_plugin.core.records import Record
 from provenance_plugin.core.replay import snapshot
 from provenance_plugin.core.replay.orders import Problem, ReplayError
