@@ -20,7 +20,7 @@ from provenance_plugin.kafka.connection import Connection
 from tests.support.cluster import Message
 from tests.support.rig import Rig
 
-_BATCH = 2000  # steps: a fifth of a second of the fastest load
+_BATCH = 2000  # steps
 _HOT, _RARE = 0, 1
 _RARE_EVERY = 5000
 

@@ -17,7 +17,6 @@ import faust
 
 from provenance_plugin.core import ops
 from provenance_plugin.core.elements import ELEMENT_CURSOR
-from provenance_plugin.core.keys import bounded
 from provenance_plugin.core.ops import Port, Shard
 from provenance_plugin.core.recorder import Recorder, Sealed, Step
 from provenance_plugin.core.stamp import RUN_BITS
@@ -74,7 +73,7 @@ class Capture:
         self._open: set[Step] = set()
         self._variable_shard = self.recorder.shard(Shard(ops.VARIABLES))
         self._variables = {
-            pe.name: tuple(bounded(variable.id.encode()) for variable in pe.variables) for pe in pes
+            pe.name: tuple(variable.id.encode() for variable in pe.variables) for pe in pes
         }
         for pe in pes:
             for topic in pe.inputs:

@@ -34,9 +34,34 @@ def install() -> None:
 
 def _stamping(original: Any) -> Any:
     # Every kind of send passes through here while its step is still current, send_soon included.
+    # The arguments are spelt out because passing them on as a dict costs more than the stamp.
     @wraps(original)
-    def as_future_message(topic: Any, *args: Any, **kwargs: Any) -> FutureMessage:
-        future: FutureMessage = original(topic, *args, **kwargs)
+    def as_future_message(
+        topic: Any,
+        key: Any = None,
+        value: Any = None,
+        partition: Any = None,
+        timestamp: Any = None,
+        headers: Any = None,
+        schema: Any = None,
+        key_serializer: Any = None,
+        value_serializer: Any = None,
+        callback: Any = None,
+        eager_partitioning: bool = False,
+    ) -> FutureMessage:
+        future: FutureMessage = original(
+            topic,
+            key,
+            value,
+            partition,
+            timestamp,
+            headers,
+            schema,
+            key_serializer,
+            value_serializer,
+            callback,
+            eager_partitioning,
+        )
         capture = topic.app.provenance_capture
         if capture is not None:
             try:
@@ -70,10 +95,10 @@ def _stamp(capture: Capture, topic: Any, future: Any) -> None:
     # The headers may be the caller's own, or another record's with its stamp, so they are copied.
     message = future.message
     headers = message.headers
-    if isinstance(headers, list | tuple):
-        headers = [*(header for header in headers if header[0] != HEADER), (HEADER, value)]
-    else:
+    if type(headers) is dict or not isinstance(headers, list | tuple):
         headers = {**headers, HEADER: value} if headers else {HEADER: value}
+    else:
+        headers = [*(header for header in headers if header[0] != HEADER), (HEADER, value)]
     fields = [*message]
     fields[_HEADERS_AT] = headers
     future.message = tuple.__new__(PendingMessage, fields)

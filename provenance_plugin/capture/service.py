@@ -15,9 +15,10 @@ from mode import Service, Worker
 from provenance_plugin import analysis
 from provenance_plugin.capture import metrics, tables
 from provenance_plugin.capture.outbox import Counters, Outbox
+from provenance_plugin.capture.rocks_tap import RocksTap
 from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.capture.sender import Sender
-from provenance_plugin.capture.taps import RocksTap, Tap
+from provenance_plugin.capture.taps import Tap
 from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.core.topology import PE, Variable
 from provenance_plugin.faust_private import hooks, inventory
@@ -25,7 +26,7 @@ from provenance_plugin.kafka.cluster import LATEST
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.settings import Topics, number_setting
 
-_FLUSH_SECONDS = 0.2
+_FLUSH_SECONDS = 0.3
 _HEARTBEAT_SECONDS = 2.0
 _CLOSE_SECONDS = 5.0
 

@@ -13,8 +13,12 @@ import faust
 from faust.tables.objects import ChangeloggedObjectManager
 from faust.tables.sets import SetTable
 
+from provenance_plugin.capture.rocks_tap import RocksTap
 from provenance_plugin.capture.run import Capture
-from provenance_plugin.capture.taps import RocksTap, SetTap, Tap
+from provenance_plugin.capture.set_tap import SetTap
+from provenance_plugin.capture.shapes import SCALARS
+from provenance_plugin.capture.sites import PLAIN, UPDATE, site_of
+from provenance_plugin.capture.taps import Tap
 from provenance_plugin.core.topology import Table
 from provenance_plugin.faust_private import hooks
 
@@ -94,10 +98,13 @@ def _getting(original: Any) -> Any:
         found = key in data
         value = data[key] if found else None
         try:
-            if found:
-                tap.got(key, value, _caller(1))
+            site = site_of(_caller(1))
+            if site == UPDATE and tap.shares_objects:
+                tap.updating[key] = found
+            elif found:
+                tap.got(key, value, site)
             else:
-                tap.missed(key, _caller(1))
+                tap.missed(key, site)
         except Exception:
             tap.capture.fail()
         return value if found else table.__missing__(key)
@@ -112,9 +119,19 @@ def _setting(original: Any) -> Any:
             original(table, key, value)
             return
         try:
-            tap.setting(key, value, _caller(1))
+            site = site_of(_caller(1))
+            if (
+                site == UPDATE
+                and type(value) in SCALARS
+                and tap.shares_objects
+                and key in tap.updating
+            ):
+                tap.adding(key, tap.updating.pop(key))
+            else:
+                tap.setting(key, value, site)
         except Exception:
-            tap.capture.fail()
+            if tap.accepts(key):
+                tap.capture.fail()
         try:
             original(table, key, value)
         except BaseException:
@@ -142,7 +159,7 @@ def _finding(original: Any) -> Any:
         found = original(table, key)
         if found and (tap := table.provenance_tap) is not None:
             try:
-                tap.found(key, _caller(1))
+                tap.found(key, site_of(_caller(1)))
             except Exception:
                 tap.capture.fail()
         return found
@@ -155,7 +172,7 @@ def _scanning(original: Any, values: bool) -> Any:
         if (tap := table.provenance_tap) is not None:
             frame = _caller(1)
             with tap.capture.guard():
-                tap.scanned(frame, values=values)
+                tap.scanned(site_of(frame), values=values)
         return original(table)
 
     return scan
@@ -170,7 +187,7 @@ def _updating(original: Any) -> Any:
         pairs = [pair for mapping in (*mappings, named) for pair in mapping.items()]
         with tap.capture.guard():
             for key, value in pairs:
-                tap.setting(key, value, None)
+                tap.setting(key, value, PLAIN)
         try:
             original(table, *mappings, **named)
         except BaseException:
@@ -190,7 +207,7 @@ def _overwriting(original: Any) -> Any:
         if (tap := table.provenance_tap) is not None:
             with tap.capture.guard():
                 for key, value in pairs.items():
-                    tap.setting(key, value, None)
+                    tap.setting(key, value, PLAIN)
                 tap.stamps.clear()
 
     return raw_update
@@ -232,7 +249,7 @@ def _getting_set(original: Any) -> Any:
         if (tap := table.provenance_tap) is not None:
             frame = _caller(1)
             with tap.capture.guard():
-                tap.got(key, value, frame)
+                tap.got(key, value, site_of(frame))
         return value
 
     return get

@@ -70,7 +70,7 @@ def run_name(run: int) -> str:
 
 def encode(header: Header, packed_columns: bytes) -> bytes:
     text = json.dumps(vars(header), separators=(",", ":")).encode()
-    head = zlib.compress(text, 1)
+    head = _deflate(text)
     body = head + packed_columns
     return _ENVELOPE.pack(_MAGIC, JOURNAL_VERSION, zlib.crc32(body), len(head)) + body
 
@@ -112,7 +112,7 @@ def pack(columns: Columns, first: int) -> bytes:
         _differences(offset, port),
         lengths,
     )
-    return zlib.compress(b"".join([*map(_planes, parts), *columns.keys]), 1)
+    return _deflate(b"".join([*map(_planes, parts), *columns.keys]))
 
 
 def _unpack(data: bytes, first: int) -> Columns:
@@ -181,6 +181,12 @@ def _planes(values: Ints) -> bytes:
     zigzag = (values << 1 ^ values >> 63).astype("<u8")
     width = (int(zigzag.max()).bit_length() + 7) // 8
     return bytes([width]) + zigzag.view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes()
+
+
+def _deflate(data: bytes) -> bytes:
+    # Setting up zlib's default 256 KB of tables costs more than compressing a batch.
+    deflater = zlib.compressobj(1, zlib.DEFLATED, 12, 5)
+    return deflater.compress(data) + deflater.flush()
 
 
 def _inflate(data: bytes) -> bytes:

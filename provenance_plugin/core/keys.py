@@ -27,14 +27,12 @@ def memory_key(key: object) -> bytes:
 
 
 def _spelled(key: Any) -> str:
-    if type(key) is int:
-        return str(key)
     if isinstance(key, str):
         return encode_basestring_ascii(key)
     if isinstance(key, int):
         return str(int(key))
     if isinstance(key, _SEQUENCES):
-        return f"[{','.join(map(_spelled, key))}]"
+        return f"[{','.join([str(k) if type(k) is int else _spelled(k) for k in key])}]"
     if isinstance(key, frozenset):
         return f"{{{','.join(sorted(map(_spelled, key)))}}}"
     if isinstance(key, bytes):
@@ -58,7 +56,7 @@ def spellings(key: Any) -> set[bytes]:
     found = {bounded(text.encode("utf-8", "backslashreplace")) for text in texts}
     if isinstance(key, str):
         raw = key.encode("utf-8", "backslashreplace")
-        found |= {bounded(raw), memory_key(raw)}
+        found.add(bounded(raw))
     return found if isinstance(key, dict) else found | {memory_key(key)}
 
 

@@ -6,7 +6,7 @@ than asking which thread is calling.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from provenance_plugin.core import journal, ops, stamp
 from provenance_plugin.core.journal import Columns, Header
+from provenance_plugin.core.keys import bounded, memory_key
 from provenance_plugin.core.ops import BEGIN, FEEDS, LATE, SOLE, WRITES, Port, Shard
 
 # Keeps a batch well under the broker's default limit of 1 MB, whatever the keys are.
@@ -32,7 +33,7 @@ class Step:
     offset: int
     sole: int  # SOLE until the step takes in more than its trigger
     # (shard, key) of what the step can still see change, with no key for a whole shard.
-    held: dict[tuple[int, bytes | None], None] | None
+    held: dict[tuple[int, Hashable], None] | None
     owner: Any
     token: object
 
@@ -69,7 +70,7 @@ class Recorder:
         self._stamp_bits: list[int] = []
         self._ops: list[int] = []
         self._acks: list[int] = []
-        self._keys: dict[bytes, int] = {}
+        self._keys: dict[Hashable, int] = {}
         self._events: list[dict[str, Any]] = []
         self._first = 0
         self._number = 0
@@ -132,8 +133,11 @@ class Recorder:
         step.sole = 0
         self._append(step, ops.INPUT | flags, port, offset)
 
-    def access(self, step: Step, code: int, shard: int, key: bytes) -> int:
-        """Journals a read or a write of a cell, and returns its seq."""
+    def access(self, step: Step, code: int, shard: int, key: Hashable) -> int:
+        """Journals a read or a write of a cell, and returns its seq.
+
+        A key that is not yet bytes is spelled when the batch is sealed, once for all its uses.
+        """
         with self._lock:
             if self._latest is not step:
                 self._resume(step)
@@ -149,7 +153,7 @@ class Recorder:
             buffer += (code, step.id, shard, keys.setdefault(key, len(keys)))
             return seq
 
-    def hold(self, step: Step, shard: int, key: bytes | None) -> None:
+    def hold(self, step: Step, shard: int, key: Hashable) -> None:
         """Notes that the step keeps a live view of a cell, which other steps may change."""
         if step.held is None:
             step.held = {}
@@ -182,9 +186,8 @@ class Recorder:
 
     def write_stamp(self, seq: int, port: int) -> bytes:
         """The stamp of a changelog record, by which a recovered value finds its write."""
-        return stamp.stamp_from_bits(
-            self._stamp_bits[port] | seq << stamp.SEQ_SHIFT | stamp.NO_TRIGGER
-        )
+        bits = self._stamp_bits[port] | (seq << stamp.SEQ_SHIFT | stamp.NO_TRIGGER)
+        return stamp.stamp_from_bits(bits)
 
     def ack(self, seq: int, port: int, offset: int) -> None:
         with self._lock:
@@ -192,7 +195,7 @@ class Recorder:
             if len(self._acks) >= _MAX_INTS:
                 self._seal_full()
 
-    def apply(self, shard: int, key: bytes, origin: stamp.Stamp | None, flags: int = 0) -> None:
+    def apply(self, shard: int, key: Hashable, origin: stamp.Stamp | None, flags: int = 0) -> None:
         """Journals a value that came from a changelog, or, with no origin, from who knows where."""
         run, seq = (origin.run, origin.seq) if origin else (0, 0)
         with self._lock:
@@ -234,7 +237,8 @@ class Recorder:
                 events=self._events,
                 closed=closed,
             )
-            packed = journal.pack(Columns(table, acks, list(self._keys)), self._first)
+            keys = [bounded(k) if type(k) is bytes else memory_key(k) for k in self._keys]
+            packed = journal.pack(Columns(table, acks, keys), self._first)
             self._first += len(kind)
             self._number += 1
             self._ops, self._acks, self._events = [], [], []

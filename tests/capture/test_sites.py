@@ -106,7 +106,7 @@ def test_keys_are_one_cell_exactly_when_a_dict_says_so():
         1.5,
         Decimal("1.5"),
         "1",
-        b"1",
+        (b"1",),
         (1,),
         (1.0,),
         None,

@@ -7,7 +7,7 @@ import pytest
 
 from provenance_plugin.core.declared import cache, history, reader, search
 from provenance_plugin.core.elements import Binding, Each
-from provenance_plugin.core.index import series
+from provenance_plugin.core.index import pages, series
 from tests.rules.oracle import TESTS, as_text, brute, random_output, random_rule, random_stream
 from tests.rules.world import World, addresses, elements
 
@@ -17,6 +17,7 @@ def small_blocks(monkeypatch):
     """So that a short history has as many edges between blocks and pages as a long one."""
     for module in (cache, history, reader, search):
         monkeypatch.setattr(module, "BLOCK", 4)
+    monkeypatch.setattr(pages, "PAGE_ROWS", 8)
     monkeypatch.setattr(series, "PAGE_ROWS", 8)
     monkeypatch.setattr(search, "_FIRST_STRIDE", 3)
 

@@ -17,8 +17,9 @@ from provenance_plugin.core import journal, ops
 from provenance_plugin.core.errors import FormatError
 from provenance_plugin.core.index import ingest
 from provenance_plugin.core.index.catalog import Catalog, Progress, Run
+from provenance_plugin.core.index.pages import Pages, Store, paginate
 from provenance_plugin.core.index.rows import Rows
-from provenance_plugin.core.index.series import Pages, Segment, Series, SeriesName, Store, paginate
+from provenance_plugin.core.index.series import Segment, Series, SeriesName
 from provenance_plugin.core.index.view import COLUMNS, View, keys_key, pack_keys
 from provenance_plugin.core.records import Record
 from provenance_plugin.core.topology import Topology

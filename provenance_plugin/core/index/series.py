@@ -7,36 +7,20 @@ keeps their number down however small the journal's batches are.
 """
 
 import json
-import struct
-import threading
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
-from provenance_plugin.core.errors import FormatError
+from provenance_plugin.core.index.pages import PAGE_ROWS, Page, Pages, gather, page_key
 from provenance_plugin.core.index.rows import NEVER, NO_INTS, Ints, Rows, among
 
-PAGE_ROWS = 2048
 _FAN_IN = 8
 _FINAL_ROWS = 65536  # a segment this large is not merged again, so expiry can drop it whole
-_CACHE_BYTES = 16 << 20
-_TYPES = {1: "<u1", 2: "<u2", 4: "<u4", 8: "<i8"}
+_MAX_KEPT_PAGES = 300
 
 SeriesName = tuple[str, int, int]  # the kind, and two numbers that say whose it is
-
-
-class Store(Protocol):
-    def get(self, key: bytes) -> bytes | None: ...
-
-    def items(self, prefix: bytes) -> Iterable[tuple[bytes, bytes]]:
-        """In the order of their keys."""
-
-    def write(self, changes: Mapping[bytes, bytes | None]) -> None:
-        """All or nothing. None deletes."""
 
 
 @dataclass(eq=False)
@@ -63,75 +47,6 @@ class Segment:
         )
 
 
-def page_key(segment: int, page: int) -> bytes:
-    return struct.pack(">cQI", b"p", segment, page)
-
-
-def paginate(rows: Rows) -> tuple[list[bytes], Ints]:
-    """Pages and their fences. A page stores each column in as few bytes as its range needs."""
-    table = np.stack(list(rows.columns.values()))
-    starts = np.arange(0, len(rows), PAGE_ROWS)
-    lows = np.minimum.reduceat(table, starts, axis=1).T
-    highs = np.maximum.reduceat(table, starts, axis=1).T
-    pages = []
-    for start, low, high in zip(starts.tolist(), lows.tolist(), highs.tolist(), strict=True):
-        block = table[:, start : start + PAGE_ROWS]
-        widths = [_width(top - base) for base, top in zip(low, high, strict=True)]
-        bases = [0 if width == 8 else base for base, width in zip(low, widths, strict=True)]
-        parts = [struct.pack(f"<I{len(low)}q{len(low)}B", block.shape[1], *bases, *widths)]
-        for column, base, width in zip(block, bases, widths, strict=True):
-            if width:
-                parts.append((column - base).astype(_TYPES[width]).tobytes())
-        pages.append(b"".join(parts))
-    return pages, np.stack([lows[:, 0], highs[:, 0], lows[:, 1], highs[:, 1]], axis=1)
-
-
-def _width(span: int) -> int:
-    return next((width for width in (0, 1, 2, 4) if span < 1 << 8 * width), 8)
-
-
-def _read_page(data: bytes, columns: int) -> Ints:
-    head = struct.Struct(f"<I{columns}q{columns}B")
-    count, *fields = head.unpack_from(data)
-    table = np.empty((columns, count), np.int64)
-    at = head.size
-    for column, base, width in zip(table, fields[:columns], fields[columns:], strict=True):
-        if width:
-            column[:] = np.frombuffer(data, _TYPES[width], count, at)
-            column += base
-        else:
-            column[:] = base
-        at += width * count
-    return table
-
-
-class Pages:
-    """Reads pages, and keeps the latest few. Safe across threads."""
-
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._cache: OrderedDict[tuple[int, int], Ints] = OrderedDict()
-        self._cached_bytes = 0
-        self._lock = threading.Lock()
-
-    def read(self, segment: int, page: int, columns: int, *, keep: bool) -> Ints:
-        with self._lock:
-            if (table := self._cache.get((segment, page))) is not None:
-                self._cache.move_to_end((segment, page))
-                return table
-        data = self.store.get(page_key(segment, page))
-        if data is None:
-            raise FormatError("A page of the index is missing.")
-        table = _read_page(data, columns)
-        table.flags.writeable = False
-        with self._lock:
-            if keep and self._cache.setdefault((segment, page), table) is table:
-                self._cached_bytes += table.nbytes + 500
-                while self._cached_bytes > _CACHE_BYTES:
-                    self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes + 500
-        return table
-
-
 @dataclass(frozen=True)
 class Series:
     columns: tuple[str, ...]
@@ -139,7 +54,7 @@ class Series:
     segments: tuple[Segment, ...] = ()
 
     def select(self, keys: Ints, low: int = -NEVER, high: int = NEVER) -> Rows:
-        """Rows with one of these sorted keys and with low <= column two < high.
+        """Rows with one of these sorted, distinct keys and with low <= column two < high.
 
         Rows with equal keys come in the order in which they were added.
         """
@@ -147,19 +62,17 @@ class Series:
         first = np.searchsorted(keys, fences[0], "left")
         last = np.searchsorted(keys, fences[1], "right")
         wanted = np.flatnonzero((first < last) & (fences[3] >= low) & (fences[2] < high))
-        parts = []
-        for page, table in self._read(wanted):
-            sought = keys[first[page] : last[page]]
-            if len(sought) == 1:
-                start, end = (
-                    table[0].searchsorted(sought[0]),
-                    table[0].searchsorted(sought[0], "right"),
-                )
-                table = table[:, start:end]
+        picks: list[tuple[Page, slice | Ints]] = []
+        bounds = zip(first[wanted].tolist(), last[wanted].tolist(), strict=True)
+        for page, (start, end) in zip(self._read(wanted), bounds, strict=True):
+            least, greatest = int(keys[start]), int(keys[end - 1])
+            if end - start == 1 or np.array_equal(
+                keys[start:end], np.arange(least, least + end - start)
+            ):
+                picks.append((page, page.span(least, greatest)))
             else:
-                table = table.compress(among(table[0], sought), axis=1)
-            parts.append(table)
-        return self._rows(parts, low, high)
+                picks.append((page, np.flatnonzero(among(page.keys(), keys[start:end]))))
+        return self._rows(picks, low, high)
 
     def between(
         self,
@@ -172,11 +85,22 @@ class Series:
         fences = self._fences
         overlap = (fences[1] >= first) & (fences[0] <= last)
         wanted = np.flatnonzero(overlap & (fences[3] >= low) & (fences[2] < high))
-        parts = [
-            table[:, table[0].searchsorted(first) : table[0].searchsorted(last, "right")]
-            for _, table in self._read(wanted)
-        ]
-        return self._rows(parts, low, high)
+        return self._rows(
+            [(page, page.span(first, last)) for page in self._read(wanted)], low, high
+        )
+
+    def coverage(self, first: int, last: int) -> tuple[Ints, Ints]:
+        """Sorted, inclusive stretches of keys from around first to last, where no key repeats.
+
+        A page with as many rows as its fences span is whole, and need not be read.
+        """
+        fences = self._fences
+        overlap = (fences[1] >= first) & (fences[0] <= last)
+        whole = fences[1] - fences[0] + 1 == self._page_rows
+        keys = [page.keys() for page in self._read(np.flatnonzero(overlap & ~whole))]
+        starts = np.concatenate([fences[0, overlap & whole], *keys])
+        order = np.argsort(starts, kind="stable")
+        return starts[order], np.concatenate([fences[1, overlap & whole], *keys])[order]
 
     def at_or_before(self, key: int) -> Rows:
         """The last row whose key is at most this, in a series whose keys only grow."""
@@ -188,7 +112,7 @@ class Series:
     def first_from(self, low: int) -> Rows:
         """The first row with column two at least this, in a series where both only grow."""
         pages = np.flatnonzero(self._fences[3] >= low)[:1]
-        return self._rows([table for _, table in self._read(pages)], low, NEVER)[:1]
+        return self._rows([(page, slice(None)) for page in self._read(pages)], low, NEVER)[:1]
 
     def mergeable(self, new_rows: int) -> int:
         """How many of the newest segments to merge with this many new rows."""
@@ -214,25 +138,26 @@ class Series:
     def _first_pages(self) -> Ints:
         return np.cumsum([0, *(len(segment.fences) for segment in self.segments)])
 
-    def _read(self, pages: Ints) -> Iterator[tuple[int, Ints]]:
+    @cached_property
+    def _page_rows(self) -> Ints:
+        rows = np.full(self._first_pages[-1], PAGE_ROWS)
+        rows[self._first_pages[1:] - 1] = [(s.rows - 1) % PAGE_ROWS + 1 for s in self.segments]
+        return rows
+
+    def _read(self, pages: Ints) -> Iterator[Page]:
         owners = np.searchsorted(self._first_pages, pages, "right") - 1
         within = pages - self._first_pages[owners]
         # A large read would only push out the pages that small queries keep warm.
-        keep = len(pages) <= 64
-        for page, owner, number in zip(
-            pages.tolist(), owners.tolist(), within.tolist(), strict=True
-        ):
-            yield (
-                page,
-                self.pages.read(self.segments[owner].id, number, len(self.columns), keep=keep),
-            )
+        keep = len(pages) <= _MAX_KEPT_PAGES
+        for owner, number in zip(owners.tolist(), within.tolist(), strict=True):
+            yield self.pages.read(self.segments[owner].id, number, len(self.columns), keep=keep)
 
-    def _rows(self, parts: Sequence[Ints], low: int, high: int) -> Rows:
-        table = np.concatenate([NO_INTS.reshape(len(self.columns), 0), *parts], axis=1)
-        rows = Rows(**dict(zip(self.columns, table, strict=True)))
+    def _rows(self, picks: list[tuple[Page, slice | Ints]], low: int, high: int) -> Rows:
+        rows = gather(picks, self.columns)
         if low == -NEVER and high == NEVER:
             return rows
-        return rows[(table[1] >= low) & (table[1] < high)]
+        second = rows.columns[self.columns[1]]
+        return rows[(second >= low) & (second < high)]
 
 
 def _tier_end(rows: int) -> int:

@@ -3,13 +3,15 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from provenance_plugin.core import ops
 from provenance_plugin.core.index.catalog import Catalog, Progress, Run
+from provenance_plugin.core.index.pages import Pages
 from provenance_plugin.core.index.rows import Ints, Rows, among, distinct
-from provenance_plugin.core.index.series import Pages, Series, SeriesName
+from provenance_plugin.core.index.series import Series, SeriesName
 from provenance_plugin.core.keys import key_digest
 
 # The first column is the key. `inlet` is that of the step's trigger, or -1 if the step began in
@@ -50,6 +52,12 @@ def _unpack_keys(data: bytes) -> list[bytes]:
     (count,) = struct.unpack_from("<I", data)
     ends = (np.cumsum(np.frombuffer(data, np.uint8, count, 4), dtype=np.int64) + 4 + count).tolist()
     return [data[start:end] for start, end in zip([4 + count, *ends], ends, strict=False)]
+
+
+@lru_cache(maxsize=16)
+def _keys_by_cell(data: bytes) -> dict[int, bytes]:
+    keys = _unpack_keys(data)
+    return dict(zip(cell_ids(keys)[:, 0].tolist(), keys, strict=True))
 
 
 @dataclass(frozen=True)
@@ -105,12 +113,11 @@ class View:
                 )
         return max(by_partition.values(), default=None)
 
-    def keys_near(self, run: Run, seq: int) -> dict[int, bytes]:
-        """The keys that the batch of an operation names, by cell."""
+    def key_of(self, run: Run, seq: int, cell: int) -> bytes | None:
+        """The key of the cell that an operation used."""
         batch = self.series("batches", run.id).at_or_before(seq)
         data = self.pages.store.get(keys_key(run.id, int(batch.first[0]))) if len(batch) else None
-        keys = _unpack_keys(data) if data else []
-        return dict(zip(cell_ids(keys)[:, 0].tolist(), keys, strict=True))
+        return _keys_by_cell(data).get(cell) if data else None
 
     def topics(self) -> set[str]:
         """Every topic that a captured app is known to read or write."""

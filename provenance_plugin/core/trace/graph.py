@@ -45,7 +45,6 @@ class Graph:
         self._steps: dict[str, dict[int, list[Ints]]] = defaultdict(lambda: defaultdict(list))
         self._taken: dict[str, dict[int, dict[int, list[Rows]]]] = defaultdict(dict)
         self._cells: dict[str, list[Edges]] = defaultdict(list)
-        self._keys: dict[int, bytes] = {}
         # The stream and offsets behind each node of records.
         self.records: dict[str, tuple[int, Ints]] = {}
         self._streams: dict[str, int] = {}
@@ -143,8 +142,8 @@ class Graph:
             cells = distinct(
                 np.concatenate([distinct(edges.rows.cell) for edges in self._cells[name]])
             )
-            shown = cells[cells != 0][: _SHOWN_KEYS * 4].tolist()
-            keys = sorted(self._key(self._cells[name], cell) for cell in shown)[:_SHOWN_KEYS]
+            shown = cells[cells != 0][:_SHOWN_KEYS].tolist()
+            keys = sorted(self._key(self._cells[name], cell) for cell in shown)
             node |= {
                 "count": int(np.count_nonzero(cells)),
                 "keys": keys,
@@ -154,12 +153,12 @@ class Graph:
     def _key(self, accesses: list[Edges], cell: int) -> str:
         view = self._lineage.view
         for run, rows, _ in accesses:
-            if cell in self._keys:
-                break
             at = int(np.argmax(rows.cell == cell))
-            if rows.cell[at] == cell:
-                self._keys |= view.keys_near(view.runs[run], int(rows.seq[at]))
-        return key_text(self._keys.get(cell, b"?"))
+            if rows.cell[at] == cell and (
+                key := view.key_of(view.runs[run], int(rows.seq[at]), cell)
+            ):
+                return key_text(key)
+        return "?"
 
 
 def _repeats(by_run: dict[int, list[Rows]]) -> int:

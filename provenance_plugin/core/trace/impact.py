@@ -210,10 +210,10 @@ class Impact:
 
     def _unaccounted(self, stream: int, offsets: Ints) -> list[int]:
         first, last = max(0, int(offsets[0]) - RETRY_REACH), int(offsets[-1])
-        known = distinct(self.view.series("outputs", stream).between(first, last).offset)
-        bounds = np.concatenate([[first - 1], known])
+        starts, ends = self.view.series("outputs", stream).coverage(first, last)
+        after = np.maximum.accumulate(np.concatenate([[first - 1], ends]))[:-1] + 1
         missing: list[int] = []
-        for at in np.flatnonzero(np.diff(bounds) > 1).tolist():
-            following = int(offsets[np.searchsorted(offsets, bounds[at + 1])])
-            missing += range(max(int(bounds[at]) + 1, following - RETRY_REACH), int(bounds[at + 1]))
+        for at in np.flatnonzero((starts > after) & (starts <= last)).tolist():
+            following = int(offsets[np.searchsorted(offsets, starts[at])])
+            missing += range(max(int(after[at]), following - RETRY_REACH), int(starts[at]))
         return missing[-20 * RETRY_REACH :]

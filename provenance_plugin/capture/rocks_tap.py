@@ -1,0 +1,99 @@
+"""What an access means for a table on RocksDB."""
+
+from collections.abc import Hashable
+from json.encoder import encode_basestring_ascii
+from pathlib import Path
+from typing import Any
+
+from faust import current_event
+from faust.types import EventT
+
+from provenance_plugin.capture import sites
+from provenance_plugin.capture.run import Capture
+from provenance_plugin.capture.taps import Tap
+from provenance_plugin.core.ops import Shard
+from provenance_plugin.faust_private import hooks
+
+
+class RocksTap(Tap):
+    """RocksDB: a database for each partition, which outlives the run and gives out copies."""
+
+    shares_objects = False
+
+    def __init__(self, capture: Capture, table: Any) -> None:
+        super().__init__(capture, table)
+        self._store = table.data
+        self._encode = hooks.key_encoder(self._store)
+        self._text_is_json = table.key_serializer == "json" and self._encode('a"') == b'"a\\""'
+        self._by_event = not (table.is_global or table.use_partitioner)
+        self._shards: dict[int, int] = {}
+        self.opened: dict[int, dict[str, Any]] = {}
+        hooks.watch_databases(self._store, self._observe)
+
+    def spell(self, key: Any) -> bytes:
+        if self._text_is_json and type(key) is str and key.isascii() and key.isprintable():
+            return encode_basestring_ascii(key).encode()
+        try:
+            return self._encode(key)
+        except Exception:
+            return b""  # Faust is about to raise the same
+
+    def shard_read(self, key: Any) -> int:
+        if self._by_event and (event := current_event()) is not None:
+            return self._shard_of(event.message.partition)
+        partition = hooks.partition_holding(self._store, self._encode(key))
+        return self._shard_of(-1 if partition is None else partition)
+
+    def shard_written(self) -> int | None:
+        event = current_event()
+        if event is None:
+            return None
+        hooks.ensure_open(self._store, event.message.partition)
+        return self._shard_of(event.message.partition)
+
+    def got(self, key: Any, value: Any, site: int) -> None:
+        if self._by_event or site != sites.UPDATE or self.shard_read(key) == self.shard_written():
+            super().got(key, value, site)
+            return
+        # This update takes its value from one partition and leaves it in another.
+        super().got(key, value, sites.PLAIN)
+        self.updating[self.spell(key)] = False
+
+    def scanned(self, site: int, *, values: bool) -> None:
+        if (step := self.capture.reading_step()) is not None:
+            for partition in hooks.open_partitions(self._store):
+                self.recorder.scan(step, self._shard_of(partition), -1)
+                self.recorder.hold(step, self._shard_of(partition), None)
+
+    def applied_cell(self, event: EventT[Any]) -> tuple[int, Hashable]:
+        hooks.ensure_open(self._store, event.message.partition)
+        return self._shard_of(event.message.partition), event.message.key or b""
+
+    def close(self) -> None:
+        for partition, db in hooks.databases(self._store):
+            self._observe("closed", partition, db)
+
+    def _shard_of(self, partition: int) -> int:
+        if (shard := self._shards.get(partition)) is None:
+            shard = self._shards[partition] = self.recorder.shard(Shard(self.table.name, partition))
+        return shard
+
+    def _observe(self, kind: str, partition: int, db: Any) -> None:
+        with self.capture.guard():
+            if kind == "opened":
+                identity = (
+                    (Path(self._store.partition_path(partition)) / "IDENTITY").read_text().strip()
+                )
+            elif partition in self.opened:
+                identity = self.opened.pop(partition)["identity"]
+            else:
+                return
+            event = self.recorder.note(
+                kind,
+                table=self.table.name,
+                partition=partition,
+                identity=identity,
+                sequence=db.latest_sequence_number(),
+            )
+            if kind == "opened":
+                self.opened[partition] = event
