@@ -117,7 +117,7 @@ class _Grower:
         if node["kind"] == "steps":
             # A table that only this agent touches is part of it, and not a further hop.
             own = [other for other in branches if self._is_own_table(other, name)]
-            lines += [f"through {_heading(self._nodes[other])}" for other in own]
+            lines += _through([self._nodes[other] for other in sorted(own)])
             branches = {other: basis for other, basis in branches.items() if other not in own}
         return lines, [
             self.tree(other, frozenset(basis)) for other, basis in sorted(branches.items())
@@ -135,13 +135,7 @@ def _heading(node: dict[str, Any]) -> str:
         relay = " (repartitioning)" if node["relay"] else ""
         return f"{node['pe']}{relay}, {counted(node['count'], 'step')}{repeated}"
     if node["kind"] in ("table", "variables"):
-        keys = node["keys"][:3]
-        rest = node["count"] - len(keys)
-        parts = [", ".join(keys)] if keys else []
-        parts += [f"{rest:,} more" if keys else counted(rest, "key")] if rest else []
-        parts += ["a read of all of it"] if node["scanned"] else []
-        title = f"table {node['table']}" if node["kind"] == "table" else "variables"
-        return f"{title}: {' and '.join(parts)}"
+        return f"{_title([node])}: {_cells(node)}"
     if node["kind"] == "channel":
         reader = node["topic"].partition(".")[2]
         return f"in-memory channel to {reader}, {counted(node['count'], 'value')}"
@@ -150,6 +144,28 @@ def _heading(node: dict[str, Any]) -> str:
     if elements := node.get("elements"):
         head += f", {counted(sum(last - first + 1 for _, first, last in elements), 'element')}"
     return head + (f", fields {', '.join(node['fields'])}" if node.get("fields") else "")
+
+
+def _through(tables: list[dict[str, Any]]) -> list[str]:
+    """Tables that were used at the same keys share a line."""
+    alike = defaultdict(list)
+    for table in tables:
+        alike[table["kind"], _cells(table)].append(table)
+    return [f"through {_title(group)}: {cells}" for (_, cells), group in alike.items()]
+
+
+def _title(tables: list[dict[str, Any]]) -> str:
+    if tables[0]["kind"] == "variables":
+        return "variables"
+    return f"table{'s' if len(tables) > 1 else ''} {', '.join(t['table'] for t in tables)}"
+
+
+def _cells(node: dict[str, Any]) -> str:
+    keys = node["keys"][: 3 if node["count"] <= 3 else 1]
+    rest = node["count"] - len(keys)
+    parts = [", ".join(keys)] if keys else []
+    parts += [f"{rest:,} more" if keys else counted(rest, "key")] if rest else []
+    return " and ".join([*parts, "a read of all of it"] if node["scanned"] else parts)
 
 
 def _records(node: dict[str, Any]) -> list[str]:
