@@ -17,8 +17,9 @@ x-product: &product
   cap_drop: [ALL]
   environment: *environment
   depends_on:
-    kafka:
-      condition: service_healthy
+    # A worker that starts before its topics exist can take minutes to notice them.
+    topics:
+      condition: service_completed_successfully
     registry:
       condition: service_started
 
@@ -51,6 +52,13 @@ services:
   registry:
     image: apicurio/apicurio-registry:3.3.0
 
+  topics:
+    <<: *product
+    command: [python, /app/feed.py, topics]
+    depends_on:
+      kafka:
+        condition: service_healthy
+
   river:
     <<: *worker
     command: [faust, -A, agents.river, worker, --without-web, --loglevel, info]
@@ -61,7 +69,7 @@ services:
 
   feed:
     <<: *product
-    command: [python, /app/feed.py]
+    command: [python, /app/feed.py, records]
 
   agent:
     <<: *product

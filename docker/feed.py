@@ -1,13 +1,17 @@
-"""Sends the example apps their synthetic input, unless an earlier start has."""
+"""`feed.py topics` makes the example apps' topics, and `feed.py records` sends their input once."""
 
 import asyncio
 import contextlib
 import os
+import sys
 from pathlib import Path
 
 from provenance_plugin.demo import ecg, patients, river, sensors
 from provenance_plugin.demo.stage import Stage
 from provenance_plugin.kafka.cluster import Cluster
+
+RIVER_TOPICS = ("readings", "means", "ranges", "fluctuation")
+ECG_TOPICS = ("ecg", "vitals", "beats", "intervals", "rhythms", "alerts")
 
 
 async def has_records(stage: Stage, topic: str) -> bool:
@@ -18,8 +22,11 @@ async def has_records(stage: Stage, topic: str) -> bool:
 with contextlib.ExitStack() as stack:
     stage = Stage(stack, Path.cwd(), os.environ["FAUST_PROVENANCE_BROKER"], "")
     stage.settings["FAUST_PROVENANCE_REGISTRY"] = os.environ["FAUST_PROVENANCE_REGISTRY"]
-    if not asyncio.run(has_records(stage, "readings")):
-        river.stream(stage, sensors.synthetic())
-    if not asyncio.run(has_records(stage, "ecg")):
-        ward = patients.synthetic()
-        ecg.stream(stage, ward, ecg.plan(ward))
+    stations, ward = sensors.synthetic(), patients.synthetic()
+    sensor_topics = [f"sensor-{station}" for station in stations]
+    stage.traffic.create_topics([*sensor_topics, *RIVER_TOPICS, *ECG_TOPICS])
+    if sys.argv[1:] == ["records"]:
+        if not asyncio.run(has_records(stage, sensor_topics[0])):
+            river.stream(stage, stations)
+        if not asyncio.run(has_records(stage, "ecg")):
+            ecg.stream(stage, ward, ecg.plan(ward))

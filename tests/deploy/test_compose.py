@@ -90,6 +90,8 @@ def test_the_services_run_and_explain_both_examples(services, tmp_path):
         stack.callback(kafka.kill)
         registry.launch()
         kafka.start()
+        assert all("topics" in ours[name]["depends_on"] for name in ours.keys() - {"topics"})
+        output_of("topics")
         agent, river, ecg = run("agent"), run("river"), run("ecg")
         output_of("feed")
         for child, ready in ((agent, "Ready"), (river, WORKER_READY), (ecg, WORKER_READY)):

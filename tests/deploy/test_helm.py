@@ -1,6 +1,5 @@
 """deploy/, with no Kubernetes: the chart is rendered, and its container runs as a process."""
 
-import json
 import re
 import shlex
 import tomllib
@@ -147,7 +146,8 @@ def test_the_manuals_release_runs_against_a_secured_cluster(tmp_path):
             assert http_status(port, "/metrics", secrets["provenance-web"]["token"]) == 200
             with Client(kafka.address, prefix=rig.name) as client:
                 assert client.topology()["status"] == "complete"
-                answer = client.ask({"kind": "infer", "record": "other:0:0"})
-            assert "fluctuation" in json.dumps(answer["error"])  # so it has read the chain
+                answer = client.ask({"kind": "infer", "record": "fluctuation:0:0"})
+            # It has read the chain, and gets as far as a topic that it has no ACL for.
+            assert "user 'agent' may not" in answer["error"]
             assert (tmp_path / "pod" / "data" / "index").is_dir()
             assert agent.stop() == 0
