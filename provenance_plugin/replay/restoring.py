@@ -72,7 +72,8 @@ class State:
         manifests = [Manifest.from_bytes(body) for body in order.manifests]
         bases = {(x.table, x.partition): x for m in manifests[:1] for x in m.layers}
         for name, store in order.stores:
-            self._open(name, store, bases)
+            if name in app.tables:  # another agent's may have been removed since
+                self._open(name, store, bases)
         for number, manifest in enumerate(manifests):
             for layer in manifest.layers:
                 if number or layer.table in self._memory:

@@ -134,7 +134,9 @@ class Stretch:
         elif not self.chain or self.chain[-1].generation < run.generation_at(step.id):
             self.archive.behind |= not run.closed
             reason = "has no snapshot from before that step. It has expired, or has not arrived"
-        elif unit.outside_tables and self.chain[-1].saved is None:
+        elif self.chain[-1].saved is None and any(
+            pe.opaque or (pe.variables and not self.thorough) for pe in unit.pes
+        ):
             reason = (
                 f"keeps {', '.join(unit.outside_tables)} outside tables. "
                 "Give its group save and restore"

@@ -34,7 +34,7 @@ def verify(
     if problem and problem.kind == "not_replayed":
         raise ProvenanceError(problem.message)
     ran = stretch is not None and (problem is None or problem.kind in _VERDICTS)
-    difference = _difference(address, recorded, result, present) if ran else None
+    difference = _difference(address, recorded, result, present) if ran or result.sent else None
     if difference and problem is None:
         problem = Problem("mismatch", "Replay did not make the same record again.")
     pe = archive.view.catalog.inlets[origin.inlet].pe if origin.inlet >= 0 else ""

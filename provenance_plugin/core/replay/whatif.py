@@ -160,7 +160,25 @@ class WhatIf:
                         altered.replaced[stream, offset] = replaced[stream, offset]
                     beside = [] if role == ops.COLLECT else extras.get((stream, offset), [])
                     altered.steps[number].setdefault(step, []).extend(beside)
+                    if role == ops.COLLECT and (record := replaced.get((stream, offset))):
+                        self._add_to_batch(altered, run, step, pe, stream, record)
         return wanted
+
+    def _add_to_batch(
+        self, altered: Alterations, run: Run, step: int, pe: str, stream: int, record: Input
+    ) -> None:
+        """A record that a filter kept out of every batch may pass once it is changed."""
+        inlets = self._view.catalog.inlets
+        later = self._view.series("taken", run.id, stream).between(step, step + _NEIGHBOURHOOD)
+        rows = tuples(later.sorted_by("seq"), "step", "offset", "inlet")
+        members = [(n, offset) for n, offset, inlet in rows if inlets[inlet][1:3] == (pe, "")]
+        batch = [offset for n, offset in members if n == members[0][0]]
+        if not batch:
+            altered.lone[run.id].append((step, pe, record))
+        elif record.offset not in batch:
+            beside = min(batch, key=lambda offset: abs(offset - record.offset))
+            extra = Extra(record, (stream, beside), record.offset < beside)
+            altered.steps[run.id].setdefault(members[0][0], []).append(extra)
 
     def _originals(self, places: list[Place]) -> dict[Place, Input]:
         """The records as they were. One that is yet to be read alters nothing."""
