@@ -58,8 +58,8 @@ class ShelfKeeper:
                 self.caught_up.set()
                 await asyncio.sleep(_CHECK_SECONDS / 4)
                 continue
-            shelf: Shelf = self.shelf or await in_thread(self._open, extent.topic_id)
-            self.shelf, until = shelf, time.monotonic() + _CHECK_SECONDS
+            shelf = await in_thread(self._open, extent.topic_id)
+            until = time.monotonic() + _CHECK_SECONDS
             if shelf.topic_id != extent.topic_id or shelf.position > extent.end:
                 raise FormatError("The table of snapshots is of another topic than Kafka now has.")
             if extent.start > shelf.start:
@@ -73,7 +73,8 @@ class ShelfKeeper:
 
     def _open(self, topic_id: str) -> Shelf:
         self._store = self._store or RocksStore(self._folder)
-        return Shelf(self._store, topic_id)
+        self.shelf = self.shelf or Shelf(self._store, topic_id)
+        return self.shelf
 
     def _close(self) -> None:
         store, self._store, self.shelf = self._store, None, None

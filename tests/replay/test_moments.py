@@ -36,7 +36,7 @@ def moments(request, broker, tmp_path_factory):
             yield SimpleNamespace(**locals())
 
 
-@pytest.mark.parametrize("kind", ["batch", "timer", "window", "set", "saved", "reply"])
+@pytest.mark.parametrize("kind", ["batch", "timer", "window", "set", "global", "saved", "reply"])
 def test_each_kind_of_step_is_made_again(moments, kind):
     records = [record for record in moments.outputs if record.json["kind"] == kind]
     assert records

@@ -168,6 +168,8 @@ class Twins:
             inputs[place] = given
         stretch.slicer.add(steps if stretch.start is not None else [])
         stretch.ran.update(step.pe for step in steps)
+        if changed := archive.changed_code(run, stretch.ran):
+            self._lineage.gap(*changed)
         was = real.run([step.order([inputs[place] for place in step.inputs]) for step in steps])
         lone = [
             (seq, Logged(seq, pe, ""), Step(pe, ops.RELAY * stretch.part.is_relay, (record,)))

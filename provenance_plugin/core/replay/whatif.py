@@ -100,10 +100,7 @@ class WhatIf:
                 continue
             group = archive.group(run, unit)
             units = [unit, *(archive.units(run)[name] for name in (group.members if group else ()))]
-            names = {member.name for each in units for member in each.pes}
-            self._scope |= names
-            if changed := archive.changed_code(run, names):
-                self._lineage.gap(*changed)
+            self._scope |= {member.name for each in units for member in each.pes}
         original = self._remaker.inputs([place])[place]
         if isinstance(original, Problem):
             raise ReplayError(original)

@@ -19,6 +19,7 @@ requests = app.topic(named("requests"))
 
 sums = app.Table("sums", default=int)
 members = app.SetTable("members")
+highest = app.GlobalTable("highest", default=int, partitions=1, recovery_buffer_size=1)
 memory = {"total": 0}
 
 
@@ -57,6 +58,14 @@ async def remember(stream):
         await inner.send(value={"kind": "saved", "total": memory["total"]})
 
 
+@app.agent(numbers)
+async def climb(stream):
+    async for number in stream:
+        # The worker's own earlier writes come back through the changelog, at any time.
+        await inner.send(value={"kind": "global", "before": highest["all"]})
+        highest["all"] = number
+
+
 @app.agent(requests)
 async def double(stream):
     async for number in stream:
@@ -78,7 +87,7 @@ async def publish(stream):
 
 Provenance(app).group(
     "moments",
-    *(batch, count, tick, remember, ask, publish),
+    *(batch, count, tick, remember, climb, ask, publish),
     discard=[inner],
     snapshot_every=40,
     save=lambda: json.dumps(memory).encode(),
