@@ -28,7 +28,7 @@ class Pace:
             if self._stopping.is_set() or time.monotonic() - self._started > self._seconds:
                 raise LimitError(
                     f"The trace passed the limit of {self._seconds:g} seconds. "
-                    "Ask again with a depth."
+                    "Ask for less, as with a depth."
                 )
             if self._in_lane or time.thread_time() - self._worked < _QUICK_SECONDS:
                 return

@@ -81,3 +81,17 @@ def test_an_embedded_app_with_settings_discovery_tombstones_and_a_page(rig, clie
     assert all(output.headers[0] == ("from", b"settings") for output in outputs)
     assert [answer["exact"] for answer in answers] == [True] * 3
     assert list(map(addresses, answers)) == [{value}, {tombstone}, {outputs[2].address}]
+
+
+def test_a_fault_in_capture_does_not_reach_the_app(rig, client):
+    source, out = rig.topics("in", "out")
+    sources = Sources(rig)
+    worker = rig.worker("tests.capture.apps.sabotaged")
+    sources.send(source, 2, "a")
+    assert client.why(rig.kafka.read(out, 2)[1].address)["exact"]
+    sources.send(source, 3, "a")
+    outputs = rig.kafka.read(out, 5)
+    assert [output.json["mask"] for output in outputs] == [1, 3, 7, 15, 31]
+    assert gap_kinds(client.why(outputs[4].address)) == {"unstamped"}
+    assert worker.stop() == 0
+    assert worker.output().count("capture has failed") == 1

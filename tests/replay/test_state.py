@@ -58,7 +58,7 @@ def decode(data):
     "value",
     [
         *(None, True, 2**70, -0.0, float("inf"), "é\ud800", b"\xff", (1, [2, (3,)]), ["tuple"]),
-        *({"b": 1, "a": {1: 2}}, {(1, 2): {3}}, frozenset("ab"), Counter("aab"), deque([1], 3)),
+        *({"b": 1, "a": {1: 2}}, {(1, 2): {3}}, frozenset({1, 2}), Counter("aab"), deque([1], 3)),
         *(
             defaultdict(list, a=[1]),
             OrderedDict(a=1),

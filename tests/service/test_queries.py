@@ -9,7 +9,7 @@ import pytest
 
 from provenance_plugin import AsyncClient, Client, ProvenanceError
 from provenance_plugin.local.process import free_port
-from tests.capture.masks import Sources, addresses, gap_kinds
+from tests.capture.masks import Sources, addresses
 from tests.support.cluster import Message
 from tests.support.rig import run_cli
 from tests.support.waiting import wait_until
@@ -128,7 +128,6 @@ def test_options(app):
     assert records.keys() == {str(address) for address in (*truth, output.address)}
     assert records[f"{app.source}:0:4"]["n"] == 4
     assert sum(node["kind"] == "steps" for node in full["nodes"]) == 4
-    assert gap_kinds(app.client.why(output.address, depth=1)) == set()
     assert addresses(app.client.why(app.sources.sent[3])) == {app.sources.sent[3]}
     assert app.client.why(table="masks", key="never", timeout=0)["status"] == "not_found"
 

@@ -1,0 +1,41 @@
+import threading
+
+import pytest
+
+from provenance_plugin.core.index.index import Index
+from provenance_plugin.core.query import query_from_fields
+from provenance_plugin.core.trace.lineage import LimitError
+from provenance_plugin.core.trace.tracer import Tracer
+from provenance_plugin.service import pacing
+from tests.core.memory import MemoryStore
+from tests.core.simulation import World
+
+
+def test_only_a_long_query_needs_a_slow_lane(monkeypatch):
+    lanes, stopping = threading.Semaphore(1), threading.Event()
+    monkeypatch.setattr(pacing, "_QUICK_SECONDS", 0)
+    with pacing.Pace(lanes, 600, stopping) as huge:
+        huge()
+        assert not lanes.acquire(blocking=False)
+        with (
+            pytest.raises(LimitError, match=r"0\.2 seconds"),
+            pacing.Pace(lanes, 0.2, stopping) as second,
+        ):
+            second()
+        monkeypatch.setattr(pacing, "_QUICK_SECONDS", 600)
+        with pacing.Pace(lanes, 600, stopping) as small:
+            small()
+    assert lanes.acquire(blocking=False)
+
+
+def test_a_trace_that_passes_its_time_limit_is_partial_and_says_so():
+    world, index = World(1, faulty=False).run(100), Index(MemoryStore())
+    index.add(world.records.logs["journal", 0])
+    pace = pacing.Pace(threading.Semaphore(1), -1, threading.Event())
+    query = query_from_fields({"id": "q", "kind": "why", "record": "t0:0:0"})
+    answer, behind = Tracer(index.view, world.records, world.now_ms, pace).answer(query)
+    assert (answer["status"], [gap["kind"] for gap in answer["gaps"]], behind) == (
+        "partial",
+        ["limit"],
+        False,
+    )
