@@ -139,12 +139,26 @@ class WalkForward:
             "changelog_failed"
         )
         if table.is_global or unsure:
-            self._check_other_runs(run, first)
+            self._check_other_runs(run, shard, first)
 
-    def _check_other_runs(self, run: Run, seq: int) -> None:
+    def _check_other_runs(self, run: Run, shard: int, seq: int) -> None:
+        """Looks for a run that may have got a write from the changelog, and used it, unseen."""
+        table = self._view.catalog.shards[shard].table
         for other, hole in tenure.holes_since(self._lineage, run, seq):
-            gaps.hole_gap(self._lineage, other, hole)
+            if hole.kind != "lost_tail" or self._tail_may_use_changelog(other, table):
+                gaps.hole_gap(self._lineage, other, hole)
         spells.check_since(self._lineage, run, seq)
+
+    def _tail_may_use_changelog(self, run: Run, name: str) -> bool:
+        """Once recovery is over and journaled, only a global table or a scan sees what arrives."""
+        table = run.topology and run.topology.table(name)
+        recovered = any(e["generation"] == run.generation for e in run.events_of("positions"))
+        scans = any(
+            self._view.series("scans", run.id, shard).segments
+            for shard in run.shards
+            if self._view.catalog.shards[shard].table == name
+        )
+        return not table or table.is_global or not recovered or scans
 
     def _follow(self, run: Run, shard: int, epoch: Epoch, values: Rows) -> None:
         end, span = run.next_seq if epoch.end is None else epoch.end, FIRST_SPAN
@@ -161,7 +175,7 @@ class WalkForward:
             if hole.kind == "lost_tail" and epoch.end is None:
                 gaps.hole_gap(lineage, run, hole)
         if self._view.catalog.shards[shard].table != ops.VARIABLES:
-            self._check_other_runs(run, end)
+            self._check_other_runs(run, shard, end)
         for later in successors(lineage, shard, epoch):
             self._later.append(self._resumption(shard, later, values))
 
@@ -208,7 +222,7 @@ class WalkForward:
             return
         for event in run.events_of("assigned"):
             if ((written < event["seq"]) & (event["seq"] <= until)).any():
-                self._check_other_runs(run, event["seq"])
+                self._check_other_runs(run, shard, event["seq"])
 
     def _read(self, run: Run, shard: int, reads: Rows) -> None:
         reads = reads[self._seen_reads[run.id].add(reads.seq)]
