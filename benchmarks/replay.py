@@ -123,9 +123,9 @@ def history(broker, args):
 
 def intervals(broker, args):
     settings = [(every, 100) for every in (250, SNAPSHOT_EVERY, 16_000)]
-    for every, keys in [*settings, (SNAPSHOT_EVERY, 1), (16_000, 1)]:
+    for every, keys in [*settings, (SNAPSHOT_EVERY, 1)]:
         with chain(broker, every, keys) as made:
-            made.feed(args.records // 2)
+            made.feed(args.records // 4)
             times = made.answer_times()
             report(f"snapshot_every={every}, {keys} keys: answer {times}; kept {made.storage()[0]}")
 
@@ -167,7 +167,7 @@ def main():
     parts = {"history": history, "intervals": intervals, "pause": pause}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    parser.add_argument("--records", type=int, default=30_000)
+    parser.add_argument("--records", type=int, default=20_000)
     parser.add_argument("--megabytes", type=int, default=1024, help="of the table, for pause")
     args = parser.parse_args()
     with signals_as_interrupts(), tempfile.TemporaryDirectory() as folder:
