@@ -10,7 +10,6 @@ import os
 from itertools import pairwise
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions
 
 from provenance_plugin.demo import patients, sensors
 from tests.replay.support import PATIENT, QUICK, client, shown, wait_for_workers, wait_until_empty
@@ -31,20 +30,23 @@ def thirds(items):
     return [items[first:end] for first, end in pairwise(bounds)]
 
 
-def wait_until_committed(rig, app, topics):
-    def is_level(topic):
-        asked = [ConsumerGroupTopicPartitions(rig.named(app))]
-        [found] = rig.kafka.admin.list_consumer_group_offsets(asked).values()
-        done = {(p.topic, p.partition): p.offset for p in found.result(60).topic_partitions}
-        return all(done.get((topic, p), 0) == end for p, end in rig.kafka.ends(topic).items())
+def wait_until_processed(rig, topics):
+    """By the journal, since after a rebalance Faust can fail to commit what it has processed."""
+    with client(rig) as asker:
 
-    wait_until(lambda: rig.check() or all(map(is_level, topics)), "the app to catch up", 1200)
+        def is_quiet(topic):
+            rig.check()
+            lasts = [f"{topic}:{p}:{end - 1}" for p, end in rig.kafka.ends(topic).items() if end]
+            return all(asker.impact(last, depth=1).get("pending") == [] for last in lasts)
+
+        wait_until(lambda: all(map(is_quiet, topics)), "the app to catch up", 1200)
 
 
 def compare(rig, app, module, sources, inner, output, send):
     """Runs the example, and gives the answers about its outputs and those outputs."""
     agent = rig.serve("-A", module, wait=False)
     first = rig.worker(module, env=NEVER)
+    agent.wait_ready()
     for part in range(3):
         if part == 1:
             first.stop()
@@ -53,8 +55,8 @@ def compare(rig, app, module, sources, inner, output, send):
             second = rig.worker(module, env=NEVER)
             wait_for_workers(rig, app, 2)
         send(part)
-        wait_until_committed(rig, app, [*sources, *inner])
-    second.stop(), first.stop(), agent.wait_ready()
+        wait_until_processed(rig, [*sources, *inner])
+    second.stop(), first.stop()
     outputs = rig.kafka.read(output)
     asked = outputs[:: max(1, len(outputs) // (40 if WHOLE else 9))]
     with client(rig) as asker:
