@@ -96,6 +96,9 @@ def of_object(thing: object, own: Ownership) -> Kind:
     if not own.cls(type(thing)) and (
         "__wrapped__" in peek.instance_dict(thing)
         or peek.class_name(type(thing)) in ("numpy.ufunc", "numpy._ArrayFunctionDispatcher")
+        or peek.class_name(type(thing)).endswith(
+            (".cython_function_or_method", ".fused_cython_function")
+        )
     ):
         return Kind.LIBRARY
     return of_instances(type(thing), own)

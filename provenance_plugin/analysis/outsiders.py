@@ -1,13 +1,14 @@
 """Finds the app's code that no PE runs, and that may yet change what a PE reads."""
 
 import ast
+import dis
 import functools
 import os
 import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import faust
@@ -168,10 +169,17 @@ def _refers_to(names: Any, things: set[int], modules: set[str]) -> bool:
         members = peek.namespace(thing).values() if peek.is_a(thing, type) else [thing]
         for function in members:
             if type(function) is FunctionType and function.__globals__ is names:
-                imported = {name.rpartition(".")[2] for name in peek.names_in(function.__code__)}
-                if imported & modules:
+                named = {name.rpartition(".")[2] for name in peek.names_in(function.__code__)}
+                if named & modules and _imported_by(function.__code__) & modules:
                     return True
     return False
+
+
+def _imported_by(code: CodeType) -> set[str]:
+    """The last part of each name that the code imports. An attribute of that name is not one."""
+    imports = (i.argval for i in dis.get_instructions(code) if i.opname.startswith("IMPORT_"))
+    nested = (_imported_by(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+    return {name.rpartition(".")[2] for name in imports if name}.union(*nested)
 
 
 def _last_name(node: ast.AST) -> str:

@@ -9,7 +9,7 @@ import pytest
 HEADER = """\
 import asyncio, collections, contextlib, contextvars, copy, dataclasses, enum, functools, heapq
 import itertools, json, logging, math, os, pathlib, random, re, sqlite3, threading, time, typing
-import faust, numpy as np
+import faust, numpy as np, numpy.random
 app = faust.App("sample", broker="kafka://127.0.0.1:1")
 source, out = app.topic("source"), app.topic("out")
 table = app.Table("table", default=int)
@@ -19,7 +19,9 @@ table = app.Table("table", default=int)
 @pytest.fixture
 def write_app(tmp_path, monkeypatch):
     """Writes modules, of which `sample` gets an app, and imports that one."""
+    # Every registered model counts as the app's, so those of other tests are set aside.
     models = dict(faust.models.registry)
+    faust.models.registry.clear()
 
     def forget():
         for name, module in list(sys.modules.items()):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from provenance_plugin.analysis import describe, world
+from provenance_plugin.analysis import describe, outsiders, world
 from provenance_plugin.faust_private.inventory import activations
 
 MAIN = "@app.agent(source)\nasync def main(stream):\n    async for v in stream:\n"
@@ -215,3 +215,11 @@ def test_the_docs_example_is_described_as_shown(write_app):
     ]
     assert len(findings) == 2
     assert all(finding in shown for finding in findings), findings
+
+
+def test_an_attribute_named_like_the_apps_module_does_not_draw_its_user_in(write_app):
+    sample = write_app(f"{MAIN}        yield v", other="def pick(rng):\n    return rng.sample\n")
+    lazy = {}
+    exec("def reset():\n    import sample\n", lazy)
+    assert outsiders._refers_to(lazy, set(), {sample.__name__})
+    assert not outsiders._refers_to(vars(__import__("other")), set(), {sample.__name__})
