@@ -56,7 +56,10 @@ def compare(rig, app, module, sources, inner, output, send):
             wait_for_workers(rig, app, 2)
         send(part)
         wait_until_processed(rig, [*sources, *inner])
-    second.stop(), first.stop()
+    second.stop()
+    # One that stops amid a rebalance may not leave the group, and the next would wait for it.
+    wait_for_workers(rig, app, 1)
+    first.stop()
     outputs = rig.kafka.read(output)
     asked = outputs[:: max(1, len(outputs) // (40 if WHOLE else 9))]
     with client(rig) as asker:
