@@ -30,6 +30,13 @@ COMMANDS = {
 }
 
 
+def _is_not_a_dropped_connection(record: logging.LogRecord) -> bool:
+    """aiokafka closes a failed connection without collecting its error, which asyncio then logs."""
+    error = record.exc_info[1] if record.exc_info else None
+    unretrieved = str(record.msg).startswith("Future exception was never retrieved")
+    return not (unretrieved and isinstance(error, OSError))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
@@ -38,6 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     # aiokafka logs what it then raises, and commands report that in their own words.
     logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+    logging.getLogger("asyncio").addFilter(_is_not_a_dropped_connection)
     try:
         for name, summary in COMMANDS.items():
             command = commands.add_parser(name, help=summary, description=summary.capitalize())
