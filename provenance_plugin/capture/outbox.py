@@ -46,6 +46,7 @@ class Outbox:
             counters.buffered_bytes += _cost(batch)
             self.batches.append(batch)
         else:
+            # At least one, since a rise in the count is what tells shedding from corruption.
             counters.shed_steps += max(batch.steps, 1)
             self._shed_events = batch.header.events
 

@@ -30,10 +30,12 @@ def test_a_journal_that_refuses_writes_costs_the_app_nothing_and_is_shown(rig, c
     while not counter(port, "shed"):
         app.feed(2)
         assert counter(port, "buffered") <= BUDGET_BYTES
+    # That batch may have held only acknowledgements. These are steps for certain.
+    app.feed(10)
+    wait_until(lambda: counter(port, "shed") > 10)
     app.refuse_journal(False)
-    wait_until(lambda: app.runs()[0]["shed"] > 0)
+    wait_until(lambda: app.runs()[0]["shed"] == counter(port, "shed"))
 
-    assert app.runs()[0]["shed"] == counter(port, "shed")
     assert "shed" in rig.cli("topology").out
     assert len(app.outputs()) == len(app.sources.sent)
     assert gap_kinds(app.why(app.feed(1, "a")[0])) == {"shed"}
