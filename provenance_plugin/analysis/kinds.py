@@ -83,6 +83,11 @@ _BY_FAMILY = (
 )
 
 
+def is_cython_function(thing: object) -> bool:
+    name = peek.class_name(type(thing))
+    return name.endswith((".cython_function_or_method", ".fused_cython_function"))
+
+
 def of_object(thing: object, own: Ownership) -> Kind:
     if peek.is_scalar(thing) or type(thing) is object:
         return Kind.CONSTANT
@@ -96,9 +101,7 @@ def of_object(thing: object, own: Ownership) -> Kind:
     if not own.cls(type(thing)) and (
         "__wrapped__" in peek.instance_dict(thing)
         or peek.class_name(type(thing)) in ("numpy.ufunc", "numpy._ArrayFunctionDispatcher")
-        or peek.class_name(type(thing)).endswith(
-            (".cython_function_or_method", ".fused_cython_function")
-        )
+        or is_cython_function(thing)
     ):
         return Kind.LIBRARY
     return of_instances(type(thing), own)

@@ -43,7 +43,7 @@ def _dotted(callee: Ref) -> str:
     thing = callee.value
     if not callee.is_live or callee.kind is Kind.CLASS:
         return callee.key
-    if type(thing) in (FunctionType, BuiltinFunctionType):
+    if type(thing) in (FunctionType, BuiltinFunctionType) or kinds.is_cython_function(thing):
         return f"{thing.__module__}.{thing.__qualname__}"
     if peek.class_module(type(thing)) == "numpy":
         return f"numpy.{thing.__name__}"
