@@ -31,7 +31,7 @@ def run_patterns(rig, store):
     programs.append(rig.worker("tests.capture.apps.downstream", capture=False, wait=False))
     for program in (rig.serve(wait=False), *programs):
         program.wait_ready()
-    wait_until(lambda: members(rig) == 2, "both workers to share the group")
+    rig.wait_for_workers("app", *programs[:2])
 
     start_ms = int(time.time() - 1000) // 30 * 30_000
     sources = {name: Sources(rig) for name in PATTERNS}
@@ -66,12 +66,6 @@ def run_patterns(rig, store):
             )
         )
         yield SimpleNamespace(client=client, sources=sources, outputs=outputs, rig=rig)
-
-
-def members(rig):
-    group = rig.named("app")
-    described = rig.kafka.admin.describe_consumer_groups([group])[group].result(30)
-    return described.state.name == "STABLE" and len(described.members)
 
 
 def check_why(run, name):

@@ -2,8 +2,6 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from tests.capture.masks import addresses, gap_kinds
-from tests.capture.patterns import members
-from tests.support.waiting import wait_until
 
 
 @pytest.mark.parametrize("store", ["memory", "rocksdb"])
@@ -21,7 +19,7 @@ def test_restarts_and_rebalances_stay_complete_and_show_repeats(rig, counting, s
     first.start()
     rig.kafka.read(app.out, 20)
     second = app.worker(store)
-    wait_until(lambda: members(rig) == 2)
+    rig.wait_for_workers("app", first, second)
     app.feed(10, "abcde")
     first.stop()
     last = app.feed(5, "abcde")

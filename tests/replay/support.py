@@ -3,7 +3,7 @@
 import threading
 
 import confluent_kafka
-from confluent_kafka import OFFSET_BEGINNING, ConsumerGroupState, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from provenance_plugin import Client
@@ -31,15 +31,6 @@ def wait_until_empty(rig, *topics):
         )
         assert sum(rig.kafka.ends(topic).values()) > 0
         assert rig.kafka.read(topic) == []
-
-
-def wait_for_workers(rig, app, count):
-    def settled():
-        group = rig.named(app)
-        found = rig.kafka.admin.describe_consumer_groups([group])[group].result(60)
-        return found.state == ConsumerGroupState.STABLE and len(found.members) == count
-
-    wait_until(settled, f"{count} workers to share the app")
 
 
 def shown(answer, topic):

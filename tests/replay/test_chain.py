@@ -14,7 +14,6 @@ from tests.replay.support import (
     client,
     kinds,
     shown,
-    wait_for_workers,
     wait_until_empty,
 )
 from tests.support.cluster import Message
@@ -49,7 +48,7 @@ def shops(request, broker, tmp_path_factory):
             first.start()
             trade()
             second = rig.worker(APP)
-            wait_for_workers(rig, "app", 2)
+            rig.wait_for_workers("app", first, second)
             trade()
         first.stop(), second.stop(), agent.wait_ready()
         with client(rig) as asker:

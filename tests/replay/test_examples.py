@@ -12,7 +12,7 @@ from itertools import pairwise
 import pytest
 
 from provenance_plugin.demo import patients, sensors
-from tests.replay.support import PATIENT, QUICK, client, shown, wait_for_workers, wait_until_empty
+from tests.replay.support import PATIENT, QUICK, client, shown, wait_until_empty
 from tests.support.cluster import Message
 from tests.support.data import CHECKOUT, shared_data
 from tests.support.registry import Confluent, shared_registry
@@ -53,12 +53,12 @@ def compare(rig, app, module, sources, inner, output, send):
             first.start()
         if part == 2:
             second = rig.worker(module, env=NEVER)
-            wait_for_workers(rig, app, 2)
+            rig.wait_for_workers(app, first, second)
         send(part)
         wait_until_processed(rig, [*sources, *inner])
     second.stop()
     # One that stops amid a rebalance may not leave the group, and the next would wait for it.
-    wait_for_workers(rig, app, 1)
+    rig.wait_for_workers(app, first)
     first.stop()
     outputs = rig.kafka.read(output)
     asked = outputs[:: max(1, len(outputs) // (40 if WHOLE else 9))]

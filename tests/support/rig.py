@@ -12,6 +12,10 @@ from provenance_plugin.local import programs
 from provenance_plugin.local.process import Child
 from tests.support.cluster import Cluster
 from tests.support.data import CHECKOUT
+from tests.support.waiting import wait_until
+
+_REBALANCING = "Revoking previously assigned partitions"
+_RECOVERED = "Recovery]: Worker ready"
 
 
 def unique_name() -> str:
@@ -145,6 +149,22 @@ class Rig:
         self, *words: object, env: Mapping[str, str] | None = None, timeout: float = 120
     ) -> Result:
         return run_cli(*words, env={**self.env, **(env or {})}, timeout=timeout)
+
+    def wait_for_workers(self, app: str, *workers: Program) -> None:
+        """Until these workers, and no others, share the app and have recovered.
+
+        Faust resumes its streams before it seeks, so a record sent sooner can be read twice.
+        """
+
+        def settled() -> bool:
+            self.check()
+            group = self.named(app)
+            found = self.kafka.admin.describe_consumer_groups([group])[group].result(60)
+            stable = found.state.name == "STABLE" and len(found.members) == len(workers)
+            logs = (worker.output().rpartition(_REBALANCING)[2] for worker in workers)
+            return stable and all(_RECOVERED in log for log in logs)
+
+        wait_until(settled, f"{len(workers)} workers to share the app")
 
     def check(self) -> None:
         """Raises if a program has ended that the test did not stop."""
