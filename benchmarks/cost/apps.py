@@ -1,5 +1,6 @@
 """The loads as plain Faust agents. BENCH_LOAD picks one, and BENCH_WORKER names this worker."""
 
+import gc
 import os
 
 from tests.support.app import make_app, named
@@ -26,6 +27,12 @@ if endpoint := os.environ.get("BENCH_OTLP"):
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(endpoint)))
     trace.set_tracer_provider(provider)
     setup_opentelemetry(app)
+
+
+@app.task
+async def collect_garbage():
+    """Else one worker's first full collection, of 70 ms, falls within the run and another's not."""
+    gc.collect()
 
 
 async def pass_some(stream):

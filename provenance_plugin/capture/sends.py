@@ -10,20 +10,23 @@ from faust.types import EventT
 from faust.types.tuples import FutureMessage, PendingMessage
 
 from provenance_plugin.capture.run import Capture
-from provenance_plugin.capture.streams import channel_topic, hand_off
+from provenance_plugin.capture.streams import channel_topic
 from provenance_plugin.core import ops, stamp
+from provenance_plugin.core.elements import ELEMENT_CURSOR
 from provenance_plugin.core.ops import Port
 from provenance_plugin.core.stamp import HEADER
 from provenance_plugin.faust_private import hooks
 
 _HEADERS_AT = PendingMessage._fields.index("headers")
+_NO_HEADERS: dict[str, bytes] = {}
+_new_tuple = tuple.__new__
 
 
 def install() -> None:
     topic: Any = faust.Topic
     topic.provenance_changelog_of = None
     topic.as_future_message = _stamping(topic.as_future_message)
-    hooks.after_publish(_published)
+    hooks.wrap_published(_acknowledging)
     channel: Any = faust.Channel
     channel.put = _handing_off(channel.put)
     replies: Any = ReplyConsumer
@@ -63,67 +66,82 @@ def _stamping(original: Any) -> Any:
             eager_partitioning,
         )
         capture = topic.app.provenance_capture
-        if capture is not None:
-            try:
-                _stamp(capture, topic, future)
-            except Exception:
-                capture.fail()
+        if capture is None:
+            return future
+        try:
+            message = future.message
+            if (tap := topic.provenance_changelog_of) is None:
+                stamped = _journal_send(capture, topic, future)
+            else:
+                stamped = tap.stamps.popleft() if tap.stamps else None
+            if stamped:
+                fields = [*message]
+                headers = fields[_HEADERS_AT]
+                fields[_HEADERS_AT] = (
+                    {HEADER: stamped} if headers == _NO_HEADERS else _with_stamp(headers, stamped)
+                )
+                future.message = _new_tuple(PendingMessage, fields)
+        except Exception:
+            capture.fail()
         return future
 
     return as_future_message
 
 
-def _stamp(capture: Capture, topic: Any, future: Any) -> None:
-    if (tap := topic.provenance_changelog_of) is not None:
-        if not tap.stamps:
-            return
-        value = tap.stamps.popleft()
-    else:
-        try:
-            name = topic.get_topic_name()
-        except (TypeError, ValueError):
-            return  # Faust raises the same when it publishes
-        recorder = capture.recorder
-        step = capture.current.get()
-        if step is None or step.owner.current_event is not step.token:
-            step = capture.stray_step()
-        port = recorder.outlet(name, -1)
-        detail = capture.send_detail(step, name, future.message.key, future.message.value)
-        seq = recorder.send(step, port, detail)
-        value = recorder.send_stamp(step, seq, port)
-        future.provenance_send = recorder, seq
-    # The headers may be the caller's own, or another record's with its stamp, so they are copied.
-    message = future.message
-    headers = message.headers
-    if type(headers) is dict or not isinstance(headers, list | tuple):
-        headers = {**headers, HEADER: value} if headers else {HEADER: value}
-    else:
-        headers = [*(header for header in headers if header[0] != HEADER), (HEADER, value)]
-    fields = [*message]
-    fields[_HEADERS_AT] = headers
-    future.message = tuple.__new__(PendingMessage, fields)
-
-
-def _published(topic: Any, done: asyncio.Future[Any], future: Any) -> None:
-    capture = topic.app.provenance_capture
-    if capture is None:
-        return
+def _journal_send(capture: Capture, topic: Any, future: Any) -> bytes | None:
     try:
-        recorder = capture.recorder
-        result = None if done.cancelled() or done.exception() else done.result()
-        if topic.provenance_changelog_of is not None:
-            if result is None:
-                topic.provenance_changelog_of.changelog_failed()
-            return
-        sender, seq = getattr(future, "provenance_send", None) or _send_of(capture, future)
-        if sender is not recorder:
-            return
-        if result is None or result.offset < 0:
-            recorder.ack(seq, recorder.outlet(topic.get_topic_name(), -1), -1)
-        else:
-            recorder.ack(seq, recorder.outlet(result.topic, result.partition), result.offset)
-    except Exception:
-        capture.fail()
+        name = topic.get_topic_name()
+    except (TypeError, ValueError):
+        return None  # Faust raises the same when it publishes
+    step = capture.current.get()
+    if step is None or step.owner.current_event is not step.token:
+        step = capture.stray_step()
+    detail = 0
+    if capture.watchers or ELEMENT_CURSOR.get() >= 0:
+        detail = capture.send_detail(step, name, future.message.key, future.message.value)
+    recorder = capture.recorder
+    seq, stamped = recorder.stamped_send(step, name, detail)
+    future.provenance_send = recorder, seq
+    return stamped
+
+
+def _with_stamp(headers: Any, stamped: bytes) -> Any:
+    """A copy, since the headers may be the caller's own, or another record's with its stamp."""
+    if isinstance(headers, list | tuple):
+        return [*(header for header in headers if header[0] != HEADER), (HEADER, stamped)]
+    return {**(headers or {}), HEADER: stamped}
+
+
+def _acknowledging(original: hooks.Published) -> hooks.Published:
+    def published(
+        topic: Any, fut: asyncio.Future[Any], message: Any, producer: Any, state: Any
+    ) -> None:
+        capture = topic.app.provenance_capture
+        if capture is not None:
+            try:
+                result = fut.result()
+            except (Exception, asyncio.CancelledError):
+                result = None
+            try:
+                if (tap := topic.provenance_changelog_of) is None:
+                    _journal_ack(capture, topic, message, result)
+                elif result is None:
+                    tap.changelog_failed()
+            except Exception:
+                capture.fail()
+        original(topic, fut, message, producer, state)
+
+    return published
+
+
+def _journal_ack(capture: Capture, topic: Any, future: Any, result: Any) -> None:
+    recorder, seq = getattr(future, "provenance_send", None) or _send_of(capture, future)
+    if recorder is not capture.recorder:
+        return
+    if result is None or result.offset < 0:
+        recorder.ack(seq, topic.get_topic_name(), -1, -1)
+    else:
+        recorder.ack(seq, result.topic, result.partition, result.offset)
 
 
 def _send_of(capture: Capture, future: FutureMessage) -> tuple[Any, int]:
@@ -144,7 +162,7 @@ def _handing_off(original: Any) -> Any:
                     topic = channel_topic(capture, channel)
                     step = capture.live_step() or capture.stray_step()
                     detail = capture.send_detail(step, topic, value.key, value.value)
-                    offset = hand_off(capture, step, topic, detail)
+                    offset = capture.recorder.hand_off(step, topic, detail)
                     handoffs = vars(value).setdefault("provenance_handoffs", {})
                     handoffs.setdefault(topic, []).append(offset)
                 else:

@@ -59,14 +59,6 @@ def channel_topic(capture: Capture, channel: Any) -> str:
     return f"{CHANNEL_MARK}{run_name(capture.recorder.run)}.{root.provenance_name}"
 
 
-def hand_off(capture: Capture, step: Step, topic: str, detail: int = 0) -> int:
-    """Journals a value that stays in this process as if it were a record, and gives its offset."""
-    recorder = capture.recorder
-    seq = recorder.send(step, recorder.outlet(topic, -1), detail)
-    recorder.ack(seq, recorder.outlet(topic, 0), seq)
-    return seq
-
-
 class StreamTap:
     def __init__(self, stream: Any) -> None:
         self.step: Step | None = None
@@ -165,7 +157,7 @@ class StreamTap:
             if not collected.sole:
                 # A filter or a processor read something on the way.
                 topic = f"{CHANNEL_MARK}{run_name(recorder.run)}.take"
-                offset = hand_off(capture, collected, topic)
+                offset = recorder.hand_off(collected, topic)
                 inputs.append(Input(recorder.port(Port(self._pe, topic, 0)), offset, ops.STAMPED))
         step = capture.enter(self._pe, *inputs[0])
         for other in inputs[1:]:

@@ -133,7 +133,8 @@ def _setting(original: Any) -> Any:
             if tap.accepts(key):
                 tap.capture.fail()
         try:
-            original(table, key, value)
+            table.on_key_set(key, value)
+            table.data[key] = value
         except BaseException:
             with tap.capture.guard():
                 tap.set_failed(key)

@@ -6,6 +6,7 @@ than asking which thread is calling.
 """
 
 import threading
+from binascii import b2a_base64
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,8 @@ import numpy as np
 from provenance_plugin.core import journal, ops, stamp
 from provenance_plugin.core.journal import Columns, Header
 from provenance_plugin.core.keys import bounded, memory_key
-from provenance_plugin.core.ops import BEGIN, FEEDS, LATE, SOLE, WRITES, Port, Shard
+from provenance_plugin.core.ops import BEGIN, FEEDS, LATE, SEND, SOLE, WRITES, Port, Shard
+from provenance_plugin.core.stamp import NO_TRIGGER, SEQ_SHIFT, STAMP_BYTES
 
 # Keeps a batch well under the broker's default limit of 1 MB, whatever the keys are.
 _MAX_INTS = 4 * 16384
@@ -65,6 +67,7 @@ class Recorder:
         self._clock = clock
         self._lock = threading.RLock()
         self._port_ids: dict[Port, int] = {}
+        self._outlets: dict[str | tuple[str, int], int] = {}  # of sends, and of acks
         self._shard_ids: dict[Shard, int] = {}
         self._triggers: list[int | None] = []
         self._stamp_bits: list[int] = []
@@ -98,9 +101,7 @@ class Recorder:
             return self._port_ids[port]
 
     def outlet(self, topic: str, partition: int) -> int:
-        """The port of an output. A plain tuple finds it, since a Port is one."""
-        known = self._port_ids.get(("", topic, partition, ""))  # type: ignore[call-overload]
-        return self.port(Port("", topic, partition)) if known is None else int(known)
+        return self.port(Port("", topic, partition))
 
     def topic_number(self, topic: str) -> int:
         if topic not in self.topics:
@@ -163,8 +164,11 @@ class Recorder:
         step.sole = 0
         self._append(step, ops.SCAN, shard, size)
 
-    def send(self, step: Step, port: int, detail: int = 0) -> int:
-        return self._append(step, ops.SEND, port, detail)
+    def hand_off(self, step: Step, topic: str, detail: int = 0) -> int:
+        """Journals a value that stays in this process as if it were a record. Gives its offset."""
+        seq, _ = self.stamped_send(step, topic, detail)
+        self.ack(seq, topic, 0, seq)
+        return seq
 
     def mark(self, step: Step, label: int, value: int) -> int:
         return self._append(step, ops.MARK, label, value)
@@ -175,21 +179,32 @@ class Recorder:
             if self._latest is not step and step.held and len(step.held) > 1:
                 self._resume(step)
 
-    def send_stamp(self, step: Step, seq: int, port: int) -> bytes:
-        bits = self._stamp_bits[port] | seq << stamp.SEQ_SHIFT
+    def stamped_send(self, step: Step, topic: str, detail: int = 0) -> tuple[int, bytes]:
+        """Journals a send to Kafka, and gives its seq and the stamp for its record."""
+        port = self._outlets.get(topic)
+        if port is None:
+            port = self._outlets[topic] = self.outlet(topic, -1)
+        seq = self._append(step, SEND, port, detail)
         trigger = self._triggers[step.port]
         if trigger is None or not 0 <= step.offset < 2**40:
-            return stamp.stamp_from_bits(bits | stamp.NO_TRIGGER)
-        return stamp.stamp_from_bits(
-            bits | trigger | step.offset | (stamp.SOLE if step.sole else 0)
-        )
+            trigger = NO_TRIGGER
+        elif step.sole:
+            trigger |= step.offset | stamp.SOLE
+        else:
+            trigger |= step.offset
+        bits = self._stamp_bits[port] | seq << SEQ_SHIFT | trigger
+        return seq, b2a_base64(bits.to_bytes(STAMP_BYTES), newline=False)
 
     def write_stamp(self, seq: int, port: int) -> bytes:
         """The stamp of a changelog record, by which a recovered value finds its write."""
-        bits = self._stamp_bits[port] | (seq << stamp.SEQ_SHIFT | stamp.NO_TRIGGER)
-        return stamp.stamp_from_bits(bits)
+        bits = self._stamp_bits[port] | seq << SEQ_SHIFT | NO_TRIGGER
+        return b2a_base64(bits.to_bytes(STAMP_BYTES), newline=False)
 
-    def ack(self, seq: int, port: int, offset: int) -> None:
+    def ack(self, seq: int, topic: str, partition: int, offset: int) -> None:
+        """Notes where a send went. The partition and offset of a failed one are -1."""
+        port = self._outlets.get((topic, partition))
+        if port is None:
+            port = self._outlets[topic, partition] = self.outlet(topic, partition)
         with self._lock:
             self._acks += (seq, port, offset)
             if len(self._acks) >= _MAX_INTS:
@@ -222,7 +237,7 @@ class Recorder:
             table = np.fromiter(self._ops, np.int64, len(self._ops)).reshape(-1, 4).T
             acks = np.fromiter(self._acks, np.int64, len(self._acks)).reshape(-1, 3).T
             kind, a = table[0] & ops.KIND, table[2]
-            ports = np.concatenate([a[(kind <= ops.INPUT) | (kind == ops.SEND)], acks[1]])
+            ports = np.concatenate([a[(kind <= ops.INPUT) | (kind == SEND)], acks[1]])
             shards = a[(kind == ops.CELL) | (kind == ops.SCAN) | (kind == ops.APPLY)]
             header = Header(
                 run=self.run,

@@ -18,6 +18,7 @@ from typing import NamedTuple
 HEADER = "_prv"
 STAMP_VERSION = 1
 RUN_BITS = 44
+STAMP_BYTES = 21
 
 _LENGTH = 28
 _NO_TOPIC = 2**10 - 1
@@ -55,13 +56,9 @@ def trigger_bits(topic: int, partition: int) -> int | None:
     return topic << 54 | partition << 40
 
 
-def stamp_from_bits(bits: int) -> bytes:
-    return binascii.b2a_base64(bits.to_bytes(21), newline=False)
-
-
 def binding(topic: str) -> bytes:
     """Characters 1 and 2 of any stamp that was made for this topic."""
-    return stamp_from_bits(fixed_bits(0, topic))[1:3]
+    return binascii.b2a_base64(fixed_bits(0, topic).to_bytes(STAMP_BYTES))[1:3]
 
 
 def seq_of(stamp: bytes) -> int:

@@ -15,6 +15,7 @@ from faust.types import TP
 from faust.types.tuples import FutureMessage
 
 EventIn = Callable[[TP, int, Any, Any], Any]
+Published = Callable[[Any, Any, FutureMessage, Any, Any], None]
 
 # Frames that only pass a table access on, so the call site that matters is further up.
 PASSING_CODE: list[CodeType] = [
@@ -48,17 +49,10 @@ def wrap_event_in(stream: Any, wrap: Callable[[EventIn], EventIn]) -> None:
     stream._on_stream_event_in = wrap(stream._on_stream_event_in)
 
 
-def after_publish(observe: Callable[[Any, Any, FutureMessage], None]) -> None:
-    """Calls `observe(topic, the producer's future, the message)` when any send has ended."""
-    original = faust.Topic._on_published
-
-    def _on_published(
-        self: Any, fut: Any, message: FutureMessage, producer: Any, state: Any
-    ) -> None:
-        observe(self, fut, message)
-        original(self, fut, message, producer, state)
-
-    faust.Topic._on_published = _on_published  # type: ignore[method-assign]
+def wrap_published(wrap: Callable[[Published], Published]) -> None:
+    """Faust calls this when any send has ended, as (topic, fut, message=, producer=, state=)."""
+    topic: Any = faust.Topic
+    topic._on_published = wrap(topic._on_published)
 
 
 def before_assignment(app: Any, observe: Callable[[set[TP]], None]) -> None:

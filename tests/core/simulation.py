@@ -151,9 +151,7 @@ class Worker:
             if action == "pause":
                 yield
             elif action == "send":
-                port = recorder.outlet(output, -1)
-                seq = recorder.send(step, port)
-                self.unsent.append((output, seq, recorder.send_stamp(step, seq, port), known))
+                self.unsent.append((output, *recorder.stamped_send(step, output), known))
             elif action == "scan":
                 stores = {p: disk for (name, p), disk in self.stores.items() if name == table}
                 for number, disk in stores.items():
@@ -185,7 +183,7 @@ class Worker:
         """The producer's buffer reaches the broker, and acknowledgements come later still."""
         world = self.world
         for seq, record in self.unacked:
-            self.recorder.ack(seq, self.recorder.outlet(*record[:2]), record.offset)
+            self.recorder.ack(seq, *record[:3])
         self.unacked = []
         for target, detail, header, taint in self.unsent[:count]:
             header = header if self.captured else None

@@ -28,10 +28,7 @@ def test_the_stamp_is_enough_only_where_the_trigger_is_all(reads, opaque, declar
     step = recorder.begin(recorder.port(Port("pe", "in", 0)), records.append("in", 0).offset)
     if reads:
         recorder.access(step, ops.READ, recorder.shard(Shard("t")), b"k")
-    port = recorder.outlet("out", -1)
-    records.append(
-        "out", 0, [(stamp.HEADER, recorder.send_stamp(step, recorder.send(step, port), port))]
-    )
+    records.append("out", 0, [(stamp.HEADER, recorder.stamped_send(step, "out")[1])])
     pe = PE("pe", "agent", ("in",), ("out",), opaque=opaque)
     topology = Topology("app", "w", (pe,), topics=("in",), declared=declared)
     index = Index(MemoryStore())

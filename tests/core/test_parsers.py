@@ -85,7 +85,9 @@ def test_stamps_read_back_and_fit_32_bytes():
         recorder = Recorder(run, "app", None, list, None)
         step = recorder.begin(recorder.port(Port("pe", "in", partition)), offset)
         step.sole = sole = rng.random() < 0.5
-        value = recorder.send_stamp(step, seq, recorder.outlet("out", -1))
+        recorder._first = seq - 1
+        sent, value = recorder.stamped_send(step, "out")
+        assert sent == seq
         fits = partition < 2**14 and offset < 2**40
         trigger = stamp.Trigger(0, partition, offset) if fits else None
         assert stamp.parse_stamp(value) == stamp.Stamp(run, seq, trigger, sole and fits)

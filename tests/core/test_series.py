@@ -25,9 +25,7 @@ def counter_history(keys, rng):
         recorder.access(step, ops.UPDATE if key in seen else ops.WRITE, shard, key)
         seen.add(key)
         recorder.access(step, ops.READ, shard, key)
-        recorder.ack(
-            recorder.send(step, recorder.outlet("out", -1)), recorder.outlet("out", 0), offset
-        )
+        recorder.ack(recorder.stamped_send(step, "out")[0], "out", 0, offset)
         if rng.random() < (0.2 if offset < 600 else 0.001):
             recorder.seal()
     recorder.seal(closed=True)

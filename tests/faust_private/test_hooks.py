@@ -64,10 +64,18 @@ async def test_event_in_comes_before_the_processors(app):
     await events.aclose()
 
 
-async def test_after_publish(app, monkeypatch):
+async def test_published_is_given_the_producers_future_and_the_message(app, monkeypatch):
     monkeypatch.setattr(faust.Topic, "_on_published", faust.Topic._on_published)
     topic, seen, done = app.topic("t"), [], asyncio.Future()
-    hooks.after_publish(lambda *args: seen.append(args))
+
+    def wrap(original):
+        def published(topic, fut, message, producer, state):
+            seen.append((topic, fut, message))
+            original(topic, fut, message, producer, state)
+
+        return published
+
+    hooks.wrap_published(wrap)
     message = topic.as_future_message(value=1)
     done.set_result("where")
     topic._on_published(done, message=message, state={}, producer=None)

@@ -115,9 +115,9 @@ class Worker:
 
     def send(self, step, value, key=b"k", topic="out", stamp=0, cursor=-1):
         recorder = self.recorder
-        seq = recorder.send(step, recorder.outlet(topic, -1), cursor + 1 << 32)
+        seq, _ = recorder.stamped_send(step, topic, cursor + 1 << 32)
         address = self.world.produce(topic, value, key, 0, stamp)
-        recorder.ack(seq, recorder.outlet(topic, 0), address[2])
+        recorder.ack(seq, topic, 0, address[2])
         return address
 
     def echo(self, value, key=b"k", stateful=True):

@@ -33,8 +33,7 @@ def write_counter(rig, source, output, offsets):
         step = recorder.begin(inlet, offset)
         recorder.access(step, ops.WRITE if offset == offsets[0] else ops.UPDATE, shard, b"1")
     recorder.access(step, ops.READ, shard, b"1")
-    outlet = recorder.outlet(output, 0)
-    recorder.ack(recorder.send(step, outlet), outlet, 0)
+    recorder.ack(recorder.stamped_send(step, output)[0], output, 0, 0)
     recorder.seal(closed=True)
 
     pe = PE("count", "agent", (source,), (output,), ("n",))
