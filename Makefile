@@ -4,6 +4,7 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,\
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALLED_FROM = pyproject.toml constraints.txt $(wildcard provenance_plugin/capture/compiled/*.[ch])
 
 .PHONY: demo test lint
 
@@ -25,12 +26,12 @@ $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11, 3.12 or 3.13 is needed. Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
 	@$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/installed: $(INSTALLED_FROM) | $(BIN)/pip
 	@echo "Installing faust-provenance into $(VENV)"
 	@$(INSTALL) --editable '.[nojava]'
 	@touch $@
 
-$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/installed-dev: $(INSTALLED_FROM) | $(BIN)/pip
 	@echo "Installing faust-provenance and its development tools into $(VENV)"
 	@$(INSTALL) --editable '.[dev]'
 	@touch $@ $(VENV)/installed

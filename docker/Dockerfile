@@ -1,7 +1,8 @@
 # From the checkout's root: docker build --file docker/Dockerfile --tag faust-provenance:0.1.0 .
-FROM python:3.12-slim AS build
+# The full image has a compiler, for capture's hot path.
+FROM python:3.12 AS build
 WORKDIR /source
-COPY README.md constraints.txt pyproject.toml ./
+COPY README.md constraints.txt hatch_build.py pyproject.toml ./
 COPY agents agents
 COPY provenance_plugin provenance_plugin
 COPY schemas schemas

@@ -16,6 +16,10 @@ def text_setting(name: str, default: str = "") -> str:
     return os.environ.get(variable(name), "").strip() or default
 
 
+def switched_off(full_name: str) -> bool:
+    return os.environ.get(full_name, "").strip().lower() in ("0", "false", "no", "off")
+
+
 def number_setting(name: str, default: float, minimum: float = 0) -> float:
     text = text_setting(name)
     try:

@@ -38,6 +38,18 @@ def test_the_wheel_carries_agents_and_schemas_inside_the_package(wheel):
     assert {f"provenance_plugin/_bundled/{f.relative_to(CHECKOUT)}" for f in bundled} <= names
 
 
+def test_the_hooks_are_compiled_only_where_there_is_a_compiler(wheel, tmp_path):
+    build = (sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, CHECKOUT)
+    run(*build, env={**os.environ, "CC": "no-such-compiler"})
+    [pure] = tmp_path.glob("*-py3-none-any.whl")
+    ask = "from provenance_plugin.capture import compiled, tables; tables.install()"
+    ask += "; print(compiled.in_use())"
+    for built, expected in ((wheel, "True\n"), (pure, "False\n")):
+        with zipfile.ZipFile(built) as archive:
+            archive.extractall(tmp_path / built.stem)
+        assert run(sys.executable, "-c", ask, cwd=tmp_path / built.stem).stdout == expected
+
+
 def test_the_installed_demo_finds_the_faulty_reading_and_leaves_nothing(wheel, tmp_path):
     environment, empty = tmp_path / "venv", tmp_path / "empty"
     empty.mkdir()

@@ -37,10 +37,13 @@ def _collector():
 def start_worker(rig, load, variant, otlp=""):
     rig.topics(f"{variant}-inner", f"{variant}-out")
     env = {"BENCH_LOAD": LOADS[load][1], "BENCH_WORKER": variant}
-    env |= {"opentelemetry": {"BENCH_OTLP": otlp}, "annotation": {"BENCH_ANNOTATED": "1"}}.get(
-        variant, {}
-    )
-    return rig.worker("benchmarks.cost.apps", capture=variant == "capture", env=env, wait=False)
+    env |= {
+        "capture": {"FAUST_PROVENANCE": "1"},
+        "uncompiled": {"FAUST_PROVENANCE": "1", "FAUST_PROVENANCE_COMPILED": "0"},
+        "opentelemetry": {"BENCH_OTLP": otlp},
+        "annotation": {"BENCH_ANNOTATED": "1"},
+    }.get(variant, {})
+    return rig.worker("benchmarks.cost.apps", capture=False, env=env, wait=False)
 
 
 def compare(broker, folder, load, variants, scale=1.0, seed=1, check=True):

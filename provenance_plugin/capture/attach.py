@@ -1,7 +1,6 @@
 """Adds capture to an app. Nothing is journaled until the app starts."""
 
 import logging
-import os
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import faust
 
 from provenance_plugin.core.topology import PE
+from provenance_plugin.settings import switched_off
 
 if TYPE_CHECKING:
     from provenance_plugin.capture.run import Capture
@@ -27,13 +27,8 @@ def attach(app: Any) -> "CaptureService | None":
 
 
 def _new_service(app: Any) -> "CaptureService | None":
-    switched_off = os.environ.get("FAUST_PROVENANCE", "").strip().lower() in (
-        "0",
-        "false",
-        "no",
-        "off",
-    )
-    if switched_off or getattr(app, "provenance_exempt", False) or not _install():
+    exempt = getattr(app, "provenance_exempt", False)
+    if exempt or switched_off("FAUST_PROVENANCE") or not _install():
         return None
     from provenance_plugin.capture.rules import RuleBook
     from provenance_plugin.capture.service import CaptureService

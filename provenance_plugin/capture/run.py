@@ -50,6 +50,8 @@ class _Lasting:
 class Capture:
     """Hooks find it at `app.provenance_capture`, which is None while there is no run."""
 
+    __slots__ = ("__dict__", "current", "recorder", "watchers")  # for the compiled hooks
+
     def __init__(
         self,
         app: faust.App,
@@ -166,11 +168,14 @@ class Capture:
         except Exception:
             self.fail()
 
-    def fail(self) -> None:
+    def fail(self, error: Exception | None = None) -> None:
         """A fault in capture must not reach the app. The run ends unclosed, so answers say so."""
         if not self.failed:
             self.failed = True
-            logger.exception("Provenance capture has failed, and is off until the app restarts.")
+            logger.error(
+                "Provenance capture has failed, and is off until the app restarts.",
+                exc_info=error or True,
+            )
             vars(self.app)["provenance_capture"] = None
 
     def _reset_variables(self) -> None:

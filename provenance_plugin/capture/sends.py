@@ -9,6 +9,7 @@ from faust.agents.replies import BarrierState, ReplyConsumer, ReplyPromise
 from faust.types import EventT
 from faust.types.tuples import FutureMessage, PendingMessage
 
+from provenance_plugin.capture import compiled
 from provenance_plugin.capture.run import Capture
 from provenance_plugin.capture.streams import channel_topic
 from provenance_plugin.core import ops, stamp
@@ -17,7 +18,7 @@ from provenance_plugin.core.ops import Port
 from provenance_plugin.core.stamp import HEADER
 from provenance_plugin.faust_private import hooks
 
-_HEADERS_AT = PendingMessage._fields.index("headers")
+HEADERS_AT = PendingMessage._fields.index("headers")
 _NO_HEADERS: dict[str, bytes] = {}
 _new_tuple = tuple.__new__
 
@@ -71,24 +72,24 @@ def _stamping(original: Any) -> Any:
         try:
             message = future.message
             if (tap := topic.provenance_changelog_of) is None:
-                stamped = _journal_send(capture, topic, future)
+                stamped = journal_send(capture, topic, future)
             else:
                 stamped = tap.stamps.popleft() if tap.stamps else None
             if stamped:
                 fields = [*message]
-                headers = fields[_HEADERS_AT]
-                fields[_HEADERS_AT] = (
-                    {HEADER: stamped} if headers == _NO_HEADERS else _with_stamp(headers, stamped)
+                headers = fields[HEADERS_AT]
+                fields[HEADERS_AT] = (
+                    {HEADER: stamped} if headers == _NO_HEADERS else with_stamp(headers, stamped)
                 )
                 future.message = _new_tuple(PendingMessage, fields)
         except Exception:
             capture.fail()
         return future
 
-    return as_future_message
+    return compiled.hook("as_future_message", as_future_message, original)
 
 
-def _journal_send(capture: Capture, topic: Any, future: Any) -> bytes | None:
+def journal_send(capture: Capture, topic: Any, future: Any) -> bytes | None:
     try:
         name = topic.get_topic_name()
     except (TypeError, ValueError):
@@ -105,14 +106,14 @@ def _journal_send(capture: Capture, topic: Any, future: Any) -> bytes | None:
     return stamped
 
 
-def _with_stamp(headers: Any, stamped: bytes) -> Any:
+def with_stamp(headers: Any, stamped: bytes) -> Any:
     """A copy, since the headers may be the caller's own, or another record's with its stamp."""
     if isinstance(headers, list | tuple):
         return [*(header for header in headers if header[0] != HEADER), (HEADER, stamped)]
     return {**(headers or {}), HEADER: stamped}
 
 
-def _acknowledging(original: hooks.Published) -> hooks.Published:
+def _acknowledging(original: hooks.Published) -> Any:
     def published(
         topic: Any, fut: asyncio.Future[Any], message: Any, producer: Any, state: Any
     ) -> None:
@@ -131,7 +132,7 @@ def _acknowledging(original: hooks.Published) -> hooks.Published:
                 capture.fail()
         original(topic, fut, message, producer, state)
 
-    return published
+    return compiled.hook("published", published, original)
 
 
 def _journal_ack(capture: Capture, topic: Any, future: Any, result: Any) -> None:

@@ -13,7 +13,7 @@ from faust.types import TP
 from mode import Service, Worker
 
 from provenance_plugin import analysis
-from provenance_plugin.capture import metrics, tables
+from provenance_plugin.capture import compiled, metrics, tables
 from provenance_plugin.capture.outbox import Counters, Outbox
 from provenance_plugin.capture.rocks_tap import RocksTap
 from provenance_plugin.capture.run import Capture, logger
@@ -95,6 +95,8 @@ class CaptureService(Service):
         # Plain tasks, since a failure in one of a service's own would crash the app.
         loops = (self._sender.run(), self._flush(capture), self._locate(capture))
         self._loops = [asyncio.create_task(loop) for loop in loops]
+        form = "with its compiled hooks" if compiled.in_use() else "in pure Python, which is slower"
+        logger.info("Provenance capture is on, %s.", form)
 
     async def on_stop(self) -> None:
         if self._stop_metrics:

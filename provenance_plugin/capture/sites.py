@@ -23,7 +23,7 @@ LITERAL = 2  # a store of a literal
 UNCHANGED = 3  # the value is not changed in place afterwards, provided that it is flat
 BOOKKEEPING = 4  # Faust's own read, which the app never sees
 SET_CHANGE = 5  # `t[k].add(x)` as a statement, which on a SetTable is an update
-_PASSING = -1
+PASSING = -1
 
 _Span = tuple[int | None, int | None, int | None, int | None]
 
@@ -44,10 +44,10 @@ class _Sites(dict[int, int]):
         return site
 
 
-_KNOWN: dict[int, _Sites] = {
+KNOWN: dict[int, _Sites] = {
     id(code): _Sites(code, site)
     for code, site in [
-        *((code, _PASSING) for code in hooks.PASSING_CODE),
+        *((code, PASSING) for code in hooks.PASSING_CODE),
         (hooks.WINDOW_UPDATE_CODE, UPDATE),
         (hooks.SET_WINDOW_UPDATE_CODE, SET_CHANGE),
         (WindowWrapper.on_set_key.__code__, BOOKKEEPING),
@@ -58,11 +58,11 @@ _KNOWN: dict[int, _Sites] = {
 
 def site_of(frame: FrameType | None) -> int:
     while frame is not None:
-        sites = _KNOWN.get(id(frame.f_code))
+        sites = KNOWN.get(id(frame.f_code))
         if sites is None:
-            sites = _KNOWN[id(frame.f_code)] = _Sites(frame.f_code)
+            sites = KNOWN[id(frame.f_code)] = _Sites(frame.f_code)
         site = sites[frame.f_lasti]
-        if site != _PASSING:
+        if site != PASSING:
             return site
         frame = frame.f_back
     return PLAIN

@@ -15,6 +15,7 @@ from faust.agents import current_agent
 from faust.agents.models import ReqRepResponse
 from faust.types import TP, EventT, FieldDescriptorT, TopicT
 
+from provenance_plugin.capture import compiled
 from provenance_plugin.capture.run import ENDED, Capture, Watcher
 from provenance_plugin.core import ops, stamp
 from provenance_plugin.core.address import CHANNEL_MARK
@@ -60,6 +61,18 @@ def channel_topic(capture: Capture, channel: Any) -> str:
 
 
 class StreamTap:
+    # The compiled hooks read these.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_app",
+        "_capture",
+        "_ports",
+        "_variables",
+        "_watcher",
+        "step",
+    )
+
     def __init__(self, stream: Any) -> None:
         self.step: Step | None = None
         self._app = stream.app
@@ -105,7 +118,8 @@ class StreamTap:
                     capture.fail()
             return original(tp, offset, stream, event)
 
-        return event_in
+        hook: hooks.EventIn = compiled.hook("event_in", event_in, original, self)
+        return hook
 
     def _begin(self, capture: Capture, stream: Any, event: Any) -> Step:
         if capture is not self._capture:

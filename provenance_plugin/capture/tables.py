@@ -13,6 +13,7 @@ import faust
 from faust.tables.objects import ChangeloggedObjectManager
 from faust.tables.sets import SetTable
 
+from provenance_plugin.capture import compiled
 from provenance_plugin.capture.rocks_tap import RocksTap
 from provenance_plugin.capture.run import Capture
 from provenance_plugin.capture.set_tap import SetTap
@@ -43,6 +44,9 @@ def install() -> None:
     for name, replacement in replacements.items():
         original = getattr(table, name)
         setattr(table, name, wraps(original)(replacement(original)))
+    for name, method in (("table_get", "__getitem__"), ("table_set", "__setitem__")):
+        python = getattr(table, method)
+        setattr(table, method, compiled.hook(name, python, python.__wrapped__))
     sets: Any = SetTable
     sets.__getitem__ = _getting_set(sets.__getitem__)
     manager: Any = ChangeloggedObjectManager

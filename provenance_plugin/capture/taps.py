@@ -18,6 +18,9 @@ from provenance_plugin.faust_private import hooks
 class Tap:
     """The memory store, which hands out the very objects that it holds."""
 
+    # The compiled hooks read these.
+    __slots__ = ("__dict__", "_changelog", "_shard", "capture", "stamps", "updating")
+
     shares_objects = True
 
     def __init__(self, capture: Capture, table: Any) -> None:

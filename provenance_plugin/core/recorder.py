@@ -20,8 +20,8 @@ from provenance_plugin.core.ops import BEGIN, FEEDS, LATE, SEND, SOLE, WRITES, P
 from provenance_plugin.core.stamp import NO_TRIGGER, SEQ_SHIFT, STAMP_BYTES
 
 # Keeps a batch well under the broker's default limit of 1 MB, whatever the keys are.
-_MAX_INTS = 4 * 16384
-_MAX_KEYS = 4096
+MAX_INTS = 4 * 16384
+MAX_KEYS = 4096
 _MAX_HELD = 256
 
 
@@ -48,6 +48,20 @@ class Sealed:
 
 
 class Recorder:
+    # The compiled hooks read these.
+    __slots__ = (
+        "__dict__",
+        "_acks",
+        "_blank_stamps",
+        "_first",
+        "_keys",
+        "_latest",
+        "_lock",
+        "_ops",
+        "_outlets",
+        "_triggers",
+    )
+
     def __init__(
         self,
         run: int,
@@ -71,6 +85,7 @@ class Recorder:
         self._shard_ids: dict[Shard, int] = {}
         self._triggers: list[int | None] = []
         self._stamp_bits: list[int] = []
+        self._blank_stamps: list[bytes] = []  # the same, for the compiled hooks
         self._ops: list[int] = []
         self._acks: list[int] = []
         self._keys: dict[Hashable, int] = {}
@@ -98,6 +113,7 @@ class Recorder:
                 self.ports.append(port)
                 self._triggers.append(trigger)
                 self._stamp_bits.append(stamp.fixed_bits(self.run, port.topic))
+                self._blank_stamps.append(self._stamp_bits[-1].to_bytes(STAMP_BYTES))
             return self._port_ids[port]
 
     def outlet(self, topic: str, partition: int) -> int:
@@ -122,7 +138,7 @@ class Recorder:
         step.sole = SOLE
         step.held = None
         with self._lock:
-            if len(self._ops) >= _MAX_INTS:
+            if len(self._ops) >= MAX_INTS:
                 self._seal_full()
             buffer = self._ops
             step.id = seq = self._first + (len(buffer) >> 2)
@@ -143,7 +159,7 @@ class Recorder:
             if self._latest is not step:
                 self._resume(step)
             keys = self._keys
-            if len(self._ops) >= _MAX_INTS or len(keys) >= _MAX_KEYS:
+            if len(self._ops) >= MAX_INTS or len(keys) >= MAX_KEYS:
                 self._seal_full()
             buffer = self._ops
             seq = self._first + (len(buffer) >> 2)
@@ -207,7 +223,7 @@ class Recorder:
             port = self._outlets[topic, partition] = self.outlet(topic, partition)
         with self._lock:
             self._acks += (seq, port, offset)
-            if len(self._acks) >= _MAX_INTS:
+            if len(self._acks) >= MAX_INTS:
                 self._seal_full()
 
     def apply(self, shard: int, key: Hashable, origin: stamp.Stamp | None, flags: int = 0) -> None:
@@ -215,7 +231,7 @@ class Recorder:
         run, seq = (origin.run, origin.seq) if origin else (0, 0)
         with self._lock:
             keys = self._keys
-            if len(self._ops) >= _MAX_INTS or len(keys) >= _MAX_KEYS:
+            if len(self._ops) >= MAX_INTS or len(keys) >= MAX_KEYS:
                 self._seal_full()
             key_id = keys.setdefault(key, len(keys))
             self._ops += (ops.APPLY | WRITES | flags, run, shard, key_id, ops.ORIGIN, run, 0, seq)
@@ -268,7 +284,7 @@ class Recorder:
         with self._lock:
             if self._latest is not step:
                 self._resume(step)
-            if len(self._ops) >= _MAX_INTS:
+            if len(self._ops) >= MAX_INTS:
                 self._seal_full()
             buffer = self._ops
             seq = self._first + (len(buffer) >> 2)

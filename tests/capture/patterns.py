@@ -26,8 +26,8 @@ def run_patterns(rig, store):
     inner = ("two_apps-out", "through-passage", "ask-questions", "join-later", "global_table-later")
     rig.topics("window_close-in")
     rig.topics(*(name for name in (*ends, *inner) if name != "window_close-in"), partitions=2)
-    env = {"TEST_STORE": store}
-    programs = [rig.worker("tests.capture.apps.patterns", env=env, wait=False) for _ in range(2)]
+    envs = [{"TEST_STORE": store, "FAUST_PROVENANCE_COMPILED": compiled} for compiled in "10"]
+    programs = [rig.worker("tests.capture.apps.patterns", env=env, wait=False) for env in envs]
     programs.append(rig.worker("tests.capture.apps.downstream", capture=False, wait=False))
     for program in (rig.serve(wait=False), *programs):
         program.wait_ready()

@@ -61,6 +61,17 @@ def test_producer_modes(rig, client, mode):
         )
 
 
+def test_isolated_partitions(rig, client):
+    source, out = rig.topics("in", "out", partitions=2)
+    sources = Sources(rig)
+    rig.wait_for_workers("app", rig.worker("tests.capture.apps.isolated"))
+    sources.send(source, 15)
+    assert {address.partition for address in sources.sent} == {0, 1}
+    for output in rig.kafka.read(out, 15):
+        answer = client.why(output.address)
+        assert (answer["exact"], addresses(answer)) == (True, sources.causes(output))
+
+
 def test_an_embedded_app_with_settings_discovery_tombstones_and_a_page(rig, client, tmp_path):
     first, second, out = rig.topics("in", "more", "out")
     port, env = free_port(), {**rig.env, "FAUST_PROVENANCE": "1"}
@@ -83,10 +94,11 @@ def test_an_embedded_app_with_settings_discovery_tombstones_and_a_page(rig, clie
     assert list(map(addresses, answers)) == [{value}, {tombstone}, {outputs[2].address}]
 
 
-def test_a_fault_in_capture_does_not_reach_the_app(rig, client):
+@pytest.mark.parametrize("compiled", ["1", "0"])
+def test_a_fault_in_capture_does_not_reach_the_app(rig, client, compiled):
     source, out = rig.topics("in", "out")
     sources = Sources(rig)
-    worker = rig.worker("tests.capture.apps.sabotaged")
+    worker = rig.worker("tests.capture.apps.sabotaged", env={"FAUST_PROVENANCE_COMPILED": compiled})
     sources.send(source, 2, "a")
     assert client.why(rig.kafka.read(out, 2)[1].address)["exact"]
     sources.send(source, 3, "a")
@@ -95,3 +107,4 @@ def test_a_fault_in_capture_does_not_reach_the_app(rig, client):
     assert gap_kinds(client.why(outputs[4].address)) == {"unstamped"}
     assert worker.stop() == 0
     assert worker.output().count("capture has failed") == 1
+    assert "RuntimeError: planted" in worker.output()

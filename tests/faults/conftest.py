@@ -2,7 +2,7 @@ import json
 from contextlib import ExitStack
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from provenance_plugin import Client
@@ -64,14 +64,6 @@ class Counting:
 
     def runs(self):
         return [run for app in self.client.topology()["apps"] for run in app["runs"]]
-
-    def committed(self):
-        group = self.rig.named("app")
-        asked = self.rig.kafka.admin.list_consumer_group_offsets(
-            [ConsumerGroupTopicPartitions(group)]
-        )
-        offsets = asked[group].result(30).topic_partitions
-        return sum(max(0, offset.offset) for offset in offsets if offset.topic == self.source)
 
     def refuse_journal(self, refuse):
         """Makes the journal topic turn every batch away, or take them again."""

@@ -19,7 +19,7 @@ def test_kill_9_loses_only_what_crosses_the_tail(rig, counting, store, keep_fold
     wait_until(lambda: "cannot write" in worker.output())
     in_tail = app.feed(2, "a")
     rig.kafka.read(rig.named("app-masks-changelog"), 8)
-    wait_until(lambda: app.committed() == 8)
+    wait_until(lambda: app.rig.committed(app.source) == 8)
     worker.kill()
     app.refuse_journal(False)
     if not keep_folder:

@@ -1,7 +1,7 @@
 """A record is discarded only when it is listed, committed, replayable and no one else's."""
 
 import confluent_kafka
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import TopicPartition
 
 from tests.replay.support import starts
 from tests.support.waiting import wait_until
@@ -9,12 +9,6 @@ from tests.support.waiting import wait_until
 APP = "tests.replay.apps.guarded"
 NAMES = ("source", "results", "free", "held", "shared", "fed", "unlisted")
 OFTEN = {"FAUST_PROVENANCE_DISCARD_SECONDS": "0.1"}
-
-
-def committed(rig, topic):
-    asked = ConsumerGroupTopicPartitions(rig.named("app"), [TopicPartition(topic, 0)])
-    [found] = rig.kafka.admin.list_consumer_group_offsets([asked]).values()
-    return found.result(60).topic_partitions[0].offset
 
 
 def test_what_is_discarded_and_what_is_not(rig, tmp_path):
@@ -31,7 +25,7 @@ def test_what_is_discarded_and_what_is_not(rig, tmp_path):
     rig.kafka.produce(fed, [99])
     rig.kafka.produce(source, range(3, 6))
     rig.kafka.read(results, 25)
-    wait_until(lambda: starts(rig, free) == {0: 6} and committed(rig, fed) == 7)
+    wait_until(lambda: starts(rig, free) == {0: 6} and rig.committed(fed) == 7)
     # Another round of discarding, to show that the others have had their turn.
     rig.kafka.produce(source, [6])
     wait_until(lambda: starts(rig, free) == {0: 7})
@@ -50,7 +44,7 @@ def test_nothing_is_discarded_with_capture_off(rig, tmp_path):
     worker = rig.worker(APP, env={**OFTEN, "GATE": str(tmp_path), "FAUST_PROVENANCE": "0"})
     for count in range(1, 4):  # each commit takes longer than a round of discarding would
         rig.kafka.produce(source, [count])
-        wait_until(lambda n=count: committed(rig, free) == n)
+        wait_until(lambda n=count: rig.committed(free) == n)
     worker.stop()
     assert starts(rig, free) == {0: 0}
 
@@ -61,6 +55,6 @@ def test_nothing_is_discarded_while_the_journal_cannot_be_written(rig, tmp_path)
     worker = rig.worker(APP, env={**OFTEN, "GATE": str(tmp_path)})
     for count in range(1, 4):
         rig.kafka.produce(source, [count])
-        wait_until(lambda n=count: committed(rig, free) == n)
+        wait_until(lambda n=count: rig.committed(free) == n)
     wait_until(lambda: f"cannot write to {journal}" in worker.output())
     assert starts(rig, free) == {0: 0}

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
+from confluent_kafka import ConsumerGroupTopicPartitions
+
 from provenance_plugin.local import programs
 from provenance_plugin.local.process import Child
 from tests.support.cluster import Cluster
@@ -165,6 +167,13 @@ class Rig:
             return stable and all(_RECOVERED in log for log in logs)
 
         wait_until(settled, f"{len(workers)} workers to share the app")
+
+    def committed(self, topic: str) -> int:
+        """The offsets that the app has committed, summed over the topic's partitions."""
+        group = self.named("app")
+        asked = self.kafka.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+        offsets = asked[group].result(60).topic_partitions
+        return sum(max(0, offset.offset) for offset in offsets if offset.topic == topic)
 
     def check(self) -> None:
         """Raises if a program has ended that the test did not stop."""

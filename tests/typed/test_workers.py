@@ -3,7 +3,6 @@
 import uuid
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from tests.support.cluster import Message
 from tests.support.waiting import wait_until
@@ -11,12 +10,6 @@ from tests.typed.schemas import BP, VITALS, WITHOUT_BP, record, vitals
 from tests.typed.test_decoder import guid_header
 
 STRICT = "tests.typed.apps.strict"
-
-
-def committed(rig, topic):
-    asked = ConsumerGroupTopicPartitions(rig.named("app"), [TopicPartition(topic, 0)])
-    (answer,) = rig.kafka.admin.list_consumer_group_offsets([asked]).values()
-    return answer.result(60).topic_partitions[0].offset
 
 
 @pytest.mark.parametrize("capture", [False, True])
@@ -74,7 +67,7 @@ def test_each_agent_receives_what_it_declared(rig, proxy, confluent, capture):
         ("mine", b"1"),
     )
     assert b"needs field 'bp'" in dict(letters[1].headers)["provenance-bad-reason"]
-    wait_until(lambda: committed(rig, source) == len(inputs), "the bad records to be committed")
+    wait_until(lambda: rig.committed(source) == len(inputs), "the bad records to be committed")
     lines = [line for line in worker.output().splitlines() if "It is skipped" in line]
     for address in [sent[3], sent[5], sent[6], sent[8], *skipped]:
         assert sum(f"{address}." in line for line in lines) == 1
@@ -118,4 +111,4 @@ def test_an_outage_delays_records_and_a_bad_one_stops_the_worker(rig, proxy, con
     assert f"Cannot read record {bad}" in worker.output()
     assert "Traceback" not in worker.output()
     assert [output.json for output in rig.kafka.read(seen)] == [120, 121, 122]
-    assert committed(rig, source) == bad.offset
+    assert rig.committed(source) == bad.offset

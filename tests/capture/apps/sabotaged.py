@@ -1,17 +1,26 @@
 """The counter, with a fault planted in capture that strikes at the third record."""
 
-from provenance_plugin.core.recorder import Recorder
 from tests.capture.apps.counter import app
 
-__all__ = ["app"]
 
-send = Recorder.send
+class FailingLock:
+    """Both the compiled hooks and the Python ones take the recorder's lock."""
+
+    def __init__(self, recorder):
+        self._recorder, self._lock = recorder, recorder._lock
+
+    def acquire(self):
+        if self._recorder._latest and self._recorder._latest.offset == 2:
+            raise RuntimeError("planted")
+        self._lock.acquire()
+
+    def release(self, *_):
+        self._lock.release()
+
+    __enter__, __exit__ = acquire, release
 
 
-def send_or_fail(recorder, step, *rest):
-    if step.offset == 2:
-        raise RuntimeError("planted")
-    return send(recorder, step, *rest)
-
-
-Recorder.send = send_or_fail
+@app.task
+async def sabotage():
+    recorder = app.provenance_capture.recorder
+    recorder._lock = FailingLock(recorder)

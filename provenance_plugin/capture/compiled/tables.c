@@ -1,0 +1,117 @@
+/* The get and set hooks of capture/tables.py, for scalars in the memory store. */
+#include "shared.h"
+
+static int is_scalar(PyObject *value) {
+    return PyLong_CheckExact(value) || PyFloat_CheckExact(value) || PyUnicode_CheckExact(value) ||
+           PyBytes_CheckExact(value) || PyBool_Check(value) || value == Py_None;
+}
+
+/* sites.site_of for the calling frame, or NULL for a site that Python has yet to look up. */
+static PyObject *known_site(void) {
+    OWNED frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
+    while (frame) {
+        OWNED code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
+        OWNED id = PyLong_FromVoidPtr(code);
+        OWNED instruction = id ? PyLong_FromLong(PyFrame_GetLasti((PyFrameObject *)frame)) : NULL;
+        PyObject *sites = instruction ? PyDict_GetItem(py.SITES, id) : NULL;
+        PyObject *site = sites ? PyDict_GetItem(sites, instruction) : NULL;
+        if (!site) break;
+        if (PyLong_AsLong(site) != py.SITE_PASSING) return Py_NewRef(site);
+        Py_SETREF(frame, (PyObject *)PyFrame_GetBack((PyFrameObject *)frame));
+    }
+    PyErr_Clear();
+    return NULL;
+}
+
+static int is_ordinary(long site) { return site == py.SITE_PLAIN || site == py.SITE_UNCHANGED; }
+
+static Outcome journal_get(PyObject *tap, PyObject *key, PyObject *value, PyObject *site) {
+    if (PyLong_AsLong(site) == py.SITE_UPDATE) {
+        PyObject *found = value ? Py_True : Py_False;
+        return PyDict_SetItem(SLOT(tap, Tap, updating), key, found) < 0 ? FAILED : DONE;
+    }
+    if (!value) return DONE;
+    if (is_scalar(value) && is_ordinary(PyLong_AsLong(site))) {
+        PyObject *capture = SLOT(tap, Tap, capture), *recorder = SLOT(capture, Capture, recorder);
+        OWNED step = NULL;
+        long long seq;
+        Outcome outcome = live_step(capture, &step);
+        if (outcome == DONE)
+            outcome = record_access(recorder, step, py.READ, SLOT(tap, Tap, _shard), key, &seq);
+        if (outcome != DECLINED) return outcome;
+    }
+    OWNED result = PyObject_CallMethodObjArgs(tap, names.got, key, value, site, NULL);
+    return result ? DONE : FAILED;
+}
+
+HOOK(table_get) {
+    if (PyVectorcall_NARGS(count) != 2 || keywords) return PASS_TO(python);
+    PyObject *table = args[0], *key = args[1];
+    OWNED tap = PyObject_GetAttr(table, names.provenance_tap);
+    if (!tap) return NULL;
+    OWNED site = Py_IS_TYPE(tap, (PyTypeObject *)py.Tap) ? known_site() : NULL;
+    if (!site) return PASS_TO(python);
+
+    OWNED sensed = PyObject_CallMethodOneArg(table, names.on_key_get, key);
+    OWNED data = sensed ? PyObject_GetAttr(table, names.data) : NULL;
+    int found = data ? PySequence_Contains(data, key) : -1;
+    OWNED value = found > 0 ? PyObject_GetItem(data, key) : NULL;
+    if (found && !value) return NULL;
+    if (journal_get(tap, key, value, site) == FAILED && absorb_fault(SLOT(tap, Tap, capture)) < 0)
+        return NULL;
+    return found ? Py_NewRef(value) : PyObject_CallMethodOneArg(table, names.__missing__, key);
+}
+
+/* The second half of a `+=`, or a plain store while no `+=` is under way. */
+static Outcome journal_set(PyObject *tap, PyObject *key, long site) {
+    PyObject *capture = SLOT(tap, Tap, capture), *recorder = SLOT(capture, Capture, recorder);
+    PyObject *updating = SLOT(tap, Tap, updating);
+    if (PyObject_Hash(key) == -1) {
+        PyErr_Clear(); /* the app's mistake, which Faust is about to raise */
+        return DECLINED;
+    }
+    long code = py.WRITE;
+    if (site == py.SITE_UPDATE) {
+        PyObject *had_value = PyDict_GetItem(updating, key);
+        if (!had_value) return DECLINED;
+        if (had_value == Py_True) code = py.UPDATE;
+    } else if (!is_ordinary(site) || PyDict_GET_SIZE(updating)) {
+        return DECLINED;
+    }
+    OWNED step = NULL;
+    long long seq = 0;
+    Outcome outcome = live_step(capture, &step);
+    if (outcome == DONE)
+        outcome = record_access(recorder, step, code, SLOT(tap, Tap, _shard), key, &seq);
+    if (outcome != DONE) return outcome;
+    if (site == py.SITE_UPDATE && PyDict_DelItem(updating, key) < 0) return FAILED;
+    OWNED stamp = make_stamp(recorder, SLOT(tap, Tap, _changelog), seq, NULL);
+    if (!stamp) return FAILED;
+    OWNED queued = PyObject_CallMethodOneArg(SLOT(tap, Tap, stamps), names.append, stamp);
+    return queued ? DONE : FAILED;
+}
+
+static PyObject *set_failed(PyObject *tap, PyObject *key) {
+    OWNED error = take_exception();
+    OWNED noted = PyObject_CallMethodOneArg(tap, names.set_failed, key);
+    if (noted || absorb_fault(SLOT(tap, Tap, capture)) == 0) raise_again(Py_NewRef(error));
+    return NULL;
+}
+
+HOOK(table_set) {
+    if (PyVectorcall_NARGS(count) != 3 || keywords || !is_scalar(args[2])) return PASS_TO(python);
+    PyObject *table = args[0], *key = args[1], *value = args[2];
+    OWNED tap = PyObject_GetAttr(table, names.provenance_tap);
+    if (!tap) return NULL;
+    OWNED site = Py_IS_TYPE(tap, (PyTypeObject *)py.Tap) ? known_site() : NULL;
+    Outcome outcome = site ? journal_set(tap, key, PyLong_AsLong(site)) : DECLINED;
+    if (outcome == DECLINED) return PASS_TO(python);
+    if (outcome == FAILED && absorb_fault(SLOT(tap, Tap, capture)) < 0) return NULL;
+
+    OWNED sent = PyObject_VectorcallMethod(names.on_key_set, args, 3, NULL);
+    OWNED data = sent ? PyObject_GetAttr(table, names.data) : NULL;
+    if (!data || PyObject_SetItem(data, key, value) < 0) return set_failed(tap, key);
+    PyObject *stamps = SLOT(tap, Tap, stamps);
+    if (PyObject_Size(stamps)) return PyObject_CallMethodNoArgs(stamps, names.clear);
+    Py_RETURN_NONE;
+}
