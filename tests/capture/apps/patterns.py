@@ -325,7 +325,7 @@ class Marked(faust.Record):
     g: str
 
 
-@app.agent(source("models", value_type=Marked), isolated_partitions=True)
+@app.agent(source("models", value_type=Marked))
 async def models(stream):
     async for value in stream:
         await app.send(named("models-out"), value=value)
