@@ -134,6 +134,7 @@ class Cluster:
         records: list[Received] = []
         behind = set(partitions)
         try:
+            consumer.list_topics(topic, 60)  # else it waits half a second to look for the leaders
             consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in partitions])
             while behind or len(records) < count:
                 self._check()
