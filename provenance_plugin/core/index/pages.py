@@ -2,6 +2,7 @@
 
 import struct
 import threading
+from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -34,14 +35,14 @@ class Page(NamedTuple):
 
     bases: list[int]
     columns: list[NDArray[Any]]
+    sorted_keys: Sequence[int]  # the first column again: bisect is quicker than numpy for one key
     size: int
 
     def span(self, first: int, last: int) -> slice:
-        """The rows whose keys are from first to last, which must overlap the page's."""
-        keys, base = self.columns[0], self.bases[0]
-        narrow = keys.dtype.type
-        start = keys.searchsorted(narrow(max(first - base, int(keys[0]))))
-        return slice(start, keys.searchsorted(narrow(min(last - base, int(keys[-1]))), "right"))
+        """The rows whose keys are from first to last."""
+        keys, base = self.sorted_keys, self.bases[0]
+        start = bisect_left(keys, first - base)
+        return slice(start, bisect_right(keys, last - base, start))
 
     def keys(self) -> Ints:
         return self.columns[0].astype(np.int64) + self.bases[0]
@@ -54,7 +55,7 @@ def gather(picks: Sequence[tuple[Page, slice | Ints]], names: tuple[str, ...]) -
     bases = np.array([page.bases for page, _ in picks])
     for number, name in enumerate(names):
         parts = [page.columns[number][which] for page, which in picks]
-        column = columns[name] = np.concatenate(parts, dtype=np.int64)
+        column = columns[name] = np.concatenate(parts).astype(np.int64, copy=False)
         own = bases[:, number]
         column += own[0] if (own == own[0]).all() else np.repeat(own, list(map(len, parts)))
     return Rows(**columns)
@@ -94,7 +95,8 @@ def _open_page(data: bytes, columns: int) -> Page:
     for width in fields[columns:]:
         arrays.append(np.frombuffer(data, _TYPES[width], count, at) if width else _ZEROS[:count])
         at += width * count
-    return Page(fields[:columns], arrays, len(data) + _PAGE_OVERHEAD)
+    keys = arrays[0].astype(arrays[0].dtype.type)  # aligned, and in this machine's byte order
+    return Page(fields[:columns], arrays, keys.data, len(data) + keys.nbytes + _PAGE_OVERHEAD)
 
 
 class Pages:

@@ -58,14 +58,18 @@ class Series:
 
         Rows with equal keys come in the order in which they were added.
         """
-        fences = self._fences
-        first = np.searchsorted(keys, fences[0], "left")
-        last = np.searchsorted(keys, fences[1], "right")
-        wanted = np.flatnonzero((first < last) & (fences[3] >= low) & (fences[2] < high))
+        if not len(keys):
+            return self._rows([], low, high)
+        near = self._overlapping(keys[0], keys[-1], low, high)
+        first = np.searchsorted(keys, self._fences[0, near], "left")
+        last = np.searchsorted(keys, self._fences[1, near], "right")
+        wanted = first < last
+        first, last = first[wanted], last[wanted]
+        bounds = np.stack([first, last, keys[first], keys[last - 1]], axis=1).tolist()
         picks: list[tuple[Page, slice | Ints]] = []
-        bounds = zip(first[wanted].tolist(), last[wanted].tolist(), strict=True)
-        for page, (start, end) in zip(self._read(wanted), bounds, strict=True):
-            least, greatest = int(keys[start]), int(keys[end - 1])
+        for page, (start, end, least, greatest) in zip(
+            self._read(near[wanted]), bounds, strict=True
+        ):
             if end - start == 1 or np.array_equal(
                 keys[start:end], np.arange(least, least + end - start)
             ):
@@ -82,12 +86,8 @@ class Series:
         high: int = NEVER,
     ) -> Rows:
         """Rows with first <= key <= last and low <= column two < high."""
-        fences = self._fences
-        overlap = (fences[1] >= first) & (fences[0] <= last)
-        wanted = np.flatnonzero(overlap & (fences[3] >= low) & (fences[2] < high))
-        return self._rows(
-            [(page, page.span(first, last)) for page in self._read(wanted)], low, high
-        )
+        pages = self._read(self._overlapping(first, last, low, high))
+        return self._rows([(page, page.span(first, last)) for page in pages], low, high)
 
     def coverage(self, first: int, last: int) -> tuple[Ints, Ints]:
         """Sorted, inclusive stretches of keys from around first to last, where no key repeats.
@@ -143,6 +143,11 @@ class Series:
         rows = np.full(self._first_pages[-1], PAGE_ROWS)
         rows[self._first_pages[1:] - 1] = [(s.rows - 1) % PAGE_ROWS + 1 for s in self.segments]
         return rows
+
+    def _overlapping(self, first: int, last: int, low: int, high: int) -> Ints:
+        fences = self._fences
+        overlap = (fences[1] >= first) & (fences[0] <= last)
+        return np.flatnonzero(overlap & (fences[3] >= low) & (fences[2] < high))
 
     def _read(self, pages: Ints) -> Iterator[Page]:
         owners = np.searchsorted(self._first_pages, pages, "right") - 1
