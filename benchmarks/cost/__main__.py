@@ -11,6 +11,7 @@ from provenance_plugin.local.kafka import Kafka
 
 BARE = ("filter", "map", "counter")
 QUERIES = ("stopped vehicle", "accident", "blackout", "anomaly")
+BASELINES = ("uncompiled", "again", "opentelemetry", "annotation")
 GROWTH = ("window of 10", "window of 100,000", "counter", "1,000,000 keys")
 
 
@@ -40,6 +41,7 @@ def run_overhead(broker, folder, args):
         "Plain, µs",
         "Capture",
         "Range",
+        "Pure Python",
         "Plain again",
         "OpenTelemetry",
         "Annotation",
@@ -55,17 +57,16 @@ def run_overhead(broker, folder, args):
         ]
         ratios = [speed(pair, "capture") for pair in pairs]
         speeds[load] = {"capture": statistics.median(ratios)}
-        others = ("again", "opentelemetry", "annotation")
-        if not args.no_baselines:
-            together = overhead.compare(broker, folder, load, ("plain", *others), args.scale / 2)
-            speeds[load] |= {variant: speed(together, variant) for variant in others}
+        for variant in () if args.no_baselines else BASELINES:
+            pair = overhead.compare(broker, folder, load, ("plain", variant), args.scale)
+            speeds[load][variant] = speed(pair, variant)
         plain, captured = pairs[0]["plain"], pairs[0]["capture"]
         row(
             load,
             statistics.median(pair["plain"]["cpu_us"] for pair in pairs),
             speeds[load]["capture"],
             f"{min(ratios):.3f} to {max(ratios):.3f}",
-            *(speeds[load].get(variant, "") for variant in others),
+            *(speeds[load].get(variant, "") for variant in BASELINES),
             captured["memory_mb"] - plain["memory_mb"],
             captured["journal_bytes"],
             f"{captured['checked']:,}",
@@ -94,7 +95,7 @@ def run_growth(broker, folder, args):
 def run_latency(broker, folder, args):
     full = overhead.compare(broker, folder, "map", ["plain"], args.scale / 2)["plain"]["rate"]
     table(f"The map at {full / 2:,.0f} records/s", "")
-    for figure in latency.measure(broker, folder, full / 2, seconds=3, rounds=7).items():
+    for figure in latency.measure(broker, folder, full / 2, seconds=1, rounds=41).items():
         row(*figure)
 
 

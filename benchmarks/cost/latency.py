@@ -1,8 +1,10 @@
 """At half of full load: how long a record takes, and how soon its output can be asked about."""
 
 import json
+import os
 import threading
 import time
+from contextlib import ExitStack
 
 import confluent_kafka
 import numpy as np
@@ -14,25 +16,27 @@ from tests.support.rig import Rig
 
 
 def measure(broker, folder, rate, seconds, rounds):
-    """The two workers take turns on one core, in short rounds, so that noise falls on both."""
-    delays = {"plain": [], "capture": []}
-    with Rig(broker, folder) as plain, Rig(broker, folder) as captured:
-        rigs = {"plain": plain, "capture": captured}
+    """The workers take turns on one core, in short rounds, so that noise falls on all."""
+    delays = {"plain": [], "again": [], "capture": []}
+    with ExitStack() as stack:
+        rigs = {variant: stack.enter_context(Rig(broker, folder)) for variant in delays}
         for variant, rig in rigs.items():
             rig.topics("in")
             worker = start_worker(rig, "map", variant).wait_ready()
             machine.pin(worker.child.pid, machine.WORKER_CORE)
             _drive(rig, variant, rate, 1)
+        machine.pin(os.getpid(), machine.OTHER_CORE)
         for _ in range(rounds):
             for variant, rig in rigs.items():
                 delays[variant].append(_drive(rig, variant, rate, seconds))
+        machine.pin(os.getpid(), *machine.CORES)
         results = {
             f"{variant}_{name}_ms": float(np.median([np.percentile(part, share) for part in parts]))
             for variant, parts in delays.items()
             for name, share in (("p50", 50), ("p99", 99))
         }
-        captured.serve()
-        return results | _freshness(captured, rate, seconds * rounds)
+        rigs["capture"].serve()
+        return results | _freshness(rigs["capture"], rate, seconds * rounds)
 
 
 def _drive(rig, variant, rate, seconds, on_output=lambda message: None):

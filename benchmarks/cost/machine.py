@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 CORES = sorted(os.sched_getaffinity(0))
-# Workers under test get the last core. The broker, the agent and this program get the first.
+# Workers under test get the last core. The broker gets the first.
 WORKER_CORE, OTHER_CORE = CORES[-1], CORES[0]
 
 
