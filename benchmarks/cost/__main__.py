@@ -78,18 +78,22 @@ def run_overhead(broker, folder, args):
 def run_throughput(broker, folder, args):
     table("Load, alone on its core", "Plain, records/s", "Capture, records/s")
     for load in args.loads or (*BARE, *QUERIES):
-        alone = (
-            overhead.compare(broker, folder, load, [v], args.scale / 2, check=False)[v]
-            for v in ("plain", "capture")
-        )
-        row(load, *(result["rate"] for result in alone))
+        rates = {"plain": [], "capture": []}
+        for variant in [*rates] * args.repeats:
+            alone = overhead.compare(broker, folder, load, [variant], args.scale / 2, check=False)
+            rates[variant].append(alone[variant]["rate"])
+        row(load, *(f"{min(each):,.0f} to {max(each):,.0f}" for each in rates.values()))
 
 
 def run_growth(broker, folder, args):
-    table("Load", "Plain, µs", "Capture, µs", "Capture against plain")
+    table("Load", "Capture", "Range")
     for load in GROWTH:
-        pair = overhead.compare(broker, folder, load, ("plain", "capture"), args.scale, check=False)
-        row(load, pair["plain"]["cpu_us"], pair["capture"]["cpu_us"], speed(pair, "capture"))
+        pairs = [
+            overhead.compare(broker, folder, load, ("plain", "capture"), args.scale, seed, False)
+            for seed in range(args.repeats)
+        ]
+        ratios = [speed(pair, "capture") for pair in pairs]
+        row(load, statistics.median(ratios), f"{min(ratios):.3f} to {max(ratios):.3f}")
 
 
 def run_latency(broker, folder, args):
