@@ -51,7 +51,7 @@ def reads(tree, module):
         if not (isinstance(call, ast.Call) and call.args):
             continue
         function = ast.unparse(call.func)
-        if function in ("os.environ.get", "os.getenv"):
+        if function in ("os.environ.get", "os.getenv", "switched_off"):
             yield from ((name, None) for name in spellings(call.args[0], tree))
         elif (reader := function.rpartition(".")[2]) in READERS:
             scope = next((f for f in functions if f.lineno <= call.lineno <= f.end_lineno), tree)
@@ -71,7 +71,7 @@ def read():
     found = []
     for path in (CHECKOUT / "provenance_plugin").rglob("*.py"):
         module = ".".join(path.relative_to(CHECKOUT).with_suffix("").parts)
-        if re.search("environ|getenv|_setting", text := path.read_text()):
+        if re.search("environ|getenv|_setting|switched_off", text := path.read_text()):
             found += reads(ast.parse(text), module)
     return found
 
