@@ -27,9 +27,9 @@ def _extension() -> ModuleType | None:
         return None
     try:
         module = import_module(f"{__name__}._hooks")
-    except ImportError:
-        return None
-    module.bind(_shared())
+        module.bind(_shared())
+    except (ImportError, LookupError, AttributeError, TypeError):
+        return None  # not built, or built from other source than this
     return module
 
 
