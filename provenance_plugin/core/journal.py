@@ -50,7 +50,8 @@ class Header:
     shards: dict[int, Shard] = field(default_factory=dict)
     topic_ids: dict[str, str] = field(default_factory=dict)
     open_steps: list[int] = field(default_factory=list)
-    # Each has a `kind` and a `seq`. A reader keeps the kinds that it does not know.
+    # Each has a `kind` and a `seq`. A reader keeps the kinds that it does not know. An `ordinal`
+    # tells an event that happened again, with no operation between, from one that was sent again.
     events: list[dict[str, Any]] = field(default_factory=list)
     topology: dict[str, Any] | None = None
     shed: int = 0  # steps that this run has shed so far
@@ -216,6 +217,7 @@ def _header(data: dict[str, Any]) -> Header:
     for event in header.events:
         fields = {"kind": str, "seq": int, **_EVENT_FIELDS.get(event["kind"], {})}
         _typed([event[name] for name in fields], list(fields.values()))
+        _typed([event.get("ordinal", 0)], [int])
         if types := _PARTITION_FIELDS.get(event["kind"]):
             for partition in event["partitions"]:
                 _typed(partition, types)

@@ -5,6 +5,7 @@ that names it. The lock is for apps that touch tables or send from other threads
 than asking which thread is calling.
 """
 
+import itertools
 import threading
 from binascii import b2a_base64
 from collections.abc import Callable, Hashable
@@ -90,6 +91,7 @@ class Recorder:
         self._acks: list[int] = []
         self._keys: dict[Hashable, int] = {}
         self._events: list[dict[str, Any]] = []
+        self._ordinals = itertools.count()
         self._first = 0
         self._number = 0
         self._latest: Step | None = None
@@ -239,7 +241,7 @@ class Recorder:
 
     def note(self, kind: str, **fields: Any) -> dict[str, Any]:
         with self._lock:
-            event = {"kind": kind, "seq": self.seq, **fields}
+            event = {"kind": kind, "seq": self.seq, "ordinal": next(self._ordinals), **fields}
             self._events.append(event)
             return event
 

@@ -4,12 +4,21 @@ import os
 import random
 from collections import Counter
 
+import pytest
+
 from provenance_plugin.core.index.index import Index
 from tests.core.memory import MemoryStore, addresses, ask
 from tests.core.simulation import SOURCES, World
 
 SEEDS = range(int(os.environ.get("SEEDS", "40")))
 SAMPLE = 12
+# Seeds of turns too rare for the range above.
+RARE = {
+    "a worker without capture finishes a record that only some agents had taken": (144, 893),
+    "all that one agent did was shed": (147,),
+    "a worker without capture follows one that shed a batch": (577, 1229),
+    "a store is opened twice with no operation between": (1781,),
+}
 
 
 def indexed(world, rng):
@@ -55,9 +64,9 @@ def check(world, view, rng, tally):
             assert (source in causes) == (output in derived), (source, output)
 
 
-def explore(faulty, expire=False):
+def explore(faulty, expire=False, seeds=SEEDS):
     tally = Counter()
-    for seed in SEEDS:
+    for seed in seeds:
         world, rng = World(seed, faulty).run(250), random.Random(seed)
         index = indexed(world, rng)
         if expire:
@@ -86,6 +95,11 @@ def test_crashes_and_lost_batches_never_hide_a_cause():
     assert shares["why"]["exact"] > 0.5
     assert shares["impact"]["exact"] > 0.2
     assert min(shares["why"]["partial"], shares["impact"]["partial"]) > 0
+
+
+@pytest.mark.parametrize("turn", RARE)
+def test_rare_turns_never_hide_a_cause(turn):
+    assert explore(faulty=True, seeds=RARE[turn])["impact"]["partial"] > 0
 
 
 def test_an_expired_journal_never_hides_a_cause():

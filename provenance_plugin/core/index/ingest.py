@@ -40,7 +40,7 @@ def advance(run: Run, header: Header, count: int) -> None:
     run.open_steps = header.open_steps
     run.topic_ids.update(header.topic_ids)
     if new := [event for event in header.events if event not in run.events]:
-        run.events = sorted(run.events + new, key=lambda event: event["seq"])
+        run.events = sorted(run.events + new, key=lambda e: (e["seq"], e.get("ordinal", 0)))
 
 
 def events_in_force(events: list[dict[str, Any]], floor: int) -> list[dict[str, Any]]:

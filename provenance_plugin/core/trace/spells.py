@@ -92,18 +92,28 @@ def _spells(lineage: Lineage, runs: list[Run], stream: int) -> Iterator[Spell]:
 
 
 def _journaled(lineage: Lineage, runs: list[Run], stream: int, offsets: list[int]) -> set[int]:
-    """Those of these records that a run took, or may have taken in one of its holes."""
-    sought = distinct(np.array(offsets, np.int64))
-    inputs = lineage.view.series("inputs", stream).select(sought)
-    found = set(inputs.offset[np.isin(inputs.run, [run.id for run in runs])].tolist())
+    """Those of these records that every reader took, or may have taken in a run's hole."""
+    view, sought = lineage.view, distinct(np.array(offsets, np.int64))
+    inputs = view.series("inputs", stream).select(sought)
+    found = set()
+    for offset, steps in inputs[np.isin(inputs.run, [run.id for run in runs])].groups("offset"):
+        takers = {view.catalog.inlets[number].pe for number in steps.inlet.tolist()}
+        took = (view.runs[number] for number in steps.run.tolist())
+        if any(tenure.readers(lineage, run, stream) <= takers for run in took):
+            found.add(offset)
     for run in runs if len(found) < len(sought) else ():
         for hole in tenure.holes_of(lineage, run):
-            found.update(sought[tenure.may_have_taken(lineage, run, hole, stream, sought)].tolist())
+            taken = tenure.may_have_taken(lineage, run, hole, stream, sought)
+            if hole.kind != "lost_tail":
+                # Beyond the run's last steps, another worker explains the commit just as well.
+                taken &= sought < _after_last_step(lineage, run, stream, 0)
+            found.update(sought[taken].tolist())
     return found
 
 
 def _after_last_step(lineage: Lineage, run: Run, stream: int, default: int) -> int:
-    """A clean stop commits all that was processed."""
-    inlets = lineage.view.catalog.inlets
-    last = [offset for inlet, offset in run.latest.items() if inlets[inlet].stream == stream]
-    return min(last) + 1 if last else default
+    """The offset up to which every reader had come. A clean stop commits that."""
+    inlets = tenure.reading_inlets(lineage, run, stream)
+    if inlets and all(number in run.latest for number in inlets):
+        return min(run.latest[number] for number in inlets) + 1
+    return default

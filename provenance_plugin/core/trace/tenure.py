@@ -74,6 +74,18 @@ def holes_since(lineage: Lineage, run: Run, seq: int) -> Iterator[tuple[Run, Hol
                 yield other, hole
 
 
+def readers(lineage: Lineage, run: Run, stream: int) -> set[str]:
+    topic = lineage.view.catalog.streams[stream].topic
+    return {pe.name for pe in (run.topology.pes if run.topology else ()) if topic in pe.inputs}
+
+
+def reading_inlets(lineage: Lineage, run: Run, stream: int) -> list[int]:
+    """The run's inlets from a stream. None while a reader has no step, as it could be anywhere."""
+    inlets = lineage.view.catalog.inlets
+    found = [number for number in run.highest if inlets[number].stream == stream]
+    return found if readers(lineage, run, stream) <= {inlets[n].pe for n in found} else []
+
+
 def may_have_taken(lineage: Lineage, run: Run, hole: Hole, stream: int, offsets: Ints) -> Mask:
     low, high = taken_during(lineage, run, hole, stream)
     return (offsets >= low) & (offsets < high)
@@ -81,15 +93,13 @@ def may_have_taken(lineage: Lineage, run: Run, hole: Hole, stream: int, offsets:
 
 def taken_during(lineage: Lineage, run: Run, hole: Hole, stream: int) -> tuple[int, int]:
     """The half-open range of offsets that the run may have taken during the hole."""
-    catalog = lineage.view.catalog
-    name = catalog.streams[stream]
+    name = lineage.view.catalog.streams[stream]
     first, last = hole.generations
-    if (name.topic, name.partition) not in partitions_of(run, first, last):
-        # A run whose assignment is not in the journal may have had any partition that it reads.
-        reads = run.topology and any(name.topic in pe.inputs for pe in run.topology.pes)
-        if run.events_of("assigned") or not reads:
-            return 0, 0
-    inlets = [number for number in run.highest if catalog.inlets[number].stream == stream]
+    held = (name.topic, name.partition) in partitions_of(run, first, last)
+    # A run whose assignment is not in the journal may have had any partition that it reads.
+    if not held and (run.events_of("assigned") or not readers(lineage, run, stream)):
+        return 0, 0
+    inlets = reading_inlets(lineage, run, stream)
     lost_tail = hole.kind == "lost_tail"
     low = position(run, name, first, column=2, default=0)
     if (lost_tail or first == last) and inlets and all(i in hole.before for i in inlets):
