@@ -18,6 +18,7 @@ RARE = {
     "all that one agent did was shed": (147,),
     "a worker without capture follows one that shed a batch": (577, 1229),
     "a store is opened twice with no operation between": (1781,),
+    "a worker dies before it writes to a store, and the next ones use it": (2301,),
 }
 
 
@@ -99,7 +100,7 @@ def test_crashes_and_lost_batches_never_hide_a_cause():
 
 @pytest.mark.parametrize("turn", RARE)
 def test_rare_turns_never_hide_a_cause(turn):
-    assert explore(faulty=True, seeds=RARE[turn])["impact"]["partial"] > 0
+    assert explore(faulty=True, seeds=RARE[turn])["why"]["exact"] > 0
 
 
 def test_an_expired_journal_never_hides_a_cause():

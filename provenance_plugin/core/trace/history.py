@@ -83,7 +83,14 @@ def predecessor(lineage: Lineage, shard: int, epoch: Epoch) -> tuple[Epoch | Non
     ]
     if not earlier:
         return None, False
-    last = max(earlier, key=lambda other: (other.opened_at, other.closed_at != other.opened_at))
+
+    def recency(other: Epoch) -> tuple[int, ...]:
+        # Of those that opened the same state, only the last can have changed it.
+        may_have_written = other.closed_at != other.opened_at
+        generation = lineage.view.runs[other.run].generation
+        return other.opened_at, may_have_written, other.closed_at is not None, generation
+
+    last = max(earlier, key=recency)
     return last, last.closed_at == epoch.opened_at
 
 
