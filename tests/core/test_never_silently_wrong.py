@@ -18,7 +18,8 @@ RARE = {
     "all that one agent did was shed": (147,),
     "a worker without capture follows one that shed a batch": (577, 1229),
     "a store is opened twice with no operation between": (1781,),
-    "a worker dies before it writes to a store, and the next ones use it": (2301,),
+    "a worker dies before it writes to a store, and the next ones use it": (2301, 4069),
+    "a worker without capture recovers a store, and leaves it to the next": (5042,),
 }
 
 

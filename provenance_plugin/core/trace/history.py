@@ -105,3 +105,15 @@ def successors(lineage: Lineage, shard: int, epoch: Epoch) -> list[Epoch]:
         for other in run.epochs(name)
         if other.identity == epoch.identity and predecessor(lineage, shard, other)[0] == epoch
     ]
+
+
+def filled_unseen_after(lineage: Lineage, shard: int, generation: int) -> bool:
+    """Whether a later run opened a directory that a worker outside the journal had written to."""
+    name = lineage.view.catalog.shards[shard]
+    for run in lineage.view.runs.values():
+        for epoch in run.epochs(name) if run.app == name.app else ():
+            if epoch.opened_at and run.generation_at(epoch.first) > generation:
+                last, certain = predecessor(lineage, shard, epoch)
+                if last is None or not (certain or last.closed_at is None):
+                    return True
+    return False

@@ -24,6 +24,7 @@ from provenance_plugin.core.trace.history import (
     History,
     by_epoch,
     epochs_of,
+    filled_unseen_after,
     successors,
 )
 from provenance_plugin.core.trace.lineage import Edges, Lineage
@@ -148,6 +149,9 @@ class WalkForward:
             if hole.kind != "lost_tail" or self._tail_may_use_changelog(other, table):
                 gaps.hole_gap(self._lineage, other, hole)
         spells.check_since(self._lineage, run, seq)
+        if filled_unseen_after(self._lineage, shard, run.generation_at(seq)):
+            message = f"A worker that is not in the journal filled a RocksDB folder of {table}."
+            self._lineage.gap("unknown_state", message, app=run.app, table=table)
 
     def _tail_may_use_changelog(self, run: Run, name: str) -> bool:
         """Once recovery is over and journaled, only a global table or a scan sees what arrives."""
