@@ -32,7 +32,7 @@ class Spell(NamedTuple):
 def check_records(lineage: Lineage, runs: list[Run], stream: int, offsets: Ints) -> None:
     for spell in _spells(lineage, runs, stream):
         if ((offsets >= spell.low) & (offsets < spell.high)).any():
-            _gap(lineage, runs[0].app)
+            add_gap(lineage, runs[0].app)
 
 
 def check_since(lineage: Lineage, run: Run, seq: int) -> None:
@@ -48,11 +48,11 @@ def check_since(lineage: Lineage, run: Run, seq: int) -> None:
     if any(event["generation"] > generation for r in runs for event in r.events_of("positions")):
         for stream in map(lineage.view.catalog.streams.id, streams):
             if any(spell.until > generation for spell in _spells(lineage, runs, stream)):
-                _gap(lineage, run.app)
+                add_gap(lineage, run.app)
                 return
 
 
-def _gap(lineage: Lineage, app: str) -> None:
+def add_gap(lineage: Lineage, app: str) -> None:
     message = f"For a while {app} had a worker that is not in the journal. Was capture off?"
     lineage.gap("unjournaled", message, app=app)
 

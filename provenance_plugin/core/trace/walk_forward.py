@@ -150,8 +150,7 @@ class WalkForward:
                 gaps.hole_gap(self._lineage, other, hole)
         spells.check_since(self._lineage, run, seq)
         if filled_unseen_after(self._lineage, shard, run.generation_at(seq)):
-            message = f"A worker that is not in the journal filled a RocksDB folder of {table}."
-            self._lineage.gap("unknown_state", message, app=run.app, table=table)
+            spells.add_gap(self._lineage, run.app)
 
     def _tail_may_use_changelog(self, run: Run, name: str) -> bool:
         """Once recovery is over and journaled, only a global table or a scan sees what arrives."""
