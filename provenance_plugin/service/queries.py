@@ -122,7 +122,8 @@ class QueryService:
             payloads = await wire.write([error_answer(answer["id"], str(error))])
         key = answer["id"].encode(errors="backslashreplace")
         for payload in payloads:
-            await (await self._answers.send(key=key, value=payload))
+            # Faust prints a traceback if a send's future is cancelled, as it would be at shutdown.
+            await asyncio.shield(await self._answers.send(key=key, value=payload))
 
 
 class _Untouched(faust.Schema[Any, Any]):
