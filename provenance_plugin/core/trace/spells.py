@@ -75,9 +75,7 @@ def _spells(lineage: Lineage, runs: list[Run], stream: int) -> Iterator[Spell]:
         if [name.topic, name.partition] in event["partitions"]
     }
     unowned = {
-        event["generation"]
-        for run, event in settled
-        if run.topology and any(name.topic in pe.inputs for pe in run.topology.pes)
+        event["generation"] for run, event in settled if tenure.readers(lineage, run, stream)
     } - owned
     journaled = _journaled(lineage, runs, stream, [t.committed - 1 for t in takeovers])
     for earlier, later in zip([None, *takeovers], [*takeovers, None], strict=True):

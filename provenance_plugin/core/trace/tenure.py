@@ -80,7 +80,7 @@ def readers(lineage: Lineage, run: Run, stream: int) -> set[str]:
 
 
 def reading_inlets(lineage: Lineage, run: Run, stream: int) -> list[int]:
-    """The run's inlets from a stream. None while a reader has no step, as it could be anywhere."""
+    """The run's inlets from a stream. Empty while a reader has no step: it could be anywhere."""
     inlets = lineage.view.catalog.inlets
     found = [number for number in run.highest if inlets[number].stream == stream]
     return found if readers(lineage, run, stream) <= {inlets[n].pe for n in found} else []
