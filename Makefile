@@ -12,7 +12,7 @@ INSTALLED_FROM = pyproject.toml constraints.txt $(wildcard provenance_plugin/cap
 demo: $(VENV)/installed
 	@$(BIN)/faust-provenance demo $(ARGS)
 
-# make test ARGS=tests/core
+# make test ARGS=tests/trace
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 

@@ -16,10 +16,10 @@ from functools import cache
 
 import numpy as np
 
-from provenance_plugin.core.inference.answer import inferred_answer
-from provenance_plugin.core.inference.engine import Engine
-from provenance_plugin.core.inference.prediction import predict
-from provenance_plugin.core.inference.views import Output, View
+from provenance_plugin.inference.model.answer import inferred_answer
+from provenance_plugin.inference.model.engine import Engine
+from provenance_plugin.inference.model.prediction import predict
+from provenance_plugin.inference.model.views import Output, View
 from tests.inference import bridge, simulator
 from tests.inference.simulator import CASES
 

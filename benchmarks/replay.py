@@ -24,7 +24,7 @@ from provenance_plugin.demo.stage import staged
 from provenance_plugin.demo.traffic import Keyed
 from provenance_plugin.local.kafka import Kafka
 from provenance_plugin.local.process import signals_as_interrupts
-from provenance_plugin.replay.declare import SNAPSHOT_EVERY
+from provenance_plugin.replay.worker.declare import SNAPSHOT_EVERY
 from provenance_plugin.settings import Topics, variable
 
 APP = "benchmarks.replay_app"

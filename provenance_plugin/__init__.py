@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from provenance_plugin.client import AsyncClient, Client
-    from provenance_plugin.core.errors import ProvenanceError
-    from provenance_plugin.core.rules import between, last, where
+    from provenance_plugin.errors import ProvenanceError
     from provenance_plugin.provenance import Provenance
+    from provenance_plugin.rules.language import between, last, where
 
 __all__ = ["AsyncClient", "Client", "Provenance", "ProvenanceError", "between", "last", "where"]
 
@@ -16,10 +16,10 @@ _HOMES = {
     "AsyncClient": "client",
     "Client": "client",
     "Provenance": "provenance",
-    "ProvenanceError": "core.errors",
-    "between": "core.rules",
-    "last": "core.rules",
-    "where": "core.rules",
+    "ProvenanceError": "errors",
+    "between": "rules.language",
+    "last": "rules.language",
+    "where": "rules.language",
 }
 
 

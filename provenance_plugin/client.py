@@ -8,9 +8,9 @@ from collections.abc import Coroutine
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
-from provenance_plugin.core.answer import Answer
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.query import DEFAULT_TIMEOUT, MAX_TIMEOUT, parse_query
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.query import DEFAULT_TIMEOUT, MAX_TIMEOUT, parse_query
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.exchange import Exchange
 from provenance_plugin.settings import Topics

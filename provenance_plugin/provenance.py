@@ -8,8 +8,8 @@ from faust.types import AgentT, ChannelT, TopicT
 
 from provenance_plugin.capture.attach import attach
 from provenance_plugin.capture.rules import declare
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.rules import Selector
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.rules.language import Selector
 
 _Thing = TypeVar("_Thing")
 
@@ -52,7 +52,7 @@ class Provenance:
 
         Options: `snapshot_every` (steps), and `save` and `restore` for state outside tables.
         """
-        from provenance_plugin.replay.declare import add_group
+        from provenance_plugin.replay.worker.declare import add_group
 
         add_group(self.app, name, agents, discard, **options)
 

@@ -4,8 +4,8 @@ import math
 import os
 from dataclasses import dataclass
 
-from provenance_plugin.core.address import TOPIC_NAME
-from provenance_plugin.core.errors import ProvenanceError, quoted
+from provenance_plugin.errors import ProvenanceError, quoted
+from provenance_plugin.formats.address import TOPIC_NAME
 
 
 def variable(name: str) -> str:

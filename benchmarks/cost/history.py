@@ -11,10 +11,10 @@ import numpy as np
 
 from benchmarks.cost import machine
 from provenance_plugin import Client
-from provenance_plugin.core import journal, ops
-from provenance_plugin.core.answer import entry_ranges
-from provenance_plugin.core.ops import Port, Shard
-from provenance_plugin.core.topology import PE, Table, Topology
+from provenance_plugin.formats import journal, ops
+from provenance_plugin.formats.answer import entry_ranges
+from provenance_plugin.formats.ops import Port, Shard
+from provenance_plugin.formats.topology import PE, Table, Topology
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 from tests.support.cluster import Message

@@ -26,7 +26,7 @@ from provenance_plugin.analysis.refs import (
     variable,
 )
 from provenance_plugin.analysis.world import WORK_LIMIT, TooLargeError, World
-from provenance_plugin.core.topology import PE
+from provenance_plugin.formats.topology import PE
 
 __all__ = ["describe"]
 

@@ -17,7 +17,7 @@ from provenance_plugin.analysis.refs import (
     variable,
 )
 from provenance_plugin.analysis.world import World
-from provenance_plugin.core.topology import Variable
+from provenance_plugin.formats.topology import Variable
 
 _MERGED = (Kind.DATA, Kind.CONTAINER, Kind.FROZEN, Kind.ITERATOR)
 

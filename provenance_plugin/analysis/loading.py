@@ -12,7 +12,7 @@ from types import ModuleType
 import faust
 from faust.cli.base import prepare_app
 
-from provenance_plugin.core.errors import ProvenanceError, choices, quoted
+from provenance_plugin.errors import ProvenanceError, choices, quoted
 
 
 def load_app(name: str) -> faust.App:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from provenance_plugin.analysis import peek
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.source import Scope
-from provenance_plugin.core.topology import Variable
+from provenance_plugin.formats.topology import Variable
 
 ITEMS = "[]"  # the field for a container's items, and for attributes whose name is not known
 

@@ -15,8 +15,8 @@ from provenance_plugin.analysis.refs import (
     Arguments,
     Ref,
 )
-from provenance_plugin.core.topology import PE
 from provenance_plugin.faust_private import inventory
+from provenance_plugin.formats.topology import PE
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from provenance_plugin.analysis.refs import (
     variable,
 )
 from provenance_plugin.analysis.world import World
-from provenance_plugin.core.topology import PE, Variable
+from provenance_plugin.formats.topology import PE, Variable
 
 _KEPT = "keeps a table's value and changes it later, which capture does not see"
 

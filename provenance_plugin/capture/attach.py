@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import faust
 
-from provenance_plugin.core.topology import PE
+from provenance_plugin.formats.topology import PE
 from provenance_plugin.settings import switched_off
 
 if TYPE_CHECKING:

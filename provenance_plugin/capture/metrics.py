@@ -11,7 +11,7 @@ import faust
 from aiohttp import web
 
 from provenance_plugin.capture.outbox import Counters
-from provenance_plugin.core.errors import quoted
+from provenance_plugin.errors import quoted
 from provenance_plugin.settings import text_setting, variable
 
 logger = logging.getLogger("faust_provenance")

@@ -3,7 +3,7 @@
 from collections import deque
 from dataclasses import dataclass
 
-from provenance_plugin.core.recorder import Sealed
+from provenance_plugin.capture.recorder import Sealed
 
 _BATCH_OVERHEAD = 1500
 _ENTRY_OVERHEAD = 100

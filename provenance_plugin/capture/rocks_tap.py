@@ -11,8 +11,8 @@ from faust.types import EventT
 from provenance_plugin.capture import sites
 from provenance_plugin.capture.run import Capture
 from provenance_plugin.capture.taps import Tap
-from provenance_plugin.core.ops import Shard
 from provenance_plugin.faust_private import hooks
+from provenance_plugin.formats.ops import Shard
 
 
 class RocksTap(Tap):

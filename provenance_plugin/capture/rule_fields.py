@@ -10,12 +10,12 @@ from typing import Any, Union, get_args, get_origin
 import faust
 from faust.types import FieldDescriptorT, TopicT
 
-from provenance_plugin.core.elements import Function
-from provenance_plugin.core.errors import choices
-from provenance_plugin.core.rules.predicate import Field
-from provenance_plugin.core.rules.rule import Rule
-from provenance_plugin.core.rules.tokens import RuleError, pointing
-from provenance_plugin.core.topology import PE
+from provenance_plugin.errors import choices
+from provenance_plugin.formats.topology import PE
+from provenance_plugin.rules.elements import Function
+from provenance_plugin.rules.language.predicate import Field
+from provenance_plugin.rules.language.rule import Rule
+from provenance_plugin.rules.language.tokens import RuleError, pointing
 
 # A value's fields, or None where they are not known. Those inside are found when asked for,
 # since a type may contain itself.

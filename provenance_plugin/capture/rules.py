@@ -8,13 +8,13 @@ import faust
 from faust.types import AgentT, TopicT
 
 from provenance_plugin.capture.rule_fields import check_fields, topics_in_reach
-from provenance_plugin.core.errors import choices, quoted
-from provenance_plugin.core.rules.predicate import parse_predicate
-from provenance_plugin.core.rules.rule import Rule, readers_of, rules_to_json
-from provenance_plugin.core.rules.rulefile import MAX_RULE_FILE, parse_rule_file
-from provenance_plugin.core.rules.selectors import Selector
-from provenance_plugin.core.rules.tokens import RuleError
-from provenance_plugin.core.topology import PE, Table, Topology
+from provenance_plugin.errors import choices, quoted
+from provenance_plugin.formats.topology import PE, Table, Topology
+from provenance_plugin.rules.language.predicate import parse_predicate
+from provenance_plugin.rules.language.rule import Rule, readers_of, rules_to_json
+from provenance_plugin.rules.language.rulefile import MAX_RULE_FILE, parse_rule_file
+from provenance_plugin.rules.language.selectors import Selector
+from provenance_plugin.rules.language.tokens import RuleError
 from provenance_plugin.settings import text_setting, variable
 
 if TYPE_CHECKING:

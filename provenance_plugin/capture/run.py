@@ -15,12 +15,12 @@ from typing import Any, Protocol
 
 import faust
 
-from provenance_plugin.core import ops
-from provenance_plugin.core.elements import ELEMENT_CURSOR
-from provenance_plugin.core.ops import Port, Shard
-from provenance_plugin.core.recorder import Recorder, Sealed, Step
-from provenance_plugin.core.stamp import RUN_BITS
-from provenance_plugin.core.topology import PE, Table, Topology
+from provenance_plugin.capture.recorder import Recorder, Sealed, Step
+from provenance_plugin.formats import ops
+from provenance_plugin.formats.ops import Port, Shard
+from provenance_plugin.formats.stamp import RUN_BITS
+from provenance_plugin.formats.topology import PE, Table, Topology
+from provenance_plugin.rules.elements import ELEMENT_CURSOR
 
 logger = logging.getLogger("faust_provenance")
 

@@ -9,11 +9,11 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import TopicAuthorizationFailedError
 
 from provenance_plugin.capture.outbox import Outbox
+from provenance_plugin.capture.recorder import Sealed
 from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.capture.topic_ids import TopicIds
-from provenance_plugin.core import journal
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.recorder import Sealed
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import journal
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.topics import create_journal, journal_config

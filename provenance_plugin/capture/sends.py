@@ -12,11 +12,11 @@ from faust.types.tuples import FutureMessage, PendingMessage
 from provenance_plugin.capture import compiled
 from provenance_plugin.capture.run import Capture
 from provenance_plugin.capture.streams import channel_topic
-from provenance_plugin.core import ops, stamp
-from provenance_plugin.core.elements import ELEMENT_CURSOR
-from provenance_plugin.core.ops import Port
-from provenance_plugin.core.stamp import HEADER
 from provenance_plugin.faust_private import hooks
+from provenance_plugin.formats import ops, stamp
+from provenance_plugin.formats.ops import Port
+from provenance_plugin.formats.stamp import HEADER
+from provenance_plugin.rules.elements import ELEMENT_CURSOR
 
 HEADERS_AT = PendingMessage._fields.index("headers")
 _NO_HEADERS: dict[str, bytes] = {}

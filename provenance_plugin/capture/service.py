@@ -19,9 +19,9 @@ from provenance_plugin.capture.rocks_tap import RocksTap
 from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.capture.sender import Sender
 from provenance_plugin.capture.taps import Tap
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.topology import PE, Variable
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.faust_private import hooks, inventory
+from provenance_plugin.formats.topology import PE, Variable
 from provenance_plugin.kafka.cluster import LATEST
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.settings import Topics, number_setting

@@ -5,8 +5,8 @@ from typing import Any
 
 from provenance_plugin.capture import sites
 from provenance_plugin.capture.taps import Tap, origin_of
-from provenance_plugin.core import ops
 from provenance_plugin.faust_private import hooks
+from provenance_plugin.formats import ops
 
 
 class SetTap(Tap):

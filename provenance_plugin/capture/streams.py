@@ -16,14 +16,14 @@ from faust.agents.models import ReqRepResponse
 from faust.types import TP, EventT, FieldDescriptorT, TopicT
 
 from provenance_plugin.capture import compiled
+from provenance_plugin.capture.recorder import Step
 from provenance_plugin.capture.run import ENDED, Capture, Watcher
-from provenance_plugin.core import ops, stamp
-from provenance_plugin.core.address import CHANNEL_MARK
-from provenance_plugin.core.journal import run_name
-from provenance_plugin.core.ops import Port
-from provenance_plugin.core.recorder import Step
-from provenance_plugin.core.topology import PE, Variable
 from provenance_plugin.faust_private import hooks
+from provenance_plugin.formats import ops, stamp
+from provenance_plugin.formats.address import CHANNEL_MARK
+from provenance_plugin.formats.journal import run_name
+from provenance_plugin.formats.ops import Port
+from provenance_plugin.formats.topology import PE, Variable
 
 _TAKES = ("take", "take_events", "take_with_timestamp", "noack_take")
 _REPLIES = "faust.replies"

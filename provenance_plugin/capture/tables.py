@@ -20,8 +20,8 @@ from provenance_plugin.capture.set_tap import SetTap
 from provenance_plugin.capture.shapes import SCALARS
 from provenance_plugin.capture.sites import PLAIN, UPDATE, site_of
 from provenance_plugin.capture.taps import Tap
-from provenance_plugin.core.topology import Table
 from provenance_plugin.faust_private import hooks
+from provenance_plugin.formats.topology import Table
 
 _caller = sys._getframe  # noqa: SLF001
 

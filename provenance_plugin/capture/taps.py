@@ -7,12 +7,12 @@ from typing import Any
 from faust.types import EventT
 
 from provenance_plugin.capture import shapes, sites
+from provenance_plugin.capture.recorder import Step
 from provenance_plugin.capture.run import Capture
 from provenance_plugin.capture.shapes import SCALARS
-from provenance_plugin.core import ops, stamp
-from provenance_plugin.core.ops import Shard
-from provenance_plugin.core.recorder import Step
 from provenance_plugin.faust_private import hooks
+from provenance_plugin.formats import ops, stamp
+from provenance_plugin.formats.ops import Shard
 
 
 class Tap:

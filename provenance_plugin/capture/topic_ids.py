@@ -10,8 +10,8 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from provenance_plugin.core.address import is_channel
-from provenance_plugin.core.journal import Header
+from provenance_plugin.formats.address import is_channel
+from provenance_plugin.formats.journal import Header
 from provenance_plugin.kafka.cluster import Cluster
 
 _CHECK_SECONDS = 2.0

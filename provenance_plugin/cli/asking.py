@@ -8,10 +8,10 @@ from typing import Any
 
 from provenance_plugin.cli import options
 from provenance_plugin.client import AsyncClient
-from provenance_plugin.core.answer import Answer
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.query import DEFAULT_TIMEOUT, query_from_fields
-from provenance_plugin.core.text import printable
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.query import DEFAULT_TIMEOUT, query_from_fields
+from provenance_plugin.render.text import printable
 
 
 def add_connection(parser: argparse.ArgumentParser) -> None:

@@ -5,11 +5,11 @@ import sys
 from pathlib import Path
 
 from provenance_plugin.cli import chain_options
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.inference.chain_file import format_chain
-from provenance_plugin.core.query import parse_time
-from provenance_plugin.infer.calibrating import Period, calibrate, check, kept_topics
-from provenance_plugin.infer.chains import load_chain, load_operators
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.times import parse_time
+from provenance_plugin.inference.calibrating import Period, calibrate, check, kept_topics
+from provenance_plugin.inference.chains import load_chain, load_operators
+from provenance_plugin.inference.model.chain_file import format_chain
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from provenance_plugin.cli import options
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.inference.chain import Chain
-from provenance_plugin.infer.csv_store import CsvStore
-from provenance_plugin.infer.store import Store
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.stores.csv_files import CsvStore
+from provenance_plugin.inference.stores.store import Store
 
 
 def add_chain(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def open_store(
     if args.csv:
         return contextlib.nullcontext(CsvStore(chain, topics, args.csv))
     # Imported late, because work on files starts sooner without aiokafka.
-    from provenance_plugin.infer.kafka_store import kafka_store
+    from provenance_plugin.inference.stores.kafka_topics import kafka_store
     from provenance_plugin.kafka.connection import Connection
 
     return kafka_store(chain, Connection.to(args.broker))

@@ -15,9 +15,9 @@ from provenance_plugin.analysis.loading import load_app
 from provenance_plugin.capture.rules import checked_rules
 from provenance_plugin.capture.service import describe_app
 from provenance_plugin.cli import options
-from provenance_plugin.core.rules.rule import Rule
-from provenance_plugin.core.topology import PE, Variable
-from provenance_plugin.replay.groups import check_groups
+from provenance_plugin.formats.topology import PE, Variable
+from provenance_plugin.replay.worker.extension import check_groups
+from provenance_plugin.rules.language.rule import Rule
 
 REPORT_VERSION = 1
 

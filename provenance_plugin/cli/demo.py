@@ -5,7 +5,7 @@ import importlib
 from pathlib import Path
 
 from provenance_plugin.cli import options
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.local.process import signals_as_interrupts
 
 EXAMPLES = ("river", "ecg")

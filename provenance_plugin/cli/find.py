@@ -1,7 +1,7 @@
 import argparse
 
 from provenance_plugin.cli import asking
-from provenance_plugin.core.text import render_records
+from provenance_plugin.render.text import render_records
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -4,11 +4,11 @@ import argparse
 import json
 
 from provenance_plugin.cli import chain_options, options
-from provenance_plugin.core.address import parse_address
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.infer.answering import infer_record
-from provenance_plugin.infer.chains import load_chain, load_operators
-from provenance_plugin.infer.report import caveats, render_inference
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.address import parse_address
+from provenance_plugin.inference.answering import infer_record
+from provenance_plugin.inference.chains import load_chain, load_operators
+from provenance_plugin.render.inference import caveats, render_inference
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

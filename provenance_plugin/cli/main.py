@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 
 COMMANDS = {
     "demo": "run an example from end to end",

@@ -5,10 +5,10 @@ import json
 from dataclasses import asdict
 
 from provenance_plugin.cli import chain_options, options
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.inference.prediction import predict
-from provenance_plugin.infer.chains import load_chain
-from provenance_plugin.infer.report import render_prediction
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.inference.chains import load_chain
+from provenance_plugin.inference.model.prediction import predict
+from provenance_plugin.render.inference import render_prediction
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

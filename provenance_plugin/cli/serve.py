@@ -5,7 +5,7 @@ from pathlib import Path
 
 from provenance_plugin.analysis.loading import load_app
 from provenance_plugin.cli import options
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.service.parts import Options
 from provenance_plugin.service.serve import serve

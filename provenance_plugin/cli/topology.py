@@ -1,11 +1,11 @@
 import argparse
 
 from provenance_plugin.cli import asking
-from provenance_plugin.core.answer import Answer
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.replay.text import render_groups
-from provenance_plugin.core.text import counted, printable, render_topology
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer
 from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.render.replay import render_groups
+from provenance_plugin.render.text import counted, printable, render_topology
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.openlineage is None:
         return asking.show(args, asking.ask(args, kind="topology"), _with_groups)
-    from provenance_plugin.exports import openlineage
+    from provenance_plugin.render import openlineage
 
     answer = asking.ask(args, kind="topology")
     if answer["error"] or not answer["apps"]:

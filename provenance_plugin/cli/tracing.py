@@ -6,10 +6,10 @@ from typing import Any
 
 from provenance_plugin.cli import asking
 from provenance_plugin.client import Client
-from provenance_plugin.core.answer import Answer
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.query import MAX_FIND
-from provenance_plugin.core.text import printable, render_answer
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.query import MAX_FIND
+from provenance_plugin.render.text import printable, render_answer
 
 # Each format, with the graph that it has unless --graph says otherwise.
 _FORMATS = {"prov-json": "full", "dot": "summary", "mermaid": "summary", "csv": "none"}
@@ -47,7 +47,7 @@ def trace(args: argparse.Namespace, **fields: Any) -> int:
 
 
 def _export(args: argparse.Namespace, fields: dict[str, Any]) -> int:
-    from provenance_plugin.exports import diagrams, prov, wording
+    from provenance_plugin.render import diagrams, prov, wording
 
     if args.json:
         raise ProvenanceError("--json and --format each choose the output. Give one of them.")
@@ -74,7 +74,7 @@ def _export(args: argparse.Namespace, fields: dict[str, Any]) -> int:
 
 def _print_csv(args: argparse.Namespace, answer: Answer, *, values: bool) -> None:
     """An answer holds only a sample of values, so they are read a page at a time."""
-    from provenance_plugin.exports.spreadsheet import write_csv
+    from provenance_plugin.render.spreadsheet import write_csv
 
     if not values:
         write_csv(answer, sys.stdout, None)

@@ -1,7 +1,7 @@
 import argparse
 
 from provenance_plugin.cli import asking
-from provenance_plugin.core.replay.text import render_verify
+from provenance_plugin.render.replay import render_verify
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 import argparse
 
 from provenance_plugin.cli import asking, tracing
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,12 +6,12 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from provenance_plugin.core.address import Address
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.replay.text import render_verify, render_whatif
 from provenance_plugin.demo import river, sensors
 from provenance_plugin.demo.discard_scales import Tollgate, count_kept, weigh
 from provenance_plugin.demo.stage import Stage, say, show, staged, step
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.address import Address
+from provenance_plugin.render.replay import render_verify, render_whatif
 from provenance_plugin.settings import Topics, variable
 
 _EMPTY_SECONDS = 120

@@ -8,14 +8,14 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from provenance_plugin.bundled import bundle_root
-from provenance_plugin.core.address import Address
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.text import counted
 from provenance_plugin.demo import patients
 from provenance_plugin.demo.patients import Patient
 from provenance_plugin.demo.stage import Stage, addresses_in, say, show, staged, step
 from provenance_plugin.demo.traffic import Keyed
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.address import Address
 from provenance_plugin.local.registry import VERSION, LocalRegistry
+from provenance_plugin.render.text import counted
 from provenance_plugin.settings import variable
 from provenance_plugin.typed import framing
 from provenance_plugin.typed.decoder import Decoder

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from provenance_plugin.core.errors import ProvenanceError, missing_extra, quoted
-from provenance_plugin.core.tabular import decode
+from provenance_plugin.errors import ProvenanceError, missing_extra, quoted
+from provenance_plugin.inference.tabular import decode
 
 MAX_SAMPLES = 4_000_000  # in all: three hours at 360 Hz
 VITALS_EVERY = 10  # seconds

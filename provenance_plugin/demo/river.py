@@ -6,11 +6,11 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
-from provenance_plugin.core.address import Address
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.text import counted
 from provenance_plugin.demo import sensors
 from provenance_plugin.demo.stage import Stage, addresses_in, say, show, staged, step
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.address import Address
+from provenance_plugin.render.text import counted
 
 APP = "agents.river"
 _DERIVED_TOPICS = ("readings", "means", "ranges", "fluctuation")

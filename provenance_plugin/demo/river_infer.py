@@ -14,21 +14,21 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
 from provenance_plugin.bundled import bundle_root
-from provenance_plugin.core.address import Address
-from provenance_plugin.core.answer import Answer
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.inference.chain import Chain
-from provenance_plugin.core.inference.chain_file import format_chain
-from provenance_plugin.core.inference.operators import Operator
-from provenance_plugin.core.inference.prediction import predict
 from provenance_plugin.demo import sensors
 from provenance_plugin.demo.stage import Stage, addresses_in, say, staged, step
-from provenance_plugin.infer.answering import infer_record
-from provenance_plugin.infer.calibrating import Period, calibrate, kept_topics
-from provenance_plugin.infer.chains import load_chain, load_operators
-from provenance_plugin.infer.kafka_store import kafka_store
-from provenance_plugin.infer.report import percent, render_inference
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.address import Address
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.inference.answering import infer_record
+from provenance_plugin.inference.calibrating import Period, calibrate, kept_topics
+from provenance_plugin.inference.chains import load_chain, load_operators
+from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain_file import format_chain
+from provenance_plugin.inference.model.operators import Operator
+from provenance_plugin.inference.model.prediction import predict
+from provenance_plugin.inference.stores.kafka_topics import kafka_store
 from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.render.inference import percent, render_inference
 
 APP = "agents.timed_river"
 CHAIN_FILE = bundle_root() / "agents" / "timed_river.toml"

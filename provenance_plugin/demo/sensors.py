@@ -9,8 +9,8 @@ from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.tabular import Sheet, read_sheet
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.inference.tabular import Sheet, read_sheet
 
 TIME, VALUE = "datetime", "cond"
 NO_DATA = -9999

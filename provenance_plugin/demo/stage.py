@@ -13,16 +13,16 @@ from typing import Any
 
 from provenance_plugin.bundled import bundle_root
 from provenance_plugin.client import Client
-from provenance_plugin.core.address import Address
-from provenance_plugin.core.answer import Answer, entry_ranges
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.text import render_answer
 from provenance_plugin.demo.traffic import Traffic
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.address import Address
+from provenance_plugin.formats.answer import Answer, entry_ranges
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.local import maven, programs
 from provenance_plugin.local.builtin import BuiltinKafka
 from provenance_plugin.local.kafka import VERSION, Kafka
 from provenance_plugin.local.process import Child
+from provenance_plugin.render.text import render_answer
 from provenance_plugin.settings import text_setting, variable
 
 # How long the provenance agent may take to catch up with the journal.

@@ -11,8 +11,8 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaConnectionError, KafkaError
 
-from provenance_plugin.core.address import Address
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.address import Address
 from provenance_plugin.kafka.cluster import LATEST, Cluster
 from provenance_plugin.kafka.connection import Connection
 

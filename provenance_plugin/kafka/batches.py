@@ -2,7 +2,7 @@
 
 from aiokafka.record.memory_records import MemoryRecords
 
-from provenance_plugin.core.records import Record
+from provenance_plugin.formats.records import Record
 
 NO_MORE = 2**62
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
-from provenance_plugin.core.records import Extent, Record
+from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.kafka.cluster import Cluster, Partition
 
 _Result = TypeVar("_Result")
@@ -23,6 +23,10 @@ class BlockingRecords:
             found = self.wait(self._cluster.extents(unknown))
             self._extents.update((partition, found.get(partition)) for partition in unknown)
         return {tp: extent for tp in partitions if (extent := self._extents[tp])}
+
+    def partitions(self, topics: Sequence[str]) -> list[Partition]:
+        found = self.wait(self._cluster.topics(topics))
+        return [(name, number) for name, topic in found.items() for number in topic.leaders]
 
     def fetch(self, topic: str, partition: int, offsets: Sequence[int]) -> Mapping[int, Record]:
         return self.wait(self._cluster.fetch(topic, partition, offsets))

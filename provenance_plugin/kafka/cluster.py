@@ -20,8 +20,8 @@ from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.group import HeartbeatRequest
 from aiokafka.protocol.offset import OffsetRequest
 
-from provenance_plugin.core.errors import ProvenanceError, missing_extra
-from provenance_plugin.core.records import Extent, Record
+from provenance_plugin.errors import ProvenanceError, missing_extra
+from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.kafka.batches import NO_MORE, records_in
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.diagnosis import diagnose

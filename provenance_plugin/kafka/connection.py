@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from provenance_plugin.core.errors import ProvenanceError, choices, quoted
+from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.settings import text_setting, variable
 
 _SERVER = re.compile(r"(?:(?:aio)?kafka://)?([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})/?")

@@ -8,7 +8,7 @@ from aiokafka import errors
 from aiokafka.conn import create_conn
 from aiokafka.protocol.metadata import MetadataRequest
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.kafka.connection import Connection
 
 _PROBE_MS = 4000

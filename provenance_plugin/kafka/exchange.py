@@ -8,8 +8,8 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 
-from provenance_plugin.core.answer import Answer, merge
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer, merge
 from provenance_plugin.kafka.cluster import LATEST, Cluster
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.settings import Topics

@@ -1,6 +1,6 @@
 """Creates the product's own topics, with their retention. Ones that exist are left alone."""
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.settings import Topics, number_setting
 

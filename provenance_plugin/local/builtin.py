@@ -17,7 +17,7 @@ from aiokafka.errors import TopicAlreadyExistsError
 from aiokafka.protocol.admin import CreateTopicsRequest_v1, CreateTopicsResponse_v1
 from aiokafka.protocol.types import String
 
-from provenance_plugin.core.errors import ProvenanceError, missing_extra
+from provenance_plugin.errors import ProvenanceError, missing_extra
 from provenance_plugin.local.process import LOOPBACK
 
 _NAME = "librdkafka's in-process cluster"

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Self
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 
 LOOPBACK = "127.0.0.1"
 

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Self
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.local import maven
 from provenance_plugin.local.process import LOOPBACK, Child, free_port, port_is_free
 from provenance_plugin.settings import variable

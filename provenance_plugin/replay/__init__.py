@@ -1,1 +1,1 @@
-"""Groups: a worker's snapshots and discarding, and the sandbox in which agents run again."""
+"""Running an app's steps again. The modules here are the formats that its three parts share."""

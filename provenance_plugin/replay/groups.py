@@ -1,184 +1,138 @@
-"""The extension of capture that checks an app's groups, watches their steps and publishes them."""
+"""Groups as a run publishes them, and the units that replay together."""
 
-import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import faust
+from provenance_plugin.errors import FormatError, quoted
+from provenance_plugin.formats.topology import PE, Topology
+from provenance_plugin.index.view import View
+from provenance_plugin.rules.language.algebra import Carries, Flow
+from provenance_plugin.rules.language.compose import Member, Route, compose
+from provenance_plugin.rules.language.predicate import Field
+from provenance_plugin.rules.language.rule import Rule
+from provenance_plugin.rules.language.selectors import Between, Last
 
-from provenance_plugin.capture.run import Capture, logger
-from provenance_plugin.capture.service import CaptureService
-from provenance_plugin.core.errors import ProvenanceError, choices
-from provenance_plugin.core.replay.groups import (
-    Group,
-    Unit,
-    composed_routes,
-    groups_to_json,
-    time_fields,
-    units_of,
-)
-from provenance_plugin.core.rules.rule import Rule, rules_from_json
-from provenance_plugin.core.rules.tokens import RuleError
-from provenance_plugin.core.topology import PE
-from provenance_plugin.faust_private import hooks, inventory
-from provenance_plugin.kafka.connection import Connection
-from provenance_plugin.replay.declare import Declaration, declarations
-from provenance_plugin.replay.discarding import Discarder
-from provenance_plugin.replay.publisher import Publisher
-from provenance_plugin.replay.snapshots import Odometer, Snapshots
-from provenance_plugin.replay.watcher import GroupWatcher, Habits
-from provenance_plugin.settings import Topics
+GROUPS_VERSION = 1
 
-_FLUSH_SECONDS = 5
+# A task lasts as long as its worker, and a page's request is not journaled.
+_REPLAYABLE = ("agent", "timer", "window")
 
 
-def check_groups(app: faust.App, pes: Sequence[PE]) -> None:
-    units = units_of(pes)
-    for group in declarations(app):
-        for member in group.members:
-            if member not in units:
-                raise ProvenanceError(
-                    f"{member} in the group {group.name} is not an agent or a timer of this app. "
-                    + choices(member, units)
-                )
-        replayed = {pe.name for member in group.members for pe in units[member].pes}
-        for topic in group.topics:
-            _check_topic(group, topic, pes, replayed)
-        agents: Any = app.agents.data
-        for agent in agents.values():
-            outside = agent.name not in group.members
-            if outside and any(inventory.agent_channel(agent) is c for c in group.channels):
-                raise ProvenanceError(
-                    f"The group {group.name} lists a channel that {agent.name} reads, and "
-                    f"{agent.name} is outside the group. Add it to the group."
-                )
+@dataclass(frozen=True)
+class Group:
+    name: str
+    members: tuple[str, ...]
+    discard: tuple[str, ...]
+    snapshot_every: int
+    # For each member that takes one event at a time, a `Carries` that has held of all its steps.
+    carries: dict[str, int] = field(default_factory=dict)
+    rule: str = ""
 
 
-def _check_topic(group: Declaration, topic: str, pes: Sequence[PE], replayed: set[str]) -> None:
-    refusal = f"The group {group.name} cannot discard {topic}"
-    remedy = "Add it to the group, or take the topic out of discard."
-    readers = [pe.name for pe in pes if topic in pe.inputs]
-    writers = [pe.name for pe in pes if topic in pe.outputs]
-    for reader in readers:
-        if reader not in group.members:
-            raise ProvenanceError(f"{refusal}: {reader} reads it, and is outside it. {remedy}")
-    for writer in writers:
-        if writer not in replayed:
-            raise ProvenanceError(f"{refusal}: {writer} writes it, and is outside it. {remedy}")
-    # Who reads the topic of a group_by or a through is known only once the agent runs.
-    if readers and not writers:
-        raise ProvenanceError(
-            f"{refusal}: none of its agents writes it, so it could not be made again. "
-            "List only topics within the group."
-        )
+@dataclass(frozen=True)
+class Unit:
+    pes: tuple[PE, ...]
+
+    @property
+    def name(self) -> str:
+        return min(pe.name for pe in self.pes)
+
+    @property
+    def tables(self) -> list[str]:
+        return sorted({table for pe in self.pes for table in pe.tables})
+
+    @property
+    def outside_tables(self) -> list[str]:
+        return sorted({thing.name for pe in self.pes for thing in (*pe.variables, *pe.opaque)})
+
+    @property
+    def has_state(self) -> bool:
+        return any(pe.state for pe in self.pes)
 
 
-class Groups:
-    def __init__(self, service: CaptureService) -> None:
-        self._service = service
-        self._capture: Capture | None = None
-        self._publisher: Publisher | None = None
-        self._rules: Sequence[Rule] = ()
-        self._habits: dict[str, Habits] = {}
-        self._tasks: list[asyncio.Task[None]] = []
+def units_of(pes: Sequence[PE]) -> dict[str, Unit]:
+    """The unit of each PE that can be replayed."""
+    candidates = [pe for pe in pes if pe.kind in _REPLAYABLE]
+    units: dict[str, Unit] = {}
+    for start in candidates:
+        if start.name not in units:
+            found = [start]
+            for pe in found:
+                found += [o for o in candidates if o not in found and o.state & pe.state]
+            units |= dict.fromkeys((pe.name for pe in found), Unit(tuple(found)))
+    return units
 
-    def check(self, app: faust.App, pes: list[PE]) -> None:
-        check_groups(app, pes)
 
-    def start(self, capture: Capture) -> None:
-        app, self._capture = capture.app, capture
-        others = (e.declared() for e in self._service.extensions.values() if e is not self)
-        self._rules = rules_from_json(next((d["rules"] for d in others if "rules" in d), None))
-        servers, auth = hooks.producer_connection(app)
-        connection = Connection(tuple(servers), auth)
-        self._publisher = publisher = Publisher(connection, Topics.named())
-        discarder = Discarder(capture, connection, self._service.counters, publisher)
-        units = units_of(list(capture.pes.values()))
-        for group in declarations(app):
-            odometer = Odometer(group.snapshot_every)
-            own = list(dict.fromkeys(units[member] for member in group.members))
-            for unit in own:
-                if unit.name not in capture.watchers:
-                    snapshots = self._snapshots(capture, group, unit, own, odometer, publisher)
-                    self._watch(capture, unit, odometer, snapshots, discarder)
-        self._tasks = [asyncio.create_task(loop) for loop in (publisher.run(), discarder.run())]
+def groups_to_json(groups: Iterable[Group]) -> dict[str, Any]:
+    return {"version": GROUPS_VERSION, "groups": [asdict(group) for group in groups]}
 
-    def declared(self) -> dict[str, Any]:
-        return {"groups": groups_to_json(map(self._published, declarations(self._service.app)))}
 
-    async def stop(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_FLUSH_SECONDS):
-                while self._publisher and self._publisher.finished < self._publisher.added:
-                    await asyncio.sleep(0.01)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-
-    def _snapshots(
-        self,
-        capture: Capture,
-        group: Declaration,
-        unit: Unit,
-        own: list[Unit],
-        odometer: Odometer,
-        publisher: Publisher,
-    ) -> Snapshots | None:
-        # Where the analysis sees no state outside tables, the user knows better, but not whose.
-        is_saved = unit.outside_tables or not any(other.outside_tables for other in own)
-        save = group.save if is_saved else None
-        if unit.outside_tables and save is None:
-            logger.warning(
-                "%s keeps %s outside tables, and the group %s has no save and restore. Replay "
-                "must then begin where the worker did, which soon takes too long.",
-                unit.name,
-                ", ".join(unit.outside_tables),
-                group.name,
+def groups_of(topology: Topology | None) -> list[Group]:
+    if topology is None or not (data := topology.declared.get("groups")):
+        return []
+    try:
+        if data["version"] != GROUPS_VERSION:
+            raise FormatError(
+                f"Groups have format {quoted(data['version'])}, and this release reads "
+                f"{GROUPS_VERSION}. Upgrade the provenance agent."
             )
-        return (
-            Snapshots(capture, unit, odometer, publisher, save) if unit.has_state or save else None
-        )
-
-    def _watch(
-        self,
-        capture: Capture,
-        unit: Unit,
-        odometer: Odometer,
-        snapshots: Snapshots | None,
-        discarder: Discarder,
-    ) -> None:
-        if snapshots is not None:
-            discarder.snapshots.append(snapshots)
-        for pe in unit.pes:
-            habits = self._habits[pe.name] = Habits(capture, time_fields(self._rules))
-            watcher = capture.watchers[pe.name] = GroupWatcher(
-                capture, discarder.topics, odometer, snapshots, habits, discarder.met_foreign
+        return [
+            Group(
+                str(group["name"]),
+                tuple(map(str, group["members"])),
+                tuple(map(str, group["discard"])),
+                int(group["snapshot_every"]),
+                {str(pe): Carries(level) for pe, level in group["carries"].items()},
+                str(group["rule"]),
             )
-            if pe.kind == "window":
-                _watch_callback(capture, pe.name.removesuffix(".on_window_close"), watcher)
-
-    def _published(self, declared: Declaration) -> Group:
-        habits = {pe: self._habits[pe].carries for pe in declared.members if pe in self._habits}
-        carries = {pe: int(level) for pe, level in habits.items() if level is not None}
-        members = tuple(declared.members)
-        group = Group(declared.name, members, declared.topics, declared.snapshot_every, carries)
-        pes = list(self._capture.pes.values()) if self._capture else []
-        try:
-            rule = "\n".join(map(str, composed_routes(group, pes, self._rules)))
-        except RuleError as error:
-            rule = str(error)
-        return replace(group, rule=rule)
+            for group in data["groups"]
+        ]
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise FormatError(f"Published groups are damaged: {quoted(error, 200)}.") from error
 
 
-def _watch_callback(capture: Capture, name: str, watcher: GroupWatcher) -> None:
-    table: Any = capture.app.tables[name]
-    on_close = table.on_window_close
+def readable_groups(topology: Topology | None) -> list[Group]:
+    """Without its groups a run's discarded records are simply gone, which answers say."""
+    try:
+        return groups_of(topology)
+    except FormatError:
+        return []
 
-    async def on_window_close(key: Any, value: Any) -> None:
-        with capture.guard():
-            watcher.calling_back()
-        await on_close(key, value)
 
-    table.on_window_close = on_window_close
+def discarded_topics(view: View) -> set[str]:
+    groups = (group for run in view.runs.values() for group in readable_groups(run.topology))
+    return {topic for group in groups for topic in group.discard}
+
+
+def is_discarded(view: View, topic: str) -> bool:
+    return topic in discarded_topics(view)
+
+
+def time_fields(rules: Iterable[Rule]) -> list[Field]:
+    primitives = (primitive for rule in rules for primitive in rule.selector.primitives())
+    spans = (primitive for primitive in primitives if isinstance(primitive, Between))
+    fields = (field for span in spans for field in (span.input_field, span.output_field))
+    return list({str(field): field for field in fields if field is not None}.values())
+
+
+def composed_routes(group: Group, pes: Sequence[PE], rules: Sequence[Rule]) -> list[Route]:
+    """The group's rule: the routes to each topic that leaves it."""
+    members = [
+        _member(pe, [rule for rule in rules if rule.pe == pe.name], group)
+        for pe in pes
+        if pe.name in group.members
+    ]
+    read = {topic for member in members for topic in member.inputs}
+    outputs = dict.fromkeys(t for member in members for t in member.outputs if t not in read)
+    return [route for output in outputs for route in compose(members, output)]
+
+
+def _member(pe: PE, rules: list[Rule], group: Group) -> Member:
+    stages = set(pe.inputs) & set(pe.outputs)
+    inputs = tuple(topic for topic in pe.inputs if topic not in stages)
+    if not rules and not pe.state and len(inputs) == 1 and pe.name in group.carries:
+        rules = [Rule(pe.name, inputs[0], Last(1, False))]  # it has nothing but its trigger
+    carries = Carries.NOTHING if stages else Carries(group.carries.get(pe.name, 0))
+    outputs = tuple(topic for topic in pe.outputs if topic not in stages)
+    return Member(pe.name, inputs, outputs, tuple(rules), Flow(carries))

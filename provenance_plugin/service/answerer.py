@@ -8,14 +8,12 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from provenance_plugin.core.answer import Answer, error_answer
-from provenance_plugin.core.errors import FormatError, ProvenanceError
-from provenance_plugin.core.index.view import View
-from provenance_plugin.core.overview import overview
-from provenance_plugin.core.query import Query
-from provenance_plugin.core.records import Records
-from provenance_plugin.core.trace.tracer import NotYetError, Tracer, check_topic
-from provenance_plugin.core.values import Presenter
+from provenance_plugin.errors import FormatError, ProvenanceError
+from provenance_plugin.formats.answer import Answer, error_answer
+from provenance_plugin.formats.query import Query
+from provenance_plugin.formats.records import Records
+from provenance_plugin.formats.values import Presenter
+from provenance_plugin.index.view import View
 from provenance_plugin.kafka.blocking import BlockingRecords
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.service.disclosure import Disclosure
@@ -23,6 +21,8 @@ from provenance_plugin.service.finding import find
 from provenance_plugin.service.indexer import Indexer
 from provenance_plugin.service.pacing import Pace
 from provenance_plugin.settings import number_setting
+from provenance_plugin.trace.overview import overview
+from provenance_plugin.trace.tracer import NotYetError, Tracer, check_topic
 
 logger = logging.getLogger("faust_provenance")
 
@@ -90,7 +90,7 @@ class Answerer:
 
         return await loop.run_in_executor(self._threads, paced)
 
-    async def patiently(
+    async def retry_until_indexed(
         self, query: Query, attempt: Callable[[], Awaitable[tuple[Answer, bool]]]
     ) -> Answer:
         """Tries again as the journal comes in, while an attempt says that it is behind."""
@@ -136,7 +136,7 @@ class Answerer:
             )
 
     async def _trace(self, query: Query) -> Answer:
-        return await self.patiently(
+        return await self.retry_until_indexed(
             query, lambda: self.in_thread(lambda tracer: tracer.answer(query))
         )
 
@@ -145,7 +145,7 @@ class Answerer:
             check_topic(self.indexer.view, query.topic or "")
             return await find(query, self.cluster, self.disclosure, self.seconds), False
 
-        return await self.patiently(query, attempt)
+        return await self.retry_until_indexed(query, attempt)
 
     async def _topology(self, query: Query) -> Answer:
         return await self.in_thread(lambda tracer: overview(query.id, tracer.view, tracer.now_ms))

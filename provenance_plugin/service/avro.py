@@ -6,16 +6,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from provenance_plugin.bundled import bundle_root
-from provenance_plugin.core.answer import Answer, error_answer, to_bytes
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.query import (
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer, error_answer, to_bytes
+from provenance_plugin.formats.query import (
     MAX_ID_LENGTH,
     MAX_QUERY_BYTES,
     Query,
     QueryError,
     parse_query,
 )
-from provenance_plugin.service.parts import Agent
+from provenance_plugin.service.parts import Service
 from provenance_plugin.typed import framing
 from provenance_plugin.typed.decoder import Decoder
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 5.0
 
 
-async def install(agent: Agent) -> None:
+async def install(agent: Service) -> None:
     agent.wires.append(AvroWire(f"{agent.options.topics.answers}-value"))
 
 

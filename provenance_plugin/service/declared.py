@@ -5,16 +5,16 @@ import logging
 import threading
 from functools import partial
 
-from provenance_plugin.core.declared.proactive import convert_ahead
-from provenance_plugin.core.declared.reader import Conversion
-from provenance_plugin.core.declared.tracer import DeclaredTracer
-from provenance_plugin.core.elements import Binding, Row
-from provenance_plugin.core.errors import ProvenanceError, quoted
-from provenance_plugin.core.records import Record
-from provenance_plugin.core.rules.evaluate import SCAN_LIMIT, Unreadable
+from provenance_plugin.errors import ProvenanceError, quoted
+from provenance_plugin.formats.records import Record
 from provenance_plugin.kafka.blocking import BlockingRecords
+from provenance_plugin.rules.apply.proactive import convert_ahead
+from provenance_plugin.rules.apply.reader import Conversion
+from provenance_plugin.rules.apply.tracer import DeclaredTracer
+from provenance_plugin.rules.elements import Binding, Row
+from provenance_plugin.rules.language.evaluate import SCAN_LIMIT, Unreadable
 from provenance_plugin.service.answerer import Answerer
-from provenance_plugin.service.parts import Agent
+from provenance_plugin.service.parts import Service
 from provenance_plugin.settings import number_setting, text_setting, variable
 from provenance_plugin.typed.bindings import declared_functions
 from provenance_plugin.typed.decoder import Decoder
@@ -25,7 +25,7 @@ logger = logging.getLogger("faust_provenance")
 _REST_SECONDS = 0.5
 
 
-async def install(agent: Agent) -> None:
+async def install(agent: Service) -> None:
     mode = text_setting("CONVERSION", "proactive").lower()
     if mode not in ("proactive", "reactive"):
         raise ProvenanceError(

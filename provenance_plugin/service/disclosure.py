@@ -6,9 +6,9 @@ Whoever reads the answers topic reads with the provenance agent's rights, so the
 from fnmatch import fnmatchcase
 from typing import Any
 
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.records import Record
-from provenance_plugin.core.values import MAX_VALUE_BYTES, plain_value
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.records import Record
+from provenance_plugin.formats.values import MAX_VALUE_BYTES, plain_value
 from provenance_plugin.typed.decoder import Decoder
 
 _SCHEMA_HEADER = "__value_schema_id"

@@ -5,11 +5,11 @@ import json
 import time
 from collections.abc import Callable
 
-from provenance_plugin.core.answer import Answer, new_answer
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.query import Query
-from provenance_plugin.core.records import Extent, Record
-from provenance_plugin.core.values import shown_record
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer, new_answer
+from provenance_plugin.formats.query import Query
+from provenance_plugin.formats.records import Extent, Record
+from provenance_plugin.formats.values import shown_record
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.service.disclosure import Disclosure
 

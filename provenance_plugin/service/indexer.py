@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from provenance_plugin.core.errors import FormatError, ProvenanceError
-from provenance_plugin.core.index.index import Index
-from provenance_plugin.core.index.view import View
-from provenance_plugin.core.records import Extent, Record
+from provenance_plugin.errors import FormatError, ProvenanceError
+from provenance_plugin.formats.records import Extent, Record
+from provenance_plugin.index.index import Index
+from provenance_plugin.index.view import View
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.topics import create_journal

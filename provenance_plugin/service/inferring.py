@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
-from provenance_plugin.core.answer import Answer
-from provenance_plugin.core.query import Query
-from provenance_plugin.core.trace.tracer import Tracer
-from provenance_plugin.infer.queries import Chains
-from provenance_plugin.service.parts import Agent
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.query import Query
+from provenance_plugin.inference.queries import Chains
+from provenance_plugin.service.parts import Service
+from provenance_plugin.trace.tracer import Tracer
 
 
-async def install(agent: Agent) -> None:
+async def install(agent: Service) -> None:
     answerer, loop = agent.answerer, asyncio.get_running_loop()
     chains = Chains(agent.options.chains, answerer.disclosure.decoder, answerer.disclosure.shows)
 

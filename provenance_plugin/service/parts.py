@@ -25,7 +25,7 @@ class Options:
 
 
 @dataclass
-class Agent:
+class Service:
     options: Options
     answerer: Answerer
     exits: AsyncExitStack  # unwound when the agent stops

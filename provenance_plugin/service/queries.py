@@ -8,9 +8,9 @@ from typing import Any, Protocol
 import faust
 from faust.types import EventT
 
-from provenance_plugin.core.answer import Answer, error_answer, split, to_bytes
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.query import Query, QueryError, parse_query
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer, error_answer, split, to_bytes
+from provenance_plugin.formats.query import Query, QueryError, parse_query
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.service.answerer import Answerer
 from provenance_plugin.settings import Topics

@@ -6,27 +6,27 @@ from typing import Any
 
 from aiokafka.partitioner import murmur2
 
-from provenance_plugin.core.answer import Answer
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.index.view import View
-from provenance_plugin.core.query import Query
-from provenance_plugin.core.records import Records
-from provenance_plugin.core.replay.archive import Archive, Cache
-from provenance_plugin.core.replay.orders import ReplayError
-from provenance_plugin.core.replay.remaking import Remaker
-from provenance_plugin.core.replay.verify import verify
-from provenance_plugin.core.replay.whatif import WhatIf
-from provenance_plugin.core.trace.lineage import Lineage
-from provenance_plugin.core.trace.tracer import Tracer
-from provenance_plugin.core.values import Presenter
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.query import Query
+from provenance_plugin.formats.records import Records
+from provenance_plugin.formats.values import Presenter
+from provenance_plugin.index.view import View
 from provenance_plugin.kafka.blocking import BlockingRecords
-from provenance_plugin.replay.declare import declarations
-from provenance_plugin.replay.sandbox import Allowance, Nursery
-from provenance_plugin.service.parts import Agent
-from provenance_plugin.service.replay_shelf import ShelfKeeper
+from provenance_plugin.replay.plan.context import MadeRecords, ReplayContext
+from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
+from provenance_plugin.replay.plan.verify import verify
+from provenance_plugin.replay.plan.whatif import WhatIf
+from provenance_plugin.replay.protocol import ReplayError
+from provenance_plugin.replay.sandbox.processes import ForkServer, ReplayBudget
+from provenance_plugin.replay.worker.declare import declarations
+from provenance_plugin.service.parts import Service
+from provenance_plugin.service.snapshots import SnapshotFollower
+from provenance_plugin.trace.lineage import Lineage
+from provenance_plugin.trace.tracer import Tracer
 
 
-async def install(agent: Agent) -> None:
+async def install(agent: Service) -> None:
     replayer = Replayer(agent)
     answerer = agent.answerer
     answerer.new_tracer = replayer.new_tracer
@@ -35,21 +35,21 @@ async def install(agent: Agent) -> None:
 
 
 class Replayer:
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Service) -> None:
         options, self._answerer = agent.options, agent.answerer
         self._inner_tracer = agent.answerer.new_tracer
-        self._cache = Cache()
-        self._keeper = ShelfKeeper(
+        self._cache = MadeRecords()
+        self._keeper = SnapshotFollower(
             options.connection, options.topics, options.data_dir / "snapshots"
         )
-        self._nursery: Nursery | None = None
+        self._fork_server: ForkServer | None = None
         if agent.app is None or options.app_name is None:
             self._keeper.caught_up.set()
             return
-        self._nursery = Nursery(options.app_name, agent.app.conf.id)
-        agent.exits.callback(self._nursery.close)
+        self._fork_server = ForkServer(options.app_name, agent.app.conf.id)
+        agent.exits.callback(self._fork_server.close)
         if declarations(agent.app):  # for any other app, the first verify starts it
-            self._nursery.warm()
+            self._fork_server.warm()
         keeping = asyncio.create_task(self._keeper.run())
         agent.exits.push_async_callback(asyncio.wait, [keeping])
         agent.exits.callback(keeping.cancel)
@@ -57,63 +57,67 @@ class Replayer:
     def new_tracer(
         self, view: View, records: Records, now_ms: int, pace: Callable[[], None], show: Presenter
     ) -> Tracer:
-        shelf = self._keeper.shelf
-        sandbox = Allowance(self._nursery, shelf.chunk if shelf else bytes.fromhex, pace)
-        archive = Archive(view, records, shelf, sandbox, self._cache, pace)
-        return self._inner_tracer(view, Remaker(archive), now_ms, pace, show)
+        snapshots = self._keeper.snapshots
+        sandbox = ReplayBudget(
+            self._fork_server, snapshots.chunk if snapshots else bytes.fromhex, pace
+        )
+        context = ReplayContext(view, records, snapshots, sandbox, self._cache, pace)
+        return self._inner_tracer(view, ReplayedRecords(context), now_ms, pace, show)
 
     async def trace(self, query: Query) -> Answer:
-        def work(tracer: Tracer, remaker: Remaker) -> tuple[Answer, bool]:
+        def work(tracer: Tracer, replayed: ReplayedRecords) -> tuple[Answer, bool]:
             if not query.values:
-                remaker.spare_replay()
+                replayed.spare_replay()
             answer, behind = tracer.answer(query)
             if query.values:
-                remaker.add_channel_values(answer, tracer.present)
-            remaker.annotate(answer)
+                replayed.add_channel_values(answer, tracer.present)
+            replayed.annotate(answer)
             return answer, behind
 
         return await self._ask(query, work)
 
     async def verify(self, query: Query) -> Answer:
-        def work(tracer: Tracer, remaker: Remaker) -> tuple[Answer, bool]:
+        def work(tracer: Tracer, replayed: ReplayedRecords) -> tuple[Answer, bool]:
             stream = self._locate(query, tracer)
             assert query.record is not None
-            return verify(remaker.archive, query.id, query.record, stream, tracer.present), False
+            return verify(replayed.context, query.id, query.record, stream, tracer.present), False
 
         return await self._ask(query, work)
 
     async def whatif(self, query: Query) -> Answer:
-        def work(tracer: Tracer, remaker: Remaker) -> tuple[Answer, bool]:
+        def work(tracer: Tracer, replayed: ReplayedRecords) -> tuple[Answer, bool]:
             stream = self._locate(query, tracer)
-            assert query.record is not None and self._nursery is not None
+            assert query.record is not None and self._fork_server is not None
             # How outputs answer to a guess would give away what a withheld record holds.
             self._answerer.disclosure.require(query.record.topic)
             lineage = Lineage(tracer.view, tracer.now_ms)
-            partitioner = self._partitioner(remaker.archive.records)
-            whatif = WhatIf(remaker, lineage, self._nursery.app_id, partitioner)
+            partitioner = self._partitioner(replayed.context.records)
+            whatif = WhatIf(replayed, lineage, self._fork_server.app_id, partitioner)
             return whatif.answer(query, stream, tracer.present), False
 
         return await self._ask(query, work)
 
     async def _ask(
-        self, query: Query, work: Callable[[Tracer, Remaker], tuple[Answer, bool]]
+        self, query: Query, work: Callable[[Tracer, ReplayedRecords], tuple[Answer, bool]]
     ) -> Answer:
         def attempt(tracer: Tracer) -> tuple[Answer, bool]:
-            remaker, was_level = tracer.records, self._keeper.caught_up.is_set()
-            assert isinstance(remaker, Remaker)
+            replayed, was_level = tracer.records, self._keeper.caught_up.is_set()
+            assert isinstance(replayed, ReplayedRecords)
             try:
-                answer, behind = work(tracer, remaker)
+                answer, behind = work(tracer, replayed)
             except ReplayError as error:
                 raise ProvenanceError(str(error)) from None
             kinds = {gap["kind"] for gap in answer["gaps"]}
-            early = "no_snapshot" in kinds and (remaker.archive.behind or not was_level)
+            early = "no_snapshot" in kinds and (replayed.context.behind or not was_level)
             return answer, behind or early
 
-        return await self._answerer.patiently(query, lambda: self._answerer.in_thread(attempt))
+        return await self._answerer.retry_until_indexed(
+            query, lambda: self._answerer.in_thread(attempt)
+        )
 
     def _locate(self, query: Query, tracer: Tracer) -> int:
         assert query.record is not None
-        if self._nursery is None:
+        if self._fork_server is None:
             raise ProvenanceError(
                 f"A {query.kind} query runs the app's code, which this provenance agent lacks. "
                 "Start it with `faust-provenance serve -A myapp`."

@@ -7,14 +7,14 @@ from contextlib import AsyncExitStack
 
 import faust
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.topics import check_agent_rights, create_journal, create_query_topics
 from provenance_plugin.service import avro, declared, inferring, replaying, website
 from provenance_plugin.service.answerer import Answerer
 from provenance_plugin.service.disclosure import Disclosure
 from provenance_plugin.service.indexer import Indexer
-from provenance_plugin.service.parts import Agent, Options
+from provenance_plugin.service.parts import Options, Service
 from provenance_plugin.service.queries import QueryService
 
 _STOP_SECONDS = 10
@@ -35,14 +35,14 @@ async def _run(options: Options, app: faust.App | None) -> None:
         await create_query_topics(cluster, options.topics)
         await check_agent_rights(cluster, options.topics)
         indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
-        agent = Agent(options, Answerer(indexer, cluster, Disclosure(options.values)), exits, app)
+        agent = Service(options, Answerer(indexer, cluster, Disclosure(options.values)), exits, app)
         exits.callback(agent.answerer.close)
         for part in (declared, replaying, inferring, avro, website):
             await part.install(agent)
         await _first(indexer.run(), _answer_queries(agent))
 
 
-async def _answer_queries(agent: Agent) -> None:
+async def _answer_queries(agent: Service) -> None:
     options = agent.options
     # A replica takes its share of the queries only when it can answer them.
     await agent.answerer.indexer.caught_up.wait()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdict, WriteBatch
 
-from provenance_plugin.core.errors import FormatError, ProvenanceError
+from provenance_plugin.errors import FormatError, ProvenanceError
 
 
 def _options() -> Options:

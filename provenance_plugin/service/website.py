@@ -6,16 +6,16 @@ import socket
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from provenance_plugin.core.errors import ProvenanceError, quoted
-from provenance_plugin.core.query import MAX_QUERY_BYTES
-from provenance_plugin.service.parts import Agent
+from provenance_plugin.errors import ProvenanceError, quoted
+from provenance_plugin.formats.query import MAX_QUERY_BYTES
+from provenance_plugin.service.parts import Service
 from provenance_plugin.service.web.guard import add_headers, guard, is_loopback
 from provenance_plugin.service.web.monitoring import Monitor
 from provenance_plugin.service.web.page import Page
 from provenance_plugin.settings import text_setting, variable
 
 
-async def install(agent: Agent) -> None:
+async def install(agent: Service) -> None:
     host, token = agent.options.web_host.strip("[]"), text_setting("WEB_TOKEN")
     if not token and not is_loopback(host):
         raise ProvenanceError(

@@ -14,15 +14,15 @@ import pytest
 from aiokafka import AIOKafkaProducer
 
 from provenance_plugin.client import Client
-from provenance_plugin.core import records
-from provenance_plugin.core.answer import Answer, entry_ranges
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.text import render_answer
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import records
+from provenance_plugin.formats.answer import Answer, entry_ranges
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.local import programs
 from provenance_plugin.local.kafka import Kafka
 from provenance_plugin.local.process import Child
+from provenance_plugin.render.text import render_answer
 from provenance_plugin.settings import variable
 
 _Result = TypeVar("_Result")

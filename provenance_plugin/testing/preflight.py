@@ -9,8 +9,8 @@ from pathlib import Path
 
 from provenance_plugin import analysis
 from provenance_plugin.analysis.loading import load_app
-from provenance_plugin.core.address import TOPIC_NAME
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.address import TOPIC_NAME
 from provenance_plugin.settings import text_setting, variable
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from faust.types import AppT
 
-from provenance_plugin.core.elements import Binding, Functions, bindings_to_json
+from provenance_plugin.rules.elements import Binding, Functions, bindings_to_json
 from provenance_plugin.typed.startup import startup_of
 from provenance_plugin.typed.topic import TypedTopic
 

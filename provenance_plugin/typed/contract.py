@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import faust
 from faust.types import AppT, TopicT
 
-from provenance_plugin.core.elements import Binding, Each, ElementMapping, Function, Several
-from provenance_plugin.core.errors import ProvenanceError, choices, quoted
+from provenance_plugin.errors import ProvenanceError, choices, quoted
+from provenance_plugin.rules.elements import Binding, Each, ElementMapping, Function, Several
 from provenance_plugin.typed import framing
 from provenance_plugin.typed.errors import BadRecordError
 

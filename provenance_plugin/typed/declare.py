@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from faust.types import AppT
 
-from provenance_plugin.core.elements import Each, Several
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.rules.elements import Each, Several
 from provenance_plugin.typed.contract import Contract, ContractSchema, Converter, Policy
 from provenance_plugin.typed.startup import Startup
 from provenance_plugin.typed.topic import TypedTopic

@@ -12,9 +12,9 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from provenance_plugin.core.elements import Binding, Row
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.records import Record
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.records import Record
+from provenance_plugin.rules.elements import Binding, Row
 from provenance_plugin.typed.errors import BadRecordError, RegistryError
 from provenance_plugin.typed.framing import Headers, SchemaId, frames
 

@@ -1,6 +1,6 @@
 """Whose fault it is decides what happens next, so each party has its own error."""
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 
 
 class BadRecordError(ProvenanceError):

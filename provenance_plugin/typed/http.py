@@ -16,7 +16,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from provenance_plugin.core.errors import ProvenanceError, quoted
+from provenance_plugin.errors import ProvenanceError, quoted
 from provenance_plugin.settings import number_setting, text_setting, variable
 from provenance_plugin.typed.errors import RegistryError
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from provenance_plugin.core.errors import ProvenanceError, quoted
+from provenance_plugin.errors import ProvenanceError, quoted
 from provenance_plugin.typed.errors import BadRecordError, RegistryError
 from provenance_plugin.typed.framing import Frame, SchemaId
 from provenance_plugin.typed.http import Endpoint, RefusedError

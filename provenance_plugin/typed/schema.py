@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from provenance_plugin.core.errors import ProvenanceError, missing_extra, quoted
+from provenance_plugin.errors import ProvenanceError, missing_extra, quoted
 from provenance_plugin.typed.errors import BadRecordError
 from provenance_plugin.typed.resolution import NAMED, Types, mismatch
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 from faust.types import AppT
 from mode import Service, Worker
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.typed.contract import Contract, contracts_of
 
 if TYPE_CHECKING:

@@ -18,10 +18,10 @@ from faust.exceptions import KeyDecodeError
 from faust.types import AppT, Message, RecordMetadata, TopicT
 from mode.utils.queues import ThrowableQueue
 
-from provenance_plugin.core.address import Address
-from provenance_plugin.core.elements import ELEMENT_CURSOR, Function, Row, convert
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.faust_private.typed import Skipped, SkippingQueue
+from provenance_plugin.formats.address import Address
+from provenance_plugin.rules.elements import ELEMENT_CURSOR, Function, Row, convert
 from provenance_plugin.typed import framing
 from provenance_plugin.typed.contract import Contract, ContractSchema
 from provenance_plugin.typed.errors import BadRecordError, RegistryError

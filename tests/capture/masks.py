@@ -7,8 +7,8 @@ use, in values and in table cells, so an output's mask names its true causes.
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from provenance_plugin.core.address import Address
-from provenance_plugin.core.answer import entry_ranges
+from provenance_plugin.formats.address import Address
+from provenance_plugin.formats.answer import entry_ranges
 from tests.support.cluster import Message
 
 

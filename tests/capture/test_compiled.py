@@ -4,8 +4,8 @@ import itertools
 import random
 import time
 
-from provenance_plugin.core import journal, ops, stamp
-from provenance_plugin.core.recorder import MAX_INTS, MAX_KEYS
+from provenance_plugin.capture.recorder import MAX_INTS, MAX_KEYS
+from provenance_plugin.formats import journal, ops, stamp
 from tests.support.cluster import Message
 from tests.support.rig import Rig
 from tests.support.waiting import wait_until

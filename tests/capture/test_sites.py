@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from provenance_plugin.capture.sites import LITERAL, PLAIN, SET_CHANGE, UNCHANGED, UPDATE, site_of
-from provenance_plugin.core.keys import memory_key, spellings
+from provenance_plugin.formats.keys import memory_key, spellings
 
 
 class Probe:

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 
-from provenance_plugin.core.stamp import HEADER
+from provenance_plugin.formats.stamp import HEADER
 from tests.support.cluster import Message
 from tests.support.data import CHECKOUT
 from tests.support.rig import Rig

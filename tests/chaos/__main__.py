@@ -22,7 +22,7 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 
 from provenance_plugin import AsyncClient, Client
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.local.kafka import Kafka
 from provenance_plugin.local.maven import QUICK_START
 from provenance_plugin.local.process import signals_as_interrupts

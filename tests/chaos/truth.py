@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from provenance_plugin.core.address import Address, parse_address
+from provenance_plugin.formats.address import Address, parse_address
 
 
 def addresses(entries):

@@ -6,8 +6,8 @@ from collections import defaultdict
 import pytest
 
 from provenance_plugin import Client
-from provenance_plugin.core.address import Address
 from provenance_plugin.demo import patients
+from provenance_plugin.formats.address import Address
 from tests.ecg.signals import HZ, beats_of, packed, recording
 from tests.support.cluster import Message
 from tests.support.data import CHECKOUT

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.demo import ecg, patients
+from provenance_plugin.errors import ProvenanceError
 from tests.support.rig import run_cli
 
 

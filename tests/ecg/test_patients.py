@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import wfdb
 
-from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.demo import patients
+from provenance_plugin.errors import ProvenanceError
 
 MICROVOLTS = [0, 500, -250, 1000] * 100
 

@@ -1,7 +1,7 @@
 import io
 
-from provenance_plugin.core.answer import new_answer
-from provenance_plugin.exports.spreadsheet import write_csv
+from provenance_plugin.formats.answer import new_answer
+from provenance_plugin.render.spreadsheet import write_csv
 
 
 def test_elements_fields_and_records_that_cannot_be_shown():

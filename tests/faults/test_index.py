@@ -2,7 +2,7 @@
 
 import shutil
 
-from provenance_plugin.core.journal import decode
+from provenance_plugin.formats.journal import decode
 from tests.capture.masks import Sources, addresses, gap_kinds
 from tests.support.cluster import Message
 from tests.support.waiting import wait_until

@@ -8,10 +8,10 @@ import pytest
 from faust.tables import base as tables_base
 from faust.types import TP
 
-from provenance_plugin.core.replay.objects import UnsupportedError
 from provenance_plugin.faust_private import hooks, replay
-from provenance_plugin.replay import tracking
-from provenance_plugin.replay.restoring import Partition
+from provenance_plugin.replay.objects import UnsupportedError
+from provenance_plugin.replay.sandbox.restoring import Partition
+from provenance_plugin.replay.worker import tracking
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 """Puts a simulated run before the product, and its answers into the simulator's terms."""
 
-from provenance_plugin.core.inference.chain_file import parse_chain
-from provenance_plugin.core.inference.engine import Engine
-from provenance_plugin.core.inference.operators import BUILT_IN
-from provenance_plugin.core.inference.views import Output, View
 from provenance_plugin.demo.stage import addresses_in
+from provenance_plugin.inference.model.chain_file import parse_chain
+from provenance_plugin.inference.model.engine import Engine
+from provenance_plugin.inference.model.operators import BUILT_IN
+from provenance_plugin.inference.model.views import Output, View
 from tests.inference import simulator
 
 

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from provenance_plugin.core.inference import frontier, search, sweep
-from provenance_plugin.core.inference.result import Budget, TooMuchWorkError
-from provenance_plugin.core.inference.world import Scene
+from provenance_plugin.inference.model import frontier, search, sweep
+from provenance_plugin.inference.model.result import Budget, TooMuchWorkError
+from provenance_plugin.inference.model.world import Scene
 from tests.inference import bridge, simulator
 
 TICKS = 15

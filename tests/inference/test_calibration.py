@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.inference.calibration import measure
-from provenance_plugin.core.inference.chain import Delay
-from provenance_plugin.core.inference.drift import drift
-from provenance_plugin.core.inference.operators import BUILT_IN
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.inference.model.calibration import measure
+from provenance_plugin.inference.model.chain import Delay
+from provenance_plugin.inference.model.drift import drift
+from provenance_plugin.inference.model.operators import BUILT_IN
 from tests.inference import bridge, simulator
 
 

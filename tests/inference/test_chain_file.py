@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.inference.chain import Delay, Input
-from provenance_plugin.core.inference.chain_file import format_chain, parse_chain
-from provenance_plugin.infer.chains import load_chain, load_operators
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.inference.chains import load_chain, load_operators
+from provenance_plugin.inference.model.chain import Delay, Input
+from provenance_plugin.inference.model.chain_file import format_chain, parse_chain
 
 FORMATS = Path(__file__).parents[1] / "formats"
 TEXT = """\

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from provenance_plugin.cli.main import main
-from provenance_plugin.infer.chains import load_chain
+from provenance_plugin.inference.chains import load_chain
 from tests.inference import simulator
 from tests.inference.simulator import CASES, WORKED_EXAMPLE, with_operators
 from tests.support.data import CHECKOUT

@@ -9,11 +9,11 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from provenance_plugin import Client
-from provenance_plugin.core.address import Address
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.inference.chain_file import parse_chain
-from provenance_plugin.infer.answering import infer_record
-from provenance_plugin.infer.kafka_store import kafka_store
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.address import Address
+from provenance_plugin.inference.answering import infer_record
+from provenance_plugin.inference.model.chain_file import parse_chain
+from provenance_plugin.inference.stores.kafka_topics import kafka_store
 from provenance_plugin.kafka.connection import Connection
 from tests.inference import bridge, simulator
 from tests.inference.bridge import addresses

@@ -6,11 +6,11 @@ from statistics import mean
 import numpy as np
 import pytest
 
-from provenance_plugin.core.inference import search
-from provenance_plugin.core.inference.engine import Engine
-from provenance_plugin.core.inference.operators import BUILT_IN, same_value
-from provenance_plugin.core.inference.replay import NoSurvivorError
-from provenance_plugin.core.inference.views import Output
+from provenance_plugin.inference.model import search
+from provenance_plugin.inference.model.engine import Engine
+from provenance_plugin.inference.model.operators import BUILT_IN, same_value
+from provenance_plugin.inference.model.replay import NoSurvivorError
+from provenance_plugin.inference.model.views import Output
 from tests.inference import bridge, simulator
 from tests.inference.simulator import CASES, WORKED_EXAMPLE, with_operators
 

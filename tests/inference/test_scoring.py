@@ -3,8 +3,8 @@
 import pytest
 
 from benchmarks.inference import literal_graph
-from provenance_plugin.core.address import Address
 from provenance_plugin.demo.river_infer import Score, score
+from provenance_plugin.formats.address import Address
 from tests.inference.simulator import CASES, WORKED_EXAMPLE, Tuple
 
 

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from benchmarks.inference import wide_chain
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.inference import search, sweep
-from provenance_plugin.core.inference.answer import inferred_answer
-from provenance_plugin.core.inference.engine import Engine
-from provenance_plugin.core.inference.prediction import predict
-from provenance_plugin.core.inference.views import Output, View
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.inference.model import search, sweep
+from provenance_plugin.inference.model.answer import inferred_answer
+from provenance_plugin.inference.model.engine import Engine
+from provenance_plugin.inference.model.prediction import predict
+from provenance_plugin.inference.model.views import Output, View
 from tests.inference import bridge, simulator
 from tests.inference.simulator import CASES, line
 
@@ -97,7 +97,7 @@ def test_prediction_blames_the_pe_whose_delay_straddles_a_window():
     ids=["sparse", "counted"],
 )
 def test_prediction_at_a_given_rate(description, rate, monkeypatch):
-    monkeypatch.setattr("provenance_plugin.core.inference.prediction.MOST_OUTPUTS", 300)
+    monkeypatch.setattr("provenance_plugin.inference.model.prediction.MOST_OUTPUTS", 300)
     prediction = predict(bridge.chain_of(description), rate, seconds=300)
     # Many runs, because a count trigger keeps one phase for a whole run.
     runs = (simulator.simulate(description, seed, 300, rate) for seed in range(40))

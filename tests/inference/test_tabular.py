@@ -1,7 +1,7 @@
 import pytest
 
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.tabular import read_sheet
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.inference.tabular import read_sheet
 
 CLEAN = "time,level\n2024-01-31 13:45:00,1234.5\n2024-02-01 00:00:00,-2\n"
 TIMES, LEVELS = [1706708700000, 1706745600000], [1234.5, -2]

@@ -10,9 +10,9 @@ from collections import Counter
 
 from provenance_plugin import Client
 from provenance_plugin.demo import river_infer, sensors
-from provenance_plugin.infer.answering import infer_record
-from provenance_plugin.infer.chains import load_operators
-from provenance_plugin.infer.kafka_store import kafka_store
+from provenance_plugin.inference.answering import infer_record
+from provenance_plugin.inference.chains import load_operators
+from provenance_plugin.inference.stores.kafka_topics import kafka_store
 from provenance_plugin.kafka.connection import Connection
 from tests.inference.bridge import addresses
 from tests.support.data import shared_data

@@ -2,12 +2,12 @@
 
 import pytest
 
-from provenance_plugin.core.inference import search
-from provenance_plugin.core.inference.answer import inferred_answer
-from provenance_plugin.core.inference.engine import Engine
-from provenance_plugin.core.inference.result import Budget, ImpossibleOutputError
-from provenance_plugin.core.inference.views import Output, View
-from provenance_plugin.core.inference.world import Scene
+from provenance_plugin.inference.model import search
+from provenance_plugin.inference.model.answer import inferred_answer
+from provenance_plugin.inference.model.engine import Engine
+from provenance_plugin.inference.model.result import Budget, ImpossibleOutputError
+from provenance_plugin.inference.model.views import Output, View
+from provenance_plugin.inference.model.world import Scene
 from tests.inference import bridge
 from tests.inference.simulator import CASES, WORKED_EXAMPLE, line
 

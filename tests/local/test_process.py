@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.local.process import Child
 from tests.support.processes import Family
 from tests.support.waiting import wait_until

@@ -2,7 +2,7 @@
 
 import pytest
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from tests.support.cluster import Message
 from tests.support.processes import listening_on
 

@@ -6,8 +6,8 @@ import faust
 import pytest
 
 from provenance_plugin import Provenance, analysis
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.replay.groups import check_groups
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.replay.worker.extension import check_groups
 from tests.support.data import CHECKOUT
 
 

@@ -17,16 +17,16 @@ import faust
 import numpy as np
 import pytest
 
-from provenance_plugin.core.errors import FormatError
-from provenance_plugin.core.records import Record
-from provenance_plugin.core.replay import marks, objects, snapshot
-from provenance_plugin.core.replay.groups import groups_of
-from provenance_plugin.core.replay.orders import ReplayError
-from provenance_plugin.core.replay.shelf import Shelf
-from provenance_plugin.core.replay.snapshot import LayerWriter, Manifest
-from provenance_plugin.core.topology import Topology
-from provenance_plugin.replay.restoring import Partition
-from provenance_plugin.replay.tracking import TrackedDict
+from provenance_plugin.errors import FormatError
+from provenance_plugin.formats.records import Record
+from provenance_plugin.formats.topology import Topology
+from provenance_plugin.replay import marks, objects, snapshot
+from provenance_plugin.replay.groups import groups_of
+from provenance_plugin.replay.plan.snapshot_store import SnapshotStore
+from provenance_plugin.replay.protocol import ReplayError
+from provenance_plugin.replay.sandbox.restoring import Partition
+from provenance_plugin.replay.snapshot import LayerWriter, Manifest
+from provenance_plugin.replay.worker.tracking import TrackedDict
 from provenance_plugin.service.store import RocksStore
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -149,10 +149,10 @@ def test_the_shelf_stores_a_chunk_once_and_drops_it_with_its_last_copy(tmp_path)
     parts += [snapshot.pack(snapshot.MANIFEST, manifest.to_bytes()) for manifest in manifests]
     records = [Record("s", 0, n, 0, None, data) for n, data in enumerate([*parts, parts[0]])]
     store = RocksStore(tmp_path)
-    assert len(Shelf(store, "id").add(records)) == 1
+    assert len(SnapshotStore(store, "id").add(records)) == 1
     assert len(store.items(b"c")) == 1
 
-    shelf = Shelf(store, "id")
+    shelf = SnapshotStore(store, "id")
     assert [shelf.latest(7, "u", seq) for seq in (4, 5, 8, 99)] == [None, 5, 5, 9]
     assert shelf.chain(7, "u", 9) == manifests
     shelf.expire(3)
@@ -162,7 +162,7 @@ def test_the_shelf_stores_a_chunk_once_and_drops_it_with_its_last_copy(tmp_path)
     shelf.expire(5)
     assert [key for key, _ in store.items(b"")] == [b"j"]
     with pytest.raises(FormatError):
-        Shelf(store, "another")
+        SnapshotStore(store, "another")
     store.close()
 
 

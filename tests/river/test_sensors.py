@@ -2,8 +2,8 @@ from datetime import date, datetime
 
 import pytest
 
-from provenance_plugin.core.errors import ProvenanceError
 from provenance_plugin.demo import sensors
+from provenance_plugin.errors import ProvenanceError
 
 CLEAN = "datetime,temp,cond\n2019-01-13 23:45,0.7,372.4\n2019-01-14 00:00,0.6,1250.5\n"
 READINGS = [(datetime(2019, 1, 13, 23, 45), 372.4), (datetime(2019, 1, 14), 1250.5)]

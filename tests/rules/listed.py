@@ -1,6 +1,6 @@
 """Histories held in lists, for the pure evaluator."""
 
-from provenance_plugin.core.rules.evaluate import Item, Summary
+from provenance_plugin.rules.language.evaluate import Item, Summary
 
 
 def item(element):

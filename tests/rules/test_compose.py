@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from provenance_plugin.core.rules.algebra import EVERYTHING, Carries, Flow
-from provenance_plugin.core.rules.compose import Member, compose
-from provenance_plugin.core.rules.evaluate import Item
-from provenance_plugin.core.rules.rule import rule_from_text
-from provenance_plugin.core.rules.tokens import RuleError
+from provenance_plugin.rules.language.algebra import EVERYTHING, Carries, Flow
+from provenance_plugin.rules.language.compose import Member, compose
+from provenance_plugin.rules.language.evaluate import Item
+from provenance_plugin.rules.language.rule import rule_from_text
+from provenance_plugin.rules.language.tokens import RuleError
 from tests.rules.listed import Listed, item, numbers
 from tests.rules.oracle import TESTS, as_text, brute, random_primitive, random_rule, random_stream
 

@@ -4,7 +4,7 @@ import faust
 
 from provenance_plugin import analysis
 from provenance_plugin.capture.rules import checked_rules
-from provenance_plugin.core.rules.predicate import parse_predicate
+from provenance_plugin.rules.language.predicate import parse_predicate
 from tests.support.data import CHECKOUT
 
 PAGE = (CHECKOUT / "docs/rules.md").read_text()

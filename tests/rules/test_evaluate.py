@@ -3,11 +3,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from provenance_plugin.core.rules import between, last, where
-from provenance_plugin.core.rules.evaluate import Item, select
-from provenance_plugin.core.rules.predicate import Undecidable
-from provenance_plugin.core.rules.reverse import Reach
-from provenance_plugin.core.rules.text import parse_selector
+from provenance_plugin.rules.language import between, last, where
+from provenance_plugin.rules.language.evaluate import Item, select
+from provenance_plugin.rules.language.predicate import Undecidable
+from provenance_plugin.rules.language.reverse import Reach
+from provenance_plugin.rules.language.text import parse_selector
 from tests.rules.listed import Listed, item, numbers, summary
 from tests.rules.oracle import as_text, brute, random_output, random_rule, random_stream
 

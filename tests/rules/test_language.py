@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from provenance_plugin.core.errors import FormatError
-from provenance_plugin.core.rules import between, last, where
-from provenance_plugin.core.rules.evaluate import Item, select
-from provenance_plugin.core.rules.predicate import Undecidable, parse_predicate
-from provenance_plugin.core.rules.rule import Rule, rules_from_json, rules_to_json
-from provenance_plugin.core.rules.rulefile import parse_rule_file
-from provenance_plugin.core.rules.text import parse_selector
-from provenance_plugin.core.rules.tokens import RuleError
+from provenance_plugin.errors import FormatError
+from provenance_plugin.rules.language import between, last, where
+from provenance_plugin.rules.language.evaluate import Item, select
+from provenance_plugin.rules.language.predicate import Undecidable, parse_predicate
+from provenance_plugin.rules.language.rule import Rule, rules_from_json, rules_to_json
+from provenance_plugin.rules.language.rulefile import parse_rule_file
+from provenance_plugin.rules.language.text import parse_selector
+from provenance_plugin.rules.language.tokens import RuleError
 
 FORMATS = Path(__file__).parent.parent / "formats"
 SAMPLE = [

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from provenance_plugin.core import ops
-from provenance_plugin.core.declared.history import Inputs
-from provenance_plugin.core.elements import Binding, Each, Function
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.topology import PE, Variable
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import ops
+from provenance_plugin.formats.topology import PE, Variable
+from provenance_plugin.rules.apply.history import Inputs
+from provenance_plugin.rules.elements import Binding, Each, Function
 from tests.rules.world import AGENT, World, addresses, elements, gap_kinds, offsets
 
 MODEL = Variable("model", "model", "app.py", 3, "it is a database client")

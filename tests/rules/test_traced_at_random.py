@@ -5,9 +5,9 @@ from collections import defaultdict
 
 import pytest
 
-from provenance_plugin.core.declared import cache, history, reader, search
-from provenance_plugin.core.elements import Binding, Each
-from provenance_plugin.core.index import pages, series
+from provenance_plugin.index import pages, series
+from provenance_plugin.rules.apply import cache, history, reader, search
+from provenance_plugin.rules.elements import Binding, Each
 from tests.rules.oracle import TESTS, as_text, brute, random_output, random_rule, random_stream
 from tests.rules.world import World, addresses, elements
 

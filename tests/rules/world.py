@@ -4,18 +4,18 @@ import json
 from collections import defaultdict
 from functools import partial
 
-from provenance_plugin.core import journal, ops
-from provenance_plugin.core.declared.proactive import convert_ahead
-from provenance_plugin.core.declared.reader import Conversion
-from provenance_plugin.core.declared.tracer import DeclaredTracer
-from provenance_plugin.core.elements import bindings_to_json
-from provenance_plugin.core.index.index import Index
-from provenance_plugin.core.ops import Port, Shard
-from provenance_plugin.core.query import query_from_fields
-from provenance_plugin.core.recorder import Recorder
-from provenance_plugin.core.records import Extent, Record
-from provenance_plugin.core.rules.rule import rule_from_text, rules_to_json
-from provenance_plugin.core.topology import PE, Topology
+from provenance_plugin.capture.recorder import Recorder
+from provenance_plugin.formats import journal, ops
+from provenance_plugin.formats.ops import Port, Shard
+from provenance_plugin.formats.query import query_from_fields
+from provenance_plugin.formats.records import Extent, Record
+from provenance_plugin.formats.topology import PE, Topology
+from provenance_plugin.index.index import Index
+from provenance_plugin.rules.apply.proactive import convert_ahead
+from provenance_plugin.rules.apply.reader import Conversion
+from provenance_plugin.rules.apply.tracer import DeclaredTracer
+from provenance_plugin.rules.elements import bindings_to_json
+from provenance_plugin.rules.language.rule import rule_from_text, rules_to_json
 from provenance_plugin.service.declared import decode
 from provenance_plugin.typed.decoder import Decoder
 

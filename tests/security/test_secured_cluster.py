@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from provenance_plugin.core import journal
+from provenance_plugin.formats import journal
 from tests.security import secured
 from tests.security.secured import RIGHTS, acl, grant, signed_in
 from tests.security.site import NEEDED, PATIENT, Site

@@ -2,13 +2,13 @@ import threading
 
 import pytest
 
-from provenance_plugin.core.index.index import Index
-from provenance_plugin.core.query import query_from_fields
-from provenance_plugin.core.trace.lineage import LimitError
-from provenance_plugin.core.trace.tracer import Tracer
+from provenance_plugin.formats.query import query_from_fields
+from provenance_plugin.index.index import Index
 from provenance_plugin.service import pacing
-from tests.core.memory import MemoryStore
-from tests.core.simulation import World
+from provenance_plugin.trace.lineage import LimitError
+from provenance_plugin.trace.tracer import Tracer
+from tests.support.memory import MemoryStore
+from tests.trace.simulation import World
 
 
 def test_only_a_long_query_needs_a_slow_lane(monkeypatch):

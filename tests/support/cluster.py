@@ -9,7 +9,7 @@ import confluent_kafka
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
-from provenance_plugin.core.address import Address
+from provenance_plugin.formats.address import Address
 from tests.support.waiting import wait_until
 
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from provenance_plugin.core.answer import merge, new_answer, split
-from provenance_plugin.core.query import QueryError
+from provenance_plugin.formats.answer import merge, new_answer, split
+from provenance_plugin.formats.query import QueryError
 from provenance_plugin.service.avro import AvroWire
 from provenance_plugin.typed.schema import Schema
 from tests.support.cluster import Received

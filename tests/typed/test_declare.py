@@ -6,8 +6,8 @@ import sys
 import faust
 import pytest
 
-from provenance_plugin.core.elements import Each, Row, bindings_from_json, convert
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.rules.elements import Each, Row, bindings_from_json, convert
 from provenance_plugin.typed import each, typed_topic
 from provenance_plugin.typed.bindings import declared_bindings, declared_functions
 from provenance_plugin.typed.startup import startup_of

@@ -11,8 +11,8 @@ from confluent_kafka.schema_registry import header_schema_id_serializer
 from confluent_kafka.schema_registry.common.serde import SchemaId
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from provenance_plugin.core.elements import Binding
-from provenance_plugin.core.records import Record
+from provenance_plugin.formats.records import Record
+from provenance_plugin.rules.elements import Binding
 from provenance_plugin.typed.decoder import Decoder
 from provenance_plugin.typed.errors import BadRecordError, RegistryError
 from tests.typed.schemas import PRESSURE, VITALS, record, vitals
@@ -93,7 +93,7 @@ def test_only_avro_needs_the_extra():
     script = """
 import sys
 sys.modules["fastavro"] = None
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.typed import bindings, decoder
 print(decoder.Decoder().decode(b"[1]"))
 try:

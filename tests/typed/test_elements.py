@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from provenance_plugin.core import elements
-from provenance_plugin.core.elements import (
+from provenance_plugin.errors import FormatError, ProvenanceError
+from provenance_plugin.rules import elements
+from provenance_plugin.rules.elements import (
     TIME_TOLERANCE,
     Binding,
     Each,
@@ -15,7 +16,6 @@ from provenance_plugin.core.elements import (
     bindings_to_json,
     convert,
 )
-from provenance_plugin.core.errors import FormatError, ProvenanceError
 
 SAMPLE = Path(__file__).parents[1] / "formats" / "bindings-1.json"
 

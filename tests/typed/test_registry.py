@@ -10,7 +10,7 @@ import pytest
 import requests
 from confluent_kafka.schema_registry import SchemaReference
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.local import programs
 from provenance_plugin.local.process import Child, free_port, port_is_free
 from provenance_plugin.typed.errors import BadRecordError, RegistryError

@@ -8,7 +8,7 @@ import pytest
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 from fastavro.utils import generate_many
 
-from provenance_plugin.core.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.typed.errors import BadRecordError
 from provenance_plugin.typed.schema import Schema
 from tests.typed.schemas import BP, PRESSURE, VITALS, WITHOUT_BP, array, record, vitals

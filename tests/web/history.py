@@ -6,9 +6,9 @@ import time
 import confluent_kafka
 
 from provenance_plugin.capture.outbox import Outbox
-from provenance_plugin.core import journal, ops
-from provenance_plugin.core.recorder import Recorder
-from provenance_plugin.core.topology import PE, Table, Topology
+from provenance_plugin.capture.recorder import Recorder
+from provenance_plugin.formats import journal, ops
+from provenance_plugin.formats.topology import PE, Table, Topology
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 from tests.support.cluster import Message

@@ -37,8 +37,9 @@ def _shared() -> dict[str, object]:
     # Late, since these modules import this one.
     from faust.types.tuples import PendingMessage
 
-    from provenance_plugin.capture import run, sends, sites, streams, taps
-    from provenance_plugin.core import elements, ops, recorder, stamp
+    from provenance_plugin.capture import recorder, run, sends, sites, streams, taps
+    from provenance_plugin.formats import ops, stamp
+    from provenance_plugin.rules import elements
 
     classes = (recorder.Step, recorder.Recorder, run.Capture, taps.Tap, streams.StreamTap)
     return {

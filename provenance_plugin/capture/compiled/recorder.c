@@ -1,4 +1,4 @@
-/* The common cases of core/recorder.py. Whatever would seal a batch or resume a step is declined. */
+/* The common cases of capture/recorder.py. Whatever would seal a batch or resume a step is declined. */
 #include "shared.h"
 
 static int call_lock(PyObject *recorder, PyObject *method) {
@@ -83,7 +83,7 @@ Outcome record_ack(PyObject *recorder, PyObject *seq, PyObject *port, PyObject *
     return unlock(recorder, append_row(acks, row, 3));
 }
 
-/* The layout is that of core/stamp.py. */
+/* The layout is that of formats/stamp.py. */
 enum { STAMP_BYTES = 21, SEQ_AT = 5, TRIGGER_AT = 13, SOLE_IN_FIRST_BYTE = 4 };
 static const unsigned long long NO_TRIGGER = 1023ULL << 54;
 

@@ -7,13 +7,13 @@ from collections import Counter, defaultdict
 from aiohttp import web
 
 from provenance_plugin.capture.metrics import Metric, metrics_response
-from provenance_plugin.core.answer import Answer
-from provenance_plugin.core.errors import ProvenanceError
-from provenance_plugin.core.index.view import View
-from provenance_plugin.core.query import Query
-from provenance_plugin.core.trace.lineage import Lineage
-from provenance_plugin.core.trace.tenure import holes_of, is_live
-from provenance_plugin.service.parts import Agent
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.query import Query
+from provenance_plugin.index.view import View
+from provenance_plugin.service.parts import Service
+from provenance_plugin.trace.lineage import Lineage
+from provenance_plugin.trace.tenure import holes_of, is_live
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 _STATES = ("live", "closed", "lost")
@@ -21,7 +21,7 @@ _HOLES = ("shed", "unreadable", "lost_tail")
 
 
 class Monitor:
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Service) -> None:
         self._agent = agent
         self._answers: Counter[tuple[str, str]] = Counter()
         self._gaps: Counter[str] = Counter()

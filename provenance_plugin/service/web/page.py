@@ -5,8 +5,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from provenance_plugin.core.answer import MAX_ANSWER_BYTES, Answer, error_answer, to_bytes
-from provenance_plugin.core.query import MAX_QUERY_BYTES, QueryError, parse_query
+from provenance_plugin.formats.answer import MAX_ANSWER_BYTES, Answer, error_answer, to_bytes
+from provenance_plugin.formats.query import MAX_QUERY_BYTES, QueryError, parse_query
 from provenance_plugin.service.answerer import Answerer
 
 _TYPES = {

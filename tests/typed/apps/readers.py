@@ -2,7 +2,7 @@
 
 import faust
 
-from provenance_plugin.core.elements import ELEMENT_CURSOR, bindings_from_json
+from provenance_plugin.rules.elements import ELEMENT_CURSOR, bindings_from_json
 from provenance_plugin.typed import each, typed_topic
 from provenance_plugin.typed.bindings import declared_bindings
 from tests.support.app import make_app, named

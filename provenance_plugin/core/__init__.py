@@ -1,1 +1,0 @@
-"""Formats and algorithms. Nothing here does I/O or imports Faust or Kafka."""

@@ -1,0 +1,1 @@
+"""What is stored or sent between processes: the journal, stamps, queries and answers. No I/O."""

@@ -1,0 +1,36 @@
+"""Kafka records as the core sees them, and the interface through which it asks for them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    value: bytes | None
+    headers: tuple[tuple[str, bytes | None], ...] = ()
+
+
+class Extent(NamedTuple):
+    """What a partition holds now. `topic_id` changes when a topic is deleted and made again."""
+
+    topic_id: str
+    start: int
+    end: int  # one past the last record
+    leader_epoch: int = 0  # it rises whenever the partition gets a leader, even the same one
+
+
+class Records(Protocol):
+    """Blocking access to the cluster, for code that runs off the event loop."""
+
+    def extents(self, partitions: Sequence[tuple[str, int]]) -> Mapping[tuple[str, int], Extent]:
+        """The extent of each partition that exists."""
+
+    def partitions(self, topics: Sequence[str]) -> list[tuple[str, int]]:
+        """Every partition of those of these topics that exist."""
+
+    def fetch(self, topic: str, partition: int, offsets: Sequence[int]) -> Mapping[int, Record]:
+        """The records at exactly these offsets. Those that are gone are left out."""

@@ -1,0 +1,185 @@
+"""Sorts one journal batch into the rows of each series, and brings its run up to date."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from provenance_plugin.formats import ops
+from provenance_plugin.formats.journal import Columns, Header
+from provenance_plugin.formats.ops import Port
+from provenance_plugin.formats.topology import Topology
+from provenance_plugin.index.catalog import Catalog, Hole, InputPort, PartitionLog, Run, TableShard
+from provenance_plugin.index.rows import Ints, Rows, has
+from provenance_plugin.index.series import SeriesName
+from provenance_plugin.index.view import COLUMNS, cell_ids
+
+
+def advance(run: Run, header: Header, count: int) -> None:
+    """Notes any hole before this batch, then takes in its header."""
+    if header.number > run.next_number:
+        run.holes.append(
+            Hole(
+                kind="shed" if header.shed > run.shed else "unreadable",
+                first=run.next_seq,
+                end=header.first,
+                open_steps=run.open_steps,
+                generations=(run.generation, header.generation),
+                ended_ms=header.time_ms,
+                before=dict(run.latest),
+            )
+        )
+    if header.generation != run.generation:
+        run.latest = {}
+    run.next_number = header.number + 1
+    run.next_seq = header.first + count
+    run.latest_ms = header.time_ms
+    run.generation = header.generation
+    run.shed = header.shed
+    run.closed = header.closed
+    run.open_steps = header.open_steps
+    run.topic_ids.update(header.topic_ids)
+    if new := [event for event in header.events if event not in run.events]:
+        run.events = sorted(run.events + new, key=lambda e: (e["seq"], e.get("ordinal", 0)))
+
+
+def events_in_force(events: list[dict[str, Any]], floor: int) -> list[dict[str, Any]]:
+    """Of the events below the floor, only the latest about each thing still matters."""
+    latest = {
+        (event["kind"], str(event.get("table")), str(event.get("partition"))): number
+        for number, event in enumerate(events)
+        if event["seq"] < floor
+    }
+    kept = set(latest.values())
+    return [event for i, event in enumerate(events) if event["seq"] >= floor or i in kept]
+
+
+def learn_topics(catalog: Catalog, topology: Topology) -> None:
+    for pe in topology.pes:
+        for topic in (*pe.inputs, *pe.outputs):
+            catalog.topics.id(topic)
+        for topic in pe.outputs:
+            catalog.writers.id((topology.app, topic))
+
+
+class Sorter:
+    def __init__(self, catalog: Catalog, run: Run, header: Header, columns: Columns) -> None:
+        self._catalog = catalog
+        self._run = run
+        self._header = header
+        self._columns = columns
+
+    def rows(self) -> Iterator[tuple[SeriesName, Rows]]:
+        for (kind, owner, part), rows in self._all():
+            if len(rows):
+                yield (kind, owner, part), rows.only(*COLUMNS[kind])
+
+    def _all(self) -> Iterator[tuple[SeriesName, Rows]]:
+        run = self._run.id
+        rows = self._operations()
+        kind = rows.code & ops.KIND
+        own = rows[(kind != ops.APPLY) & (kind != ops.ORIGIN)]
+        yield ("steps", run, 0), own
+        yield (
+            ("effects", run, 0),
+            own[(own.code & ops.KIND == ops.SEND) | has(own.code, ops.WRITES)],
+        )
+        yield from self._inputs(rows[kind <= ops.INPUT])
+        for shard, cells in rows[(kind == ops.CELL) | (kind == ops.APPLY)].groups("a"):
+            yield ("cells", run, shard), cells.plus(cell=cells.b)
+        for shard, scans in rows[kind == ops.SCAN].groups("a"):
+            yield ("scans", run, shard), scans.plus(size=scans.b)
+        for origin, got in rows[(kind == ops.APPLY) & (rows.step > 0)].groups("step"):
+            applied = Rows.of(origin=got.offset, seq=got.seq, run=run, shard=got.a, cell=got.b)
+            yield ("applied", origin, 0), applied
+        yield from self._acks()
+
+    def _operations(self) -> Rows:
+        """The operations with the index's numbers for names, and their step's trigger inline."""
+        header = self._header
+        code, step, a, b = self._columns.ops.copy()
+        kind = code & ops.KIND
+        taken, sent = kind <= ops.INPUT, kind == ops.SEND
+        keyed = (kind == ops.CELL) | (kind == ops.APPLY)
+        sharded = keyed | (kind == ops.SCAN)
+        ports = header.ports.items()
+        a[taken] = _renumber(a[taken], {i: self._port(p) for i, p in ports if p.pe or p.role})
+        topics = {i: self._output(p) for i, p in ports if not (p.pe or p.role)}
+        a[sent] = _renumber(a[sent], topics)
+        a[sharded] = _renumber(a[sharded], {i: self._shard(s) for i, s in header.shards.items()})
+        check = np.zeros_like(b)
+        b[keyed], check[keyed] = cell_ids(self._columns.keys)[b[keyed]].T
+
+        begin = step - header.first
+        here = (begin >= 0) & (kind != ops.APPLY) & (kind != ops.ORIGIN)
+        begin = np.where(here, begin, 0)
+        offset = np.where(here, b[begin], -1)
+        applies = np.flatnonzero(kind == ops.APPLY)
+        offset[applies] = b[applies + 1]
+        inherited = np.where(here & (kind == ops.CELL), code[begin] & ops.STAMPED, 0)
+        return Rows(
+            seq=np.arange(header.first, header.first + len(code)),
+            step=step,
+            code=np.where(here, code | inherited, code & ~ops.SOLE),
+            port=np.where(here, a[begin], -1),
+            offset=offset,
+            a=a,
+            b=b,
+            check=check,
+        )
+
+    def _inputs(self, taken: Rows) -> Iterator[tuple[SeriesName, Rows]]:
+        run = self._run
+        # What was taken before a rebalance says nothing of where the consumer is after it.
+        since = max((event["seq"] for event in run.events_of("assigned")), default=0)
+        for number, rows in taken.groups("a"):
+            port = self._catalog.ports[number]
+            if port.role in ops.STRAY:
+                run.strays[number] = int(rows.seq[-1])
+            if port.log < 0:
+                continue
+            if rows.seq[-1] >= since:
+                run.latest[number] = int(rows.b[-1])
+            run.highest[number] = max(run.highest.get(number, -1), int(rows.b.max()))
+            for hole in run.holes:
+                hole.after.setdefault(number, int(rows.b[0]))
+            rows = rows.plus(offset=rows.b, port=number, run=run.id)
+            yield ("inputs", port.log, 0), rows
+            yield ("taken", run.id, port.log), rows
+
+    def _acks(self) -> Iterator[tuple[SeriesName, Rows]]:
+        seq, port, offset = self._columns.acks
+        ports = self._header.ports.items()
+        logs = {i: self._log(p) for i, p in ports if not (p.pe or p.role)}
+        acks = Rows.of(seq=seq, offset=offset, log=_renumber(port, logs), run=self._run.id)
+        yield ("acks", self._run.id, 0), acks
+        for log, rows in acks[(acks.offset >= 0) & (acks.log >= 0)].groups("log"):
+            yield ("outputs", log, 0), rows
+
+    def _log(self, port: Port) -> int:
+        if not port.topic or port.partition < 0:
+            return -1
+        self._catalog.topics.id(port.topic)
+        topic_id = self._header.topic_ids.get(port.topic, "")
+        return self._catalog.logs.id(PartitionLog(port.topic, topic_id, port.partition))
+
+    def _port(self, port: Port) -> int:
+        return self._catalog.ports.id(InputPort(self._run.app, port.pe, port.role, self._log(port)))
+
+    def _output(self, port: Port) -> int:
+        self._catalog.writers.id((self._run.app, port.topic))
+        return self._catalog.topics.id(port.topic)
+
+    def _shard(self, shard: ops.Shard) -> int:
+        number = self._catalog.shards.id(TableShard(self._run.app, *shard))
+        if number not in self._run.shards:
+            self._run.shards.append(number)
+        return number
+
+
+def _renumber(values: Ints, numbers: dict[int, int]) -> Ints:
+    if not len(values):
+        return values
+    old, new = np.array(sorted(numbers.items()), np.int64).T
+    renumbered: Ints = new[np.searchsorted(old, values)]
+    return renumbered

@@ -1,0 +1,1 @@
+"""Where a chain's stored views are read from: topics or CSV files."""

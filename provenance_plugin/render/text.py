@@ -1,0 +1,223 @@
+"""Answers as text for people. What came from a topic is escaped, so it cannot drive a terminal."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+from provenance_plugin.formats.answer import Answer, entry_ranges
+from provenance_plugin.formats.times import iso_time
+
+_VALUE_WIDTH = 90
+_SHOWN_RECORDS = 4
+_SHOWN_RANGES = 4
+
+_Tree = tuple[list[str], list["_Tree"]]  # a node's lines, and its branches
+
+
+def printable(text: str) -> str:
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def render_answer(answer: Answer) -> str:
+    """A `why` or an `impact` as a tree, with its verdict first and its gaps last."""
+    if answer["error"]:
+        return printable(answer["error"])
+    forwards = "derived" in answer
+    lines = [_verdict(answer, forwards), ""]
+    grower = _Grower(answer, forwards)
+    for root in answer.get("roots", ()):
+        lines += _drawn(grower.tree(root))
+    notes = [f"Gap: {_gap(gap)}" for gap in answer["gaps"]]
+    notes += [f"Warning: {warning}" for warning in answer["warnings"]]
+    notes += [f"Not finished: {_pending(entry)}" for entry in answer.get("pending", ())]
+    return "\n".join(map(printable, lines + (["", *notes] if notes else [])))
+
+
+def render_records(answer: Answer) -> str:
+    width = max((len(record["address"]) for record in answer["records"]), default=0)
+    lines = [f"{record['address']:<{width}}  {_record(record)}" for record in answer["records"]]
+    return "\n".join(map(printable, lines + [gap["message"] for gap in answer["gaps"]]))
+
+
+def render_topology(answer: Answer) -> str:
+    if not answer["apps"]:
+        return "No app has been captured yet. Start a worker with FAUST_PROVENANCE=1."
+    lines = []
+    for app in answer["apps"]:
+        runs = app["runs"]
+        facts = [f"{counted(sum(run['state'] == 'live' for run in runs), 'worker')} running"]
+        if lost := sum(run["state"] == "lost" for run in runs):
+            facts.append(f"{counted(lost, 'run')} ended without closing the journal")
+        if shed := sum(run["shed"] for run in runs):
+            facts.append(f"{counted(shed, 'step')} shed")
+        pes = [pe for pe in app["pes"] if pe["kind"] != "window" or pe["outputs"]]
+        lines += _drawn(([f"{app['app']}: {', '.join(facts)}"], [(_pe(pe), []) for pe in pes]))
+    if skipped := answer["journal"]["skipped"]:
+        lines.append(f"{counted(skipped, 'journal record')} could not be read, and were skipped.")
+    return "\n".join(map(printable, lines))
+
+
+def _pe(pe: dict[str, Any]) -> list[str]:
+    facts = {
+        "reads": pe["inputs"],
+        "writes": pe["outputs"],
+        "tables": pe["tables"],
+        "variables": [variable["name"] for variable in pe["variables"]],
+        "untraced": [
+            f"{thing['name']} ({thing['file']}:{thing['line']})" for thing in pe["opaque"]
+        ],
+    }
+    listed = [f"{label:<10}{', '.join(names)}" for label, names in facts.items() if names]
+    return [f"{pe['kind']} {pe['name']}", *listed]
+
+
+def _verdict(answer: Answer, forwards: bool) -> str:
+    entries = answer["derived" if forwards else "sources"]
+    count = sum(last - first + 1 for entry in entries for first, last in entry_ranges(entry))
+    topics = len({entry["topic"] for entry in entries})
+    found = counted(count, "derived record" if forwards else "source record")
+    found += f" on {counted(topics, 'topic')}" if topics > 1 else ""
+    if answer["status"] == "partial":
+        return f"PARTIAL: {found}, and there may be more. See the gaps below."
+    quality = (
+        "Complete and exact" if answer["exact"] else "Complete, and may hold more than the causes"
+    )
+    return f"{quality}: {found}{', as of ' + iso_time(answer['as_of']) if forwards else ''}."
+
+
+class _Grower:
+    def __init__(self, answer: Answer, forwards: bool) -> None:
+        self._nodes = {node["id"]: node for node in answer["nodes"]}
+        self._next: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self._grown: set[str] = set()
+        for edge in answer["edges"]:
+            start, end = (edge["from"], edge["to"]) if forwards else (edge["to"], edge["from"])
+            self._next[start][end].add(edge["basis"])
+
+    def tree(self, name: str, bases: frozenset[str] = frozenset()) -> _Tree:
+        node = self._nodes[name]
+        head = _heading(node) + "".join(f"  [{basis}]" for basis in sorted(bases - {"observed"}))
+        if name in self._grown:
+            return [f"{head}  (as above)"], []
+        self._grown.add(name)
+        lines, branches = [head, *_records(node)], dict(self._next[name])
+        if node["kind"] == "steps":
+            # A table that only this agent touches is part of it, and not a further hop.
+            own = [other for other in branches if self._is_own_table(other, name)]
+            lines += _through([self._nodes[other] for other in sorted(own)])
+            branches = {other: basis for other, basis in branches.items() if other not in own}
+        return lines, [
+            self.tree(other, frozenset(basis)) for other, basis in sorted(branches.items())
+        ]
+
+    def _is_own_table(self, name: str, steps: str) -> bool:
+        return self._nodes[name]["kind"] in ("table", "variables") and set(self._next[name]) <= {
+            steps
+        }
+
+
+def _heading(node: dict[str, Any]) -> str:
+    if node["kind"] == "steps":
+        repeated = f", {node['repeated']:,} of them repeats" if node["repeated"] else ""
+        relay = " (repartitioning)" if node["relay"] else ""
+        return f"{node['pe']}{relay}, {counted(node['count'], 'step')}{repeated}"
+    if node["kind"] in ("table", "variables"):
+        return f"{_title([node])}: {_cells(node)}"
+    if node["kind"] == "channel":
+        reader = node["topic"].partition(".")[2]
+        return f"in-memory channel to {reader}, {counted(node['count'], 'value')}"
+    head = f"{node['topic']}:{node['partition']}:{_ranges(node['ranges'])}"
+    head += f"  {counted(node['count'], 'record')}" if node["count"] > 1 else ""
+    if elements := node.get("elements"):
+        head += f", {counted(sum(last - first + 1 for _, first, last in elements), 'element')}"
+    return head + (f", fields {', '.join(node['fields'])}" if node.get("fields") else "")
+
+
+def _through(tables: list[dict[str, Any]]) -> list[str]:
+    """Tables that were used at the same keys share a line."""
+    alike = defaultdict(list)
+    for table in tables:
+        alike[table["kind"], _cells(table)].append(table)
+    return [f"through {_title(group)}: {cells}" for (_, cells), group in alike.items()]
+
+
+def _title(tables: list[dict[str, Any]]) -> str:
+    if tables[0]["kind"] == "variables":
+        return "variables"
+    return f"table{'s' if len(tables) > 1 else ''} {', '.join(t['table'] for t in tables)}"
+
+
+def _cells(node: dict[str, Any]) -> str:
+    keys = node["keys"][: 3 if node["count"] <= 3 else 1]
+    rest = node["count"] - len(keys)
+    parts = [", ".join(keys)] if keys else []
+    parts += [f"{rest:,} more" if keys else counted(rest, "key")] if rest else []
+    return " and ".join([*parts, "a read of all of it"] if node["scanned"] else parts)
+
+
+def _records(node: dict[str, Any]) -> list[str]:
+    records = node.get("records") or []
+    if node.get("count") == 1:
+        return [_record(record) for record in records]
+    half = _SHOWN_RECORDS // 2
+    cut = len(records) > _SHOWN_RECORDS
+    shown = records[:half] + records[-half:] if cut else records
+    width = max((len(str(record["offset"])) for record in shown), default=0)
+    lines = [f"{record['offset']:>{width}}  {_record(record)}" for record in shown]
+    if shown and node["count"] > len(shown):
+        lines.insert(half, f"... {node['count'] - len(shown):,} more")
+    return lines
+
+
+def _record(record: dict[str, Any]) -> str:
+    if record.get("withheld"):
+        return f"{iso_time(record['timestamp'])}  (withheld)"
+    key = "" if record.get("key") is None else f"{_short(record['key'], 30)}  "
+    return f"{iso_time(record['timestamp'])}  {key}{_short(record.get('value'), _VALUE_WIDTH)}"
+
+
+def _short(value: Any, width: int) -> str:
+    if isinstance(value, dict):
+        value = {name: field for name, field in value.items() if name != "__faust"}
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def _ranges(ranges: list[list[int]]) -> str:
+    shown = [
+        str(first) if first == last else f"{first}-{last}" for first, last in ranges[:_SHOWN_RANGES]
+    ]
+    return ",".join(shown) + (",..." if len(ranges) > _SHOWN_RANGES else "")
+
+
+def _gap(gap: dict[str, Any]) -> str:
+    return str(gap["message"]) + (
+        f" Offsets: {_ranges(gap['ranges'])}." if gap.get("ranges") else ""
+    )
+
+
+def _pending(entry: dict[str, Any]) -> str:
+    if entry["state"] == "sending":
+        return f"{entry['app']} is still sending to {entry['topic']}."
+    if entry["state"] == "processing":
+        return f"{entry['pe']} is still working on one of these records."
+    return f"{entry['pe']} has yet to read some of these records on {entry['topic']}."
+
+
+def _drawn(tree: _Tree, first: str = "", rest: str = "") -> list[str]:
+    (head, *details), branches = tree
+    lines = [first + head, *(f"{rest}{'│' if branches else ' '}  {detail}" for detail in details)]
+    for number, branch in enumerate(branches, 1):
+        last = number == len(branches)
+        lines += _drawn(
+            branch, rest + ("└─ " if last else "├─ "), rest + ("   " if last else "│  ")
+        )
+    return lines

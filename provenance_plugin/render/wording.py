@@ -1,0 +1,29 @@
+"""The words that every format shares."""
+
+import json
+from typing import Any
+
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.render.text import render_answer
+
+
+def findings(answer: Answer) -> list[str]:
+    """The verdict, then a line for each gap, warning and unfinished agent."""
+    return [line for line in render_answer({**answer, "roots": []}).splitlines() if line]
+
+
+def entries_of(answer: Answer) -> list[dict[str, Any]]:
+    entries: list[dict[str, Any]] = answer["derived" if "derived" in answer else "sources"]
+    return entries
+
+
+def spans_text(ranges: list[list[int]]) -> str:
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
+
+
+def json_text(value: Any) -> str:
+    """JSON on one line, in which whatever a terminal would act on is escaped."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)

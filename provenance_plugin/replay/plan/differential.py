@@ -1,0 +1,267 @@
+"""Runs one part's steps twice, as they were and with some inputs altered, and compares the two.
+
+It goes on, through rebalances and restarts, for as long as the two states differ.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from itertools import zip_longest
+from typing import NamedTuple
+
+from provenance_plugin.formats import ops
+from provenance_plugin.index.catalog import Run
+from provenance_plugin.replay import marks
+from provenance_plugin.replay.plan.context import by_log
+from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
+from provenance_plugin.replay.plan.segment import MAX_STEPS, ReplaySegment, start_of, too_long
+from provenance_plugin.replay.plan.steps import Logged, Part, Place, Send
+from provenance_plugin.replay.protocol import (
+    SAVED,
+    Cell,
+    InputRecord,
+    Outcome,
+    Problem,
+    ReplayError,
+    ReplayProcess,
+    Sent,
+    StepToRun,
+)
+from provenance_plugin.trace import gaps, tenure
+from provenance_plugin.trace.lineage import Lineage
+
+_FIRST_WINDOW, _LAST_WINDOW = 1000, 32_000  # operations between two looks at the state
+
+
+class Change(NamedTuple):
+    run: int
+    pe: str
+    seq: int  # of the send, or of the step where there was none
+    place: Place | None
+    before: Sent | None
+    after: Sent | None
+    trigger: InputRecord | None
+
+
+class Extra(NamedTuple):
+    """A record that would have been sent. It comes beside one that was, or else at a step."""
+
+    record: InputRecord
+    beside: Place | None
+    is_before: bool
+
+
+@dataclass
+class Alterations:
+    """How one part's inputs differ."""
+
+    replaced: dict[Place, InputRecord | None] = field(default_factory=dict)
+    # By run and step: the steps that took what is replaced, and the extras that go with a step.
+    steps: dict[int, dict[int, list[Extra]]] = field(default_factory=lambda: defaultdict(dict))
+    # By run: extras with no neighbour, each with the seq that it follows and the PE that takes it.
+    lone: dict[int, list[tuple[int, str, InputRecord]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+
+
+class DifferentialReplay:
+    def __init__(
+        self, replayed: ReplayedRecords, lineage: Lineage, alterations: Alterations
+    ) -> None:
+        self.changes: list[Change] = []
+        self._replayed, self._context = replayed, replayed.context
+        self._lineage, self._alterations = lineage, alterations
+        self._diverged: dict[Cell, bytes | None] = {}
+        self._saved: dict[int, bytes | None] = {}  # what `save` gives, where that differs, by run
+
+    def run(self, app: str, pe: str, *, is_relay: bool) -> None:
+        runs = [run for run in self._context.view.runs.values() if run.app == app]
+        spans = [
+            (run.generation_at(first), run.started_ms, first, end, run, Part(unit, is_relay))
+            for run in runs
+            if (unit := self._context.units(run).get(pe))
+            for first, end in self._spans(run, Part(unit, is_relay))
+        ]
+        for _, _, first, end, run, part in sorted(spans, key=lambda span: span[:3]):
+            self._span(run, part, first, end)
+
+    def _is_resumable(self, run: Run, part: Part) -> bool:
+        """Whether snapshots hold all of the state, so that it can be compared and carried over."""
+        snapshots = self._context.snapshots
+        first = snapshots.first(run.id, part.unit.name, 0) if snapshots else None
+        if part.is_relay or snapshots is None or first is None:
+            return part.is_relay or not part.unit.has_state
+        chain = snapshots.chain(run.id, part.unit.name, first) if part.unit.outside_tables else None
+        return chain is None or chain[-1].saved is not None
+
+    def _spans(self, run: Run, part: Part) -> Iterator[tuple[int, int]]:
+        assigned = [event["seq"] for event in run.events_of("assigned")] or [0]
+        starts = assigned if self._is_resumable(run, part) else assigned[:1]
+        return zip(starts, [*starts[1:], run.next_seq + 1], strict=True)
+
+    def _span(self, run: Run, part: Part, first: int, end: int) -> None:
+        context, alterations = self._context, self._alterations
+        places = [*alterations.steps[run.id], *(seq for seq, _, _ in alterations.lone[run.id])]
+        due = sorted(seq for seq in places if first <= seq < end)
+        is_resumable = self._is_resumable(run, part)
+        position = first
+        while position < end and (due or self._differs(run)):
+            if self._differs(run) and context.snapshots:
+                snapshot = context.snapshots.first(run.id, part.unit.name, position)
+                target = min([end - 1, *due[:1], *([snapshot] if snapshot is not None else [])])
+            else:
+                target = due[0] if due else position
+            start = start_of(context, run, part, target, thorough=not is_resumable)
+            segment = ReplaySegment(context, run, part, start)
+            if not due and (start or 0) < first and not segment.between(first, end - 1):
+                break  # the unit did nothing in this span
+            position = self._segment(segment, target if start is None else start, due, end)
+            due = [seq for seq in due if seq >= position]
+        if self._differs(run):
+            for hole in tenure.holes_of(self._lineage, run):
+                if hole.first < end and hole.end > first:
+                    gaps.hole_gap(self._lineage, run, hole)
+
+    def _differs(self, run: Run) -> bool:
+        return bool(self._diverged) or run.id in self._saved
+
+    def _segment(self, segment: ReplaySegment, position: int, due: list[int], end: int) -> int:
+        """Goes on until the states agree and a later snapshot is nearer, and says where it got."""
+        context, run, part = self._context, segment.run, segment.part
+        order = part.restore(run, segment.chain)
+        patch = [*self._diverged.items()]
+        patch += [((SAVED, -1, b""), self._saved[run.id])] if run.id in self._saved else []
+        is_resumable, window = self._is_resumable(run, part), _FIRST_WINDOW
+        with ExitStack() as processes:
+            real, altered = (
+                processes.enter_context(closing(context.sandbox.open(run.app))) for _ in "ab"
+            )
+            real.restore(order)
+            altered.restore(order._replace(patch=tuple(patch)))
+            while position < end:
+                context.pace()
+                last = min(position + window, end) - 1
+                steps = segment.between(position, last)
+                if segment.start is None:
+                    steps = [step for step in steps if step.id in self._alterations.steps[run.id]]
+                steps = [step for step in steps if step.id not in run.open_steps or step.role]
+                self._compare(segment, real, altered, steps, range(position, last + 1))
+                self._note_state(run, real, altered)
+                position, window = last + 1, min(2 * window, _LAST_WINDOW)
+                ahead = next((seq for seq in due if seq >= position), None)
+                if segment.start is None:
+                    position = end if ahead is None else ahead
+                elif not self._differs(run) and (is_resumable or not part.unit.outside_tables):
+                    later = ahead and start_of(context, run, part, ahead, thorough=False)
+                    if ahead is None or (later or 0) > position:
+                        break
+        return position
+
+    def _compare(
+        self,
+        segment: ReplaySegment,
+        real: ReplayProcess,
+        altered: ReplayProcess,
+        steps: list[Logged],
+        within: range,
+    ) -> None:
+        context, run = self._context, segment.run
+        if context.steps_run + 2 * len(steps) > MAX_STEPS:
+            raise too_long()
+        inputs: dict[Place, InputRecord] = {}
+        for place, given in self._replayed.inputs({p for s in steps for p in s.inputs}).items():
+            if isinstance(given, Problem):
+                raise ReplayError(given)
+            inputs[place] = given
+        segment.slicer.add(steps if segment.start is not None else [])
+        segment.ran.update(step.pe for step in steps)
+        if changed := context.changed_code(run, segment.ran):
+            self._lineage.gap(*changed)
+        was = real.run([step.order([inputs[place] for place in step.inputs]) for step in steps])
+        lone = [
+            (seq, Logged(seq, pe, ""), StepToRun(pe, ops.RELAY * segment.part.is_relay, (record,)))
+            for seq, pe, record in self._alterations.lone[run.id]
+            if seq in within
+        ]
+        orders = [(s.id, s, order) for s in steps for order in self._altered(run, s, inputs)]
+        orders = sorted(orders + lone, key=lambda entry: entry[0])
+        would: dict[int, list[Sent]] = defaultdict(list)
+        outcomes = altered.run([order for _, _, order in orders])
+        context.steps_run += len(steps) + len(orders)
+        known = {outcome.problem for outcome in was}
+        for (_, step, _), outcome in zip(orders, outcomes, strict=True):
+            would[id(step)] += outcome.sends
+            if outcome.problem and outcome.problem not in known:
+                self._lineage.warn(f"With the change, {outcome.problem.message}")
+        places = context.addresses(run, (send.seq for step in steps for send in step.sends))
+        self._add_checksums(steps, places)
+        pairs = [*zip(steps, was, strict=True), *((step, Outcome()) for _, step, _ in lone)]
+        for step, outcome in sorted(pairs, key=lambda pair: pair[0].id):
+            for send, sent in zip_longest(step.sends, outcome.sends):
+                if send is None or (send.checksum and not send.is_made_by(sent)) or sent is None:
+                    raise ReplayError(segment.diagnosis(step, outcome.problem))
+            trigger = inputs[step.inputs[0]] if step.inputs else None
+            for send, before, after in _differences(step.sends, outcome.sends, would[id(step)]):
+                seq, address = (send.seq, places.get(send.seq)) if send else (step.id, None)
+                self.changes.append(Change(run.id, step.pe, seq, address, before, after, trigger))
+
+    def _altered(self, run: Run, step: Logged, inputs: dict[Place, InputRecord]) -> list[StepToRun]:
+        extras = self._alterations.steps[run.id].get(step.id)
+        if extras is None:
+            return [step.order([inputs[place] for place in step.inputs])]
+        records = []
+        for place in step.inputs:
+            beside = [extra for extra in extras if extra.beside == place]
+            records += [extra.record for extra in beside if extra.is_before]
+            records += filter(None, [self._alterations.replaced.get(place, inputs[place])])
+            records += [extra.record for extra in beside if not extra.is_before]
+        ports = self._context.view.catalog.ports
+        takes = any(ports[n][1:3] == (step.pe, ops.COLLECT) for n in run.highest)
+        if takes and not step.role:
+            return [step.order(records)] if records else []
+        return [step.order([record]) for record in records]
+
+    def _add_checksums(self, steps: list[Logged], places: dict[int, Place]) -> None:
+        """Outside groups the journal has none, so the records in Kafka serve."""
+        lacking = [send for step in steps for send in step.sends if not send.checksum]
+        sums = {
+            (log, offset): marks.checksum(record.key, record.value)
+            for log, offsets in by_log(places[s.seq] for s in lacking if s.seq in places).items()
+            for offset, record in self._context.kept(log, offsets).items()
+        }
+        for step in steps if sums else ():
+            step.sends = [
+                send._replace(checksum=sums.get(places.get(send.seq, (-1, -1)), send.checksum))
+                for send in step.sends
+            ]
+
+    def _note_state(self, run: Run, real: ReplayProcess, altered: ReplayProcess) -> None:
+        cells = sorted({*real.touched(), *altered.touched()})
+        for cell, was, would in zip(cells, real.read(cells), altered.read(cells), strict=True):
+            if cell[0] == SAVED:
+                self._saved.pop(run.id, None)
+                self._saved |= {run.id: would} if was != would else {}
+            elif was != would:
+                self._diverged[cell] = would
+            else:
+                self._diverged.pop(cell, None)
+
+
+def _differences(
+    sends: list[Send], was: tuple[Sent, ...], would: list[Sent]
+) -> Iterator[tuple[Send | None, Sent | None, Sent | None]]:
+    """Pairs a step's two lists of sends, topic by topic and key by key."""
+    if list(was) == would:
+        return
+    for name in dict.fromkeys((sent.topic, sent.key) for sent in (*was, *would)):
+        old = [
+            pair for pair in zip(sends, was, strict=True) if (pair[1].topic, pair[1].key) == name
+        ]
+        new = [sent for sent in would if (sent.topic, sent.key) == name]
+        matcher = SequenceMatcher(None, [sent for _, sent in old], new, autojunk=False)
+        for tag, a, a_end, b, b_end in matcher.get_opcodes():
+            for pair, after in zip_longest(old[a:a_end], new[b:b_end]) if tag != "equal" else ():
+                send, before = pair or (None, None)
+                yield send, before, after

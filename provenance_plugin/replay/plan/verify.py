@@ -1,0 +1,135 @@
+"""Answers `verify`: makes one record again from its inputs, and compares the two."""
+
+from typing import Any
+
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import stamp
+from provenance_plugin.formats.address import Address, is_channel
+from provenance_plugin.formats.answer import Answer, new_answer
+from provenance_plugin.formats.records import Record
+from provenance_plugin.formats.values import Presenter
+from provenance_plugin.replay import marks
+from provenance_plugin.replay.plan.context import ReplayContext, SendOrigin
+from provenance_plugin.replay.plan.plan import Plan, Result
+from provenance_plugin.replay.plan.replayed_records import displayed
+from provenance_plugin.replay.plan.segment import VAGUE
+from provenance_plugin.replay.protocol import InputRecord, Problem, Sent
+from provenance_plugin.trace.tracer import NotYetError
+
+# With one of these, replay ran as it should, and it is the record that differs.
+_VERDICTS = ("changed_code", "clock", "randomness", "mismatch")
+
+
+def verify(
+    context: ReplayContext, query_id: str, address: Address, log: int, present: Presenter
+) -> Answer:
+    recorded = context.kept(log, [address.offset]).get(address.offset)
+    origin = _origin(context, address, log, recorded)
+    run, place = context.view.runs[origin.run], (log, address.offset)
+    result = Plan(context, watch=True).remake(place, origin)
+    if result.problem and result.problem.kind in VAGUE:
+        thorough = Plan(context, watch=True, thorough=True).remake(place, origin)
+        result = thorough if thorough.segment else result
+    problem, segment = result.problem, result.segment
+    if problem and problem.kind == "not_replayed":
+        raise ProvenanceError(problem.message)
+    ran = segment is not None and (problem is None or problem.kind in _VERDICTS)
+    difference = _difference(address, recorded, result, present) if ran or result.sent else None
+    if difference and problem is None:
+        problem = Problem("mismatch", "Replay did not make the same record again.")
+    pe = context.view.catalog.ports[origin.port].pe if origin.port >= 0 else ""
+    known = {pe} & context.units(run).keys()
+    changed = context.changed_code(run, segment.ran if segment else known)
+    objection = (changed or segment.chance or problem) if segment and ran else problem
+    gaps = [{"kind": problem.kind, "message": problem.message}] if problem and not ran else []
+    against = "" if recorded else " It is not kept, so its journaled checksum stood for it."
+    return new_answer(
+        query_id,
+        "partial" if gaps else "complete",
+        exact=not gaps,
+        gaps=gaps,
+        record=str(address),
+        app=run.app,
+        pe=pe,
+        verified=ran and objection is None,
+        identical=difference is None if ran else None,
+        code_changed=changed is not None,
+        reason=objection and objection.kind,
+        message=objection.message if objection else f"{pe} made it again, byte for byte.{against}",
+        difference=difference,
+        steps=context.steps_run,
+    )
+
+
+def _origin(
+    context: ReplayContext, address: Address, log: int, recorded: InputRecord | None
+) -> SendOrigin:
+    origin = context.origins(log, [address.offset]).get(address.offset)
+    if origin is None and recorded and not stamp.find_stamp(recorded.headers, address.topic):
+        raise ProvenanceError(
+            f"No captured agent sent {address}, so there is nothing to make it from. "
+            "`faust-provenance impact` lists the records that came of it."
+        )
+    if origin is None:
+        raise NotYetError(f"The journal has no step that sent {address}. It expired, or was lost.")
+    if recorded:
+        return origin._replace(checksum=marks.checksum(recorded.key, recorded.value))
+    if not origin.checksum:
+        raise ProvenanceError(
+            f"{address} is not kept, and only a group's records have checksums to compare with."
+        )
+    return origin
+
+
+def shown(
+    present: Presenter, topic: str, content: InputRecord | Sent | None
+) -> dict[str, Any] | None:
+    if content is None:
+        return None
+    record = Record(topic, 0, 0, 0, content.key, content.value, content.headers)
+    return present(displayed(record) if is_channel(topic) else record)
+
+
+def _difference(
+    address: Address, recorded: InputRecord | None, result: Result, present: Presenter
+) -> dict[str, Any] | None:
+    sent, byte, field = result.sent, None, None
+    elsewhere = sent is not None and not is_channel(address.topic) and sent.topic != address.topic
+    before = shown(present, address.topic, recorded)
+    after = shown(present, sent.topic if sent and elsewhere else address.topic, sent)
+    if sent is None or elsewhere:
+        part = "topic" if sent else "missing"
+    elif recorded is None:
+        part = "checksum" if result.problem else ""
+    else:
+        headers = tuple(header for header in recorded.headers if header[0] != stamp.HEADER)
+        pairs = {
+            "key": (recorded.key, sent.key),
+            "value": (recorded.value, sent.value),
+            "headers": (headers, sent.headers),
+        }
+        part = next((name for name, (old, new) in pairs.items() if old != new), "")
+        if before and after and part in before:  # or it is withheld, and its place tells too much
+            byte = _first_unequal(getattr(recorded, part) or b"", getattr(sent, part) or b"")
+            field = _field(before[part], after[part]).removeprefix(".") or None
+        elif part == "headers":
+            field = min((name for name, _ in set(headers) ^ set(sent.headers)), default=None)
+    if not part:
+        return None
+    return {"part": part, "byte": byte, "field": field, "recorded": before, "replayed": after}
+
+
+def _first_unequal(old: Any, new: Any) -> int:
+    unequal = (at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(unequal, min(len(old), len(new)))
+
+
+def _field(old: Any, new: Any) -> str:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in {**old, **new}:
+            if name not in old or name not in new or old[name] != new[name]:
+                return f".{name}{_field(old.get(name), new.get(name))}"
+    elif isinstance(old, list) and isinstance(new, list) and old != new:
+        at = _first_unequal(old, new)
+        return f"[{at}]" + (_field(old[at], new[at]) if at < min(len(old), len(new)) else "")
+    return ""

@@ -1,0 +1,293 @@
+"""Answers `whatif`: what a group would have sent, had one input been dropped or corrected.
+
+The agents that took the record replay with the change. Whatever they then send differently alters
+the inputs of the group's next agents, and so on. All else is as journaled: the order of inputs,
+the ends of batches, and when timers fired and windows closed.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import ops
+from provenance_plugin.formats.address import CHANNEL_MARK, is_channel
+from provenance_plugin.formats.answer import Answer, new_answer
+from provenance_plugin.formats.journal import run_name
+from provenance_plugin.formats.query import Query
+from provenance_plugin.formats.values import Presenter
+from provenance_plugin.index.catalog import Run
+from provenance_plugin.replay import objects
+from provenance_plugin.replay.plan.context import by_log, tuples
+from provenance_plugin.replay.plan.differential import (
+    Alterations,
+    Change,
+    DifferentialReplay,
+    Extra,
+)
+from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
+from provenance_plugin.replay.plan.steps import Place
+from provenance_plugin.replay.plan.verify import shown
+from provenance_plugin.replay.protocol import InputRecord, Problem, ReplayError
+from provenance_plugin.trace import tenure
+from provenance_plugin.trace.lineage import LimitError, Lineage
+from provenance_plugin.trace.tracer import NotYetError
+
+MAX_CHANGES = 1000
+_MAX_ROUNDS = 12  # for one part of a loop
+_NEIGHBOURHOOD = 1_000_000  # operations either side of a new record, searched for one to follow
+
+Partitioner = Callable[[str, bytes | None, int], int]  # from a topic, a key and a preference
+_Name = tuple[str, bool]  # a unit, and whether its relay is meant
+
+
+class WhatIf:
+    def __init__(
+        self, replayed: ReplayedRecords, lineage: Lineage, app: str, partitioner: Partitioner
+    ) -> None:
+        self._replayed, self._context, self._view = replayed, replayed.context, lineage.view
+        self._lineage, self._app, self._partitioner = lineage, app, partitioner
+        self._changes: dict[_Name, list[Change]] = {}
+        self._given: dict[Place, InputRecord | None] = {}
+        self._scope: set[str] = set()  # the PEs that follow a change
+
+    def answer(self, query: Query, log: int, present: Presenter) -> Answer:
+        assert query.record is not None
+        lineage = self._lineage
+        try:
+            self._begin(query, log)
+            self._spread()
+        except ReplayError as error:
+            if error.problem.kind == "not_replayed":
+                raise ProvenanceError(error.problem.message) from None
+            lineage.gap(error.problem.kind, f"Later changes may be missing. {error}")
+        except LimitError as error:
+            lineage.gap("limit", f"Later changes may be missing. {str(error).partition('. ')[0]}.")
+        changes = [change for found in self._changes.values() for change in found]
+        listed = sorted(((self._is_inner(c), c) for c in changes), key=lambda pair: pair[0])
+        counts = Counter(_kind(change) for inner, change in listed if not inner)
+        self._warn_of_readers([change for inner, change in listed if not inner])
+        runs = [run for run in self._view.runs.values() if run.app == self._app]
+        gaps = [{"kind": g.kind, "message": g.message, **g.details} for g in lineage.gaps.values()]
+        return new_answer(
+            query.id,
+            "partial" if gaps else "complete",
+            exact=not gaps,
+            gaps=gaps,
+            warnings=list(lineage.warnings),
+            record=str(query.record),
+            as_of=min([lineage.now_ms, *(r.latest_ms for r in runs if tenure.is_live(lineage, r))]),
+            steps=self._context.steps_run,
+            counts={kind: counts[kind] for kind in ("changed", "vanished", "appeared")},
+            changes=[
+                self._listed(change, inner, present) for inner, change in listed[:MAX_CHANGES]
+            ],
+            truncated=len(listed) > MAX_CHANGES,
+        )
+
+    def _begin(self, query: Query, log: int) -> None:
+        assert query.record is not None
+        context, place = self._context, (log, query.record.offset)
+        takers = [
+            (self._view.runs[run], self._view.catalog.ports[port].pe)
+            for run, port in tuples(context.takers(log, [place[1]]), "run", "port")
+        ]
+        if not takers:
+            raise NotYetError(f"The journal has no step that took {query.record}.")
+        if not any(run.app == self._app for run, _ in takers):
+            context.sandbox.code(takers[0][0].app)
+        for run, pe in takers:
+            unit = context.units(run).get(pe)
+            if run.app != self._app or unit is None:
+                self._lineage.gap("not_replayed", f"{pe} took it too, and cannot be replayed here.")
+                continue
+            group = context.group(run, unit)
+            units = [unit, *(context.units(run)[name] for name in (group.members if group else ()))]
+            self._scope |= {member.name for each in units for member in each.pes}
+        original = self._replayed.inputs([place])[place]
+        if isinstance(original, Problem):
+            raise ReplayError(original)
+        self._given[place] = None if query.drop else _corrected(original, query.value)
+
+    def _spread(self) -> None:
+        done: dict[_Name, Alterations] = {}
+        rounds: Counter[_Name] = Counter()
+        while True:
+            wanted = self._alterations()
+            names = dict.fromkeys([*done, *wanted])
+            stale = [n for n in names if _content(wanted.get(n)) != _content(done.get(n))]
+            if not stale:
+                return
+            name = min(stale, key=lambda name: rounds[name])
+            rounds[name] += 1
+            if rounds[name] > _MAX_ROUNDS:
+                message = f"The change goes round a loop through {name[0]}, and does not settle."
+                raise ReplayError(Problem("limit", message))
+            done[name] = wanted.get(name, Alterations())
+            differential = DifferentialReplay(self._replayed, self._lineage, done[name])
+            self._changes[name] = differential.changes
+            differential.run(self._app, name[0], is_relay=name[1])
+
+    def _alterations(self) -> dict[_Name, Alterations]:
+        """How each part's inputs differ, given the changes found so far."""
+        replaced, wanted = dict(self._given), dict[_Name, Alterations]()
+        extras: dict[Place, list[Extra]] = {}
+        changes = [c for found in self._changes.values() for c in found if self._is_inner(c)]
+        originals = self._originals([change.place for change in changes if change.place])
+        for number, change in enumerate(changes):
+            if change.place is None and change.after is not None:
+                extra = self._extra(change, -2 - number)
+                if extra.beside is None:
+                    self._add_lone(wanted, change, extra.record)
+                else:
+                    extras.setdefault(extra.beside, []).append(extra)
+            elif change.place is not None and change.place not in self._given:
+                original, after = originals[change.place], change.after
+                replaced[change.place] = after and original._replace(
+                    timestamp_ms=after.timestamp_ms or original.timestamp_ms,
+                    key=after.key,
+                    value=after.value,
+                    headers=after.headers,
+                )
+        for log, offsets in by_log([*replaced, *extras]).items():
+            takers = self._context.takers(log, offsets)
+            for number, step, port, offset in tuples(takers, "run", "step", "port", "offset"):
+                run, (_, pe, role, _) = self._view.runs[number], self._view.catalog.ports[port]
+                if run.app == self._app and pe in self._scope and pe in self._context.units(run):
+                    name = self._context.units(run)[pe].name, role == ops.RELAY
+                    altered = wanted.setdefault(name, Alterations())
+                    if (log, offset) in replaced:
+                        altered.replaced[log, offset] = replaced[log, offset]
+                    beside = [] if role == ops.COLLECT else extras.get((log, offset), [])
+                    altered.steps[number].setdefault(step, []).extend(beside)
+                    if role == ops.COLLECT and (record := replaced.get((log, offset))):
+                        self._add_to_batch(altered, run, step, pe, log, record)
+        return wanted
+
+    def _add_to_batch(
+        self, altered: Alterations, run: Run, step: int, pe: str, log: int, record: InputRecord
+    ) -> None:
+        """A record that a filter kept out of every batch may pass once it is changed."""
+        ports = self._view.catalog.ports
+        later = self._view.series("taken", run.id, log).between(step, step + _NEIGHBOURHOOD)
+        rows = tuples(later.sorted_by("seq"), "step", "offset", "port")
+        members = [(n, offset) for n, offset, port in rows if ports[port][1:3] == (pe, "")]
+        batch = [offset for n, offset in members if n == members[0][0]]
+        if not batch:
+            altered.lone[run.id].append((step, pe, record))
+        elif record.offset not in batch:
+            beside = min(batch, key=lambda offset: abs(offset - record.offset))
+            extra = Extra(record, (log, beside), record.offset < beside)
+            altered.steps[run.id].setdefault(members[0][0], []).append(extra)
+
+    def _originals(self, places: list[Place]) -> dict[Place, InputRecord]:
+        """The records as they were. One that is yet to be read alters nothing."""
+        found = self._replayed.inputs(places)
+        for (log, offset), given in found.items():
+            if isinstance(given, Problem) and len(self._context.takers(log, [offset])):
+                raise ReplayError(given)
+        blank = InputRecord("", 0, 0, 0, None, None)
+        return {p: given if isinstance(given, InputRecord) else blank for p, given in found.items()}
+
+    def _extra(self, change: Change, offset: int) -> Extra:
+        sent, run, trigger = change.after, self._view.runs[change.run], change.trigger
+        assert sent is not None
+        topic, partition = self._topic(change), sent.partition
+        if partition is None:
+            preferred = trigger.partition if trigger else 0
+            partition = 0 if is_channel(topic) else self._partitioner(topic, sent.key, preferred)
+        timestamp_ms = sent.timestamp_ms or self._view.time_ms(run, change.seq)
+        record = InputRecord(
+            topic, partition, offset, timestamp_ms, sent.key, sent.value, sent.headers
+        )
+        self._lineage.warn(
+            f"Records that would appear on {topic} are taken to arrive beside the nearest that did."
+        )
+        names = enumerate(list(self._view.catalog.logs.names))
+        logs = [n for n, name in names if (name.topic, name.partition) == (topic, partition)]
+        acks = self._view.series("acks", run.id)
+        for reach in (_NEIGHBOURHOOD // 1000, _NEIGHBOURHOOD):
+            near = tuples(acks.between(change.seq - reach, change.seq + reach), *acks.columns)
+            if rows := [row for row in near if row[2] in logs and row[1] >= 0]:
+                seq, beside, log = min(rows, key=lambda row: abs(row[0] - change.seq))
+                return Extra(record, (log, beside), seq > change.seq)
+        return Extra(record, None, False)
+
+    def _add_lone(
+        self, wanted: dict[_Name, Alterations], change: Change, record: InputRecord
+    ) -> None:
+        run = self._view.runs[change.run]
+        for pe in self._readers(run, change):
+            unit = self._context.units(run)[pe]
+            [described] = (each for each in unit.pes if each.name == pe)
+            stages = [topic for topic in described.inputs if topic in described.outputs]
+            name = unit.name, bool(stages) and record.topic != stages[-1]
+            wanted.setdefault(name, Alterations()).lone[run.id].append((change.seq, pe, record))
+
+    def _topic(self, change: Change) -> str:
+        if change.place is not None:
+            return self._view.catalog.logs[change.place[0]].topic
+        topic = (change.after or change.before or InputRecord("", 0, 0, 0, None, None)).topic
+        if not is_channel(topic):
+            return topic
+        return f"{CHANNEL_MARK}{run_name(change.run)}.{re.sub(r'[^A-Za-z0-9._-]', '_', topic[1:])}"
+
+    def _readers(self, run: Run, change: Change) -> list[str]:
+        sent = change.after or change.before
+        assert sent is not None
+        pes = (pe for pe in (run.topology.pes if run.topology else ()) if pe.name in self._scope)
+        return [pe.name for pe in pes if sent.topic in (*pe.inputs, CHANNEL_MARK + pe.name)]
+
+    def _is_inner(self, change: Change) -> bool:
+        return bool(self._readers(self._view.runs[change.run], change))
+
+    def _warn_of_readers(self, outputs: list[Change]) -> None:
+        topics = {self._topic(change) for change in outputs}
+        for run in self._view.runs.values():
+            for pe in run.topology.pes if run.topology else ():
+                for topic in topics.intersection(pe.inputs):
+                    self._lineage.warn(
+                        f"{pe.name} reads {topic} from outside the group, and was not replayed. "
+                        "Ask for the impact of the changed records."
+                    )
+
+    def _listed(self, change: Change, inner: bool, present: Presenter) -> dict[str, Any]:
+        topic, place = self._topic(change), change.place
+        return {
+            "change": _kind(change),
+            "topic": topic,
+            "partition": self._view.catalog.logs[place[0]].partition if place else None,
+            "offset": place[1] if place else None,
+            "pe": change.pe,
+            "inner": inner,
+            "before": shown(present, topic, change.before),
+            "after": shown(present, topic, change.after),
+        }
+
+
+def _content(alterations: Alterations | None) -> object:
+    """What they come to, apart from the entries that merely looking has made."""
+    found = alterations or Alterations()
+    by_run = (found.steps, found.lone)
+    return found.replaced, [{run: held for run, held in each.items() if held} for each in by_run]
+
+
+def _kind(change: Change) -> str:
+    return "appeared" if change.before is None else "changed" if change.after else "vanished"
+
+
+def _corrected(original: InputRecord, value: Any) -> InputRecord:
+    """The value in the form that the original had, so far as that can be told."""
+    if is_channel(original.topic):
+        return original._replace(value=objects.encode(value))
+    try:
+        was = json.loads((original.value or b"null").decode())
+    except (ValueError, RecursionError):
+        if isinstance(value, str):
+            return original._replace(value=value.encode(errors="replace"))
+        return original._replace(value=json.dumps(value).encode(), is_plain=True)
+    if isinstance(was, dict) and isinstance(value, dict) and "__faust" in was:
+        value = {"__faust": was["__faust"], **value}  # which says what model it is
+    return original._replace(value=json.dumps(value).encode())

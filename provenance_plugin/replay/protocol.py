@@ -1,0 +1,86 @@
+"""What the provenance agent asks of a replay process, and what it gets back."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+Headers = tuple[tuple[str, bytes | None], ...]
+Cell = tuple[str, int, bytes]  # a table, a partition and a key, as in a snapshot
+SAVED = ""  # the table of the one cell that stands for what a group's `save` returns
+
+
+class Problem(NamedTuple):
+    kind: str  # of the gap that it becomes
+    message: str
+
+
+class InputRecord(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers = ()
+    # The value is JSON that the agent is to get as it is, whatever its topic's format.
+    is_plain: bool = False
+
+
+class Sent(NamedTuple):
+    topic: str  # for a channel, "@" and the agent that reads it
+    partition: int | None
+    timestamp_ms: int | None
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class StepToRun(NamedTuple):
+    pe: str
+    role: str
+    inputs: tuple[InputRecord, ...]
+    time_ms: int = 0
+    window: bytes = b""
+    calls_back: bool = False
+
+
+class Restore(NamedTuple):
+    pes: tuple[str, ...]
+    stores: tuple[tuple[str, str], ...]  # each table's name and kind of store
+    manifests: tuple[bytes, ...]  # oldest first; with none, the tables are empty
+    patch: tuple[tuple[Cell, bytes | None], ...] = ()
+
+
+class Outcome(NamedTuple):
+    sends: tuple[Sent, ...] = ()
+    problem: Problem | None = None
+    chance: Problem | None = None  # a use of the clock or of randomness, where that is watched
+
+
+class ReplayError(Exception):
+    """A lane can do no more."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.message)
+        self.problem = problem
+
+
+class ReplayProcess(Protocol):
+    """One fresh copy of the app. Each method may raise ReplayError."""
+
+    def restore(self, order: Restore) -> None: ...
+
+    def run(self, steps: Sequence[StepToRun], *, watch: bool = False) -> list[Outcome]: ...
+
+    def touched(self) -> list[Cell]:
+        """The cells that may have changed since the last call."""
+
+    def read(self, cells: Sequence[Cell]) -> list[bytes | None]: ...
+
+    def close(self) -> None: ...
+
+
+class Sandbox(Protocol):
+    def code(self, app: str) -> Mapping[str, str]:
+        """The digest of each PE. Raises ReplayError if this is not the app that can be run."""
+
+    def open(self, app: str) -> ReplayProcess: ...

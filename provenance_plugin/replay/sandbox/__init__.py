@@ -1,0 +1,1 @@
+"""The confined processes in which the service runs an app's code again."""

@@ -1,0 +1,228 @@
+"""The provenance agent's side of replay: keeps the child warm, and holds lanes to their limits."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.replay.protocol import (
+    Cell,
+    Outcome,
+    Problem,
+    ReplayError,
+    Restore,
+    Sent,
+    StepToRun,
+)
+from provenance_plugin.replay.sandbox import link
+from provenance_plugin.replay.sandbox.schemas import RegistryRelay
+from provenance_plugin.replay.snapshot import ReadChunk
+from provenance_plugin.settings import number_setting, variable
+
+_POLL_SECONDS = 0.1
+_MAX_LANES = 64
+
+
+def _failure(message: str) -> ReplayError:
+    return ReplayError(Problem("replay_failed", message))
+
+
+class ForkServer:
+    """The warm child, started again whenever it has gone. Safe across threads."""
+
+    def __init__(self, app_name: str, app_id: str) -> None:
+        self.app_id = app_id
+        self.seconds = number_setting("REPLAY_SECONDS", 10, 0.01)
+        self.megabytes = int(number_setting("REPLAY_MEMORY_MB", 1024, 1))
+        self.lanes = threading.BoundedSemaphore(_MAX_LANES)
+        self.registry = RegistryRelay()
+        self._app_name = app_name
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._control: socket.socket
+        self._code: Mapping[str, str] | None = None
+        self._closed = False
+
+    def warm(self) -> None:
+        """Starts the child without waiting for it."""
+        with self._lock:
+            self._start()
+
+    def code(self, pace: Callable[[], None]) -> Mapping[str, str]:
+        """Waits until the child is ready."""
+        while True:
+            with self._lock:
+                self._start()
+                if self._code is not None or self._greet():
+                    return self._code or {}
+            pace()
+
+    def fork(self) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with self._lock, theirs, suppress(OSError):  # the lane then reads as crashed
+            socket.send_fds(self._control, [b"+"], [theirs.fileno()])
+        return ours
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._process:
+                self._end()
+
+    def _start(self) -> None:
+        if self._closed:
+            raise _failure("The provenance agent is stopping.")
+        if self._process and self._process.poll() is None:
+            return
+        self._control, theirs = socket.socketpair()
+        words = [self._app_name, str(theirs.fileno()), str(self.megabytes << 20)]
+        with theirs:
+            self._code = None
+            self._process = subprocess.Popen(
+                [sys.executable, "-m", "provenance_plugin.replay.sandbox.child", *words],
+                # Threads do not survive a fork, and libraries of arithmetic start some.
+                env=os.environ
+                | {"FAUST_PROVENANCE": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+
+    def _greet(self) -> bool:
+        try:
+            if not _is_readable(self._control):
+                return False
+            kind, content = link.receive(self._control)
+        except (EOFError, OSError):
+            kind, content = "failed", "Its process ended; the provenance agent's log may say why."
+        if kind != "ready":
+            self._end()
+            raise _failure(f"Replay cannot load {self._app_name}. {content}")
+        self._code = content
+        return True
+
+    def _end(self) -> None:
+        assert self._process is not None
+        if self._process.poll() is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)  # its lanes too
+        self._process.wait()
+        self._control.close()
+        self._process = self._code = None
+
+
+def _is_readable(connection: socket.socket) -> bool:
+    connection.settimeout(_POLL_SECONDS)
+    try:
+        connection.recv(1, socket.MSG_PEEK)
+    except TimeoutError:
+        return False
+    finally:
+        connection.settimeout(30)
+    return True
+
+
+class ReplayBudget:
+    """One query's use of the nursery. Its lanes share one time limit."""
+
+    def __init__(
+        self, nursery: ForkServer | None, read: ReadChunk, pace: Callable[[], None]
+    ) -> None:
+        self.nursery, self.read, self.pace = nursery, read, pace
+        self.spent = 0.0
+
+    def code(self, app: str) -> Mapping[str, str]:
+        return self._nursery_of(app).code(self.pace)
+
+    def open(self, app: str) -> "ChildLane":
+        nursery = self._nursery_of(app)
+        nursery.code(self.pace)
+        while not nursery.lanes.acquire(timeout=_POLL_SECONDS):
+            self.pace()
+        return ChildLane(nursery, self)
+
+    def _nursery_of(self, app: str) -> ForkServer:
+        if self.nursery is None or self.nursery.app_id != app:
+            message = f"The provenance agent lacks the code of {app}. Start it with `serve -A`."
+            raise ReplayError(Problem("not_replayed", message))
+        return self.nursery
+
+
+class ChildLane:
+    def __init__(self, nursery: ForkServer, allowance: ReplayBudget) -> None:
+        self._nursery, self._allowance = nursery, allowance
+        self._link: socket.socket | None = nursery.fork()
+
+    def restore(self, order: Restore) -> None:
+        self._ask("restore", *order)
+
+    def run(self, steps: Sequence[StepToRun], *, watch: bool = False) -> list[Outcome]:
+        plain = [(pe, role, [*map(tuple, inputs)], *rest) for pe, role, inputs, *rest in steps]
+        return [
+            Outcome(
+                tuple(map(Sent._make, sends)),
+                problem and Problem(*problem),
+                chance and Problem(*chance),
+            )
+            for sends, problem, chance in self._ask("run", plain, watch)
+        ]
+
+    def touched(self) -> list[Cell]:
+        return list(self._ask("touched"))
+
+    def read(self, cells: Sequence[Cell]) -> list[bytes | None]:
+        return list(self._ask("read", list(cells)))
+
+    def close(self) -> None:
+        if self._link is not None:
+            self._link.close()
+            self._link = None
+            self._nursery.lanes.release()
+
+    def _ask(self, action: str, *arguments: Any) -> Any:
+        nursery, allowance, began = self._nursery, self._allowance, time.monotonic()
+        left = nursery.seconds - allowance.spent
+        kind, content = "late", ""
+        try:
+            if left > 0 and self._link is not None:
+                link.send(self._link, action, left, *arguments)
+                kind, content = self._reply(self._link, began + left)
+        except (EOFError, OSError):
+            if time.monotonic() < began + left:
+                kind, content = "failed", "The replay's process crashed."
+        finally:
+            allowance.spent += time.monotonic() - began
+        if kind == "done":
+            return content
+        self.close()
+        if kind == "late":
+            content = f"Replay passed its limit of {nursery.seconds:g} seconds"
+            content += f" ({variable('REPLAY_SECONDS')})."
+        elif kind == "memory":
+            content = f"Replay passed its limit of {nursery.megabytes:,} MB"
+            content += f" ({variable('REPLAY_MEMORY_MB')})."
+        raise _failure(content)
+
+    def _reply(self, connection: socket.socket, deadline: float) -> tuple[str, Any]:
+        while time.monotonic() < deadline:
+            self._allowance.pace()
+            if _is_readable(connection):
+                kind, content, *more = link.receive(connection)
+                if kind == "chunk":
+                    link.send(connection, self._allowance.read(content))
+                elif kind == "schema":
+                    try:
+                        link.send(connection, self._nursery.registry.ask(content, *more))
+                    except ProvenanceError as error:
+                        return "failed", str(error)
+                else:
+                    return kind, content
+        return "late", ""

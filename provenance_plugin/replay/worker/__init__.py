@@ -1,0 +1,1 @@
+"""Groups in a worker: their snapshots, checksums, and the discarding of inner records."""

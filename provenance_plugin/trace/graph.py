@@ -1,0 +1,174 @@
+"""Turns a lineage into the nodes and edges of an answer. Edges point from cause to effect.
+
+The summary has a node for each partition, PE and table, so a chain of a million steps is one
+node. The full graph has one for each record, step and cell.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from provenance_plugin.formats import ops
+from provenance_plugin.formats.address import is_channel
+from provenance_plugin.formats.journal import run_name
+from provenance_plugin.formats.keys import key_text
+from provenance_plugin.index.rows import Ints, Rows, distinct, firsts
+from provenance_plugin.trace.lineage import OBSERVED, Edges, Lineage
+
+MAX_FULL_EDGES = 20_000
+MAX_NODE_RANGES = 1000
+_SHOWN_KEYS = 5
+
+Node = dict[str, Any]
+
+
+def ranges_of(offsets: Ints) -> Ints:
+    """Sorted, distinct offsets as rows of first and last."""
+    begins = firsts(offsets - np.arange(len(offsets)))
+    return np.stack([offsets[begins], offsets[np.roll(begins, -1)]], axis=1)
+
+
+class Graph:
+    def __init__(self, lineage: Lineage, *, full: bool) -> None:
+        self._lineage = lineage
+        self._catalog = lineage.view.catalog
+        self._full = full and lineage.edge_count <= MAX_FULL_EDGES
+        if full and not self._full:
+            lineage.warn(
+                f"The full graph has over {MAX_FULL_EDGES:,} edges, so this is its summary. "
+                "Ask again with a depth."
+            )
+        self._nodes: dict[str, Node] = {}
+        self._edges: dict[tuple[str, str, str], None] = {}
+        self._offsets: dict[str, list[Ints]] = defaultdict(list)
+        self._steps: dict[str, dict[int, list[Ints]]] = defaultdict(lambda: defaultdict(list))
+        self._taken: dict[str, dict[int, dict[int, list[Rows]]]] = defaultdict(dict)
+        self._cells: dict[str, list[Edges]] = defaultdict(list)
+        # The log and offsets behind each node of records.
+        self.records: dict[str, tuple[int, Ints]] = {}
+        self._logs: dict[str, int] = {}
+
+    def add_records(self, log: int, offsets: Ints) -> str:
+        topic, _, partition = self._catalog.logs[log]
+        name = f"{topic}:{partition}" + (f":{offsets[0]}" if self._full else "")
+        if self._logs.setdefault(name, log) != log:
+            name += f" ({log})"  # the same partition of a topic that was made again
+            self._logs[name] = log
+        kind = "channel" if is_channel(topic) else "records"
+        self._nodes.setdefault(
+            name, {"id": name, "kind": kind, "topic": topic, "partition": partition}
+        )
+        self._offsets[name].append(offsets)
+        return name
+
+    def add_table(self, run: int, shard: int, rows: Rows) -> str:
+        app, table, _ = self._catalog.shards[shard]
+        name = f"table:{app}/{table}"
+        if self._full and rows.cell[0]:
+            name += f"/{int(rows.cell[0]) % 2**64:016x}"
+        kind = "variables" if table == ops.VARIABLES else "table"
+        self._nodes.setdefault(name, {"id": name, "kind": kind, "app": app, "table": table})
+        self._cells[name].append(Edges(run, rows))
+        return name
+
+    def build(self) -> tuple[list[Node], list[dict[str, str]]]:
+        lineage = self._lineage
+        for run, rows, basis in lineage.consumed:
+            for port, part in self._parts(rows, "port"):
+                if self._catalog.ports[port].role == ops.COLLECT:
+                    continue
+                step = self._add_steps(run, port, part)
+                if (log := self._catalog.ports[port].log) >= 0:
+                    self._edges[self.add_records(log, part.offset), step, basis] = None
+                    if basis == OBSERVED:  # a rule's windows overlap, which is no reprocessing
+                        self._taken[step].setdefault(log, {}).setdefault(run, []).append(part)
+        for run, rows, basis in lineage.produced:
+            for log, in_log in rows.groups("log"):
+                for port, part in self._parts(in_log, "port"):
+                    step = self._add_steps(run, port, part)
+                    self._edges[step, self.add_records(log, part.offset), basis] = None
+        for edges, is_write in ((lineage.wrote, True), (lineage.read, False)):
+            for run, rows, _ in edges:
+                for port, part in self._parts(rows, "port"):
+                    step = self._add_steps(run, port, part)
+                    table = self.add_table(run, int(part.shard[0]), part)
+                    self._edges[
+                        (step, table, OBSERVED) if is_write else (table, step, OBSERVED)
+                    ] = None
+        for node in self._nodes.values():
+            self._describe(node)
+        return (
+            sorted(self._nodes.values(), key=lambda node: node["id"]),
+            [
+                {"from": cause, "to": effect, "basis": basis}
+                for cause, effect, basis in sorted(self._edges)
+            ],
+        )
+
+    def _parts(self, rows: Rows, column: str) -> list[tuple[int, Rows]]:
+        if self._full:
+            return [(int(rows.columns[column][i]), rows[i : i + 1]) for i in range(len(rows))]
+        return list(rows.groups(column))
+
+    def _add_steps(self, run: int, number: int, rows: Rows) -> str:
+        app = self._lineage.view.runs[run].app
+        port = self._catalog.ports[number] if number >= 0 else None
+        pe = port.pe if port and port.pe else "(unknown)"
+        relay = port is not None and port.role == ops.RELAY
+        node: Node = {"kind": "steps", "app": app, "pe": pe, "relay": relay}
+        if self._full:
+            node |= {"id": f"step:{run_name(run)}/{rows.step[0]}", "run": run_name(run)}
+        else:
+            node["id"] = f"{'relay' if relay else 'pe'}:{app}/{pe}"
+        self._nodes.setdefault(node["id"], node)
+        self._steps[node["id"]][run].append(rows.step)
+        return str(node["id"])
+
+    def _describe(self, node: Node) -> None:
+        name = node["id"]
+        if name in self._offsets:
+            offsets = distinct(np.concatenate(self._offsets[name]))
+            self.records[name] = (self._logs[name], offsets)
+            ranges = ranges_of(offsets)
+            node |= {"count": len(offsets), "ranges": ranges[:MAX_NODE_RANGES].tolist()}
+            if len(ranges) > MAX_NODE_RANGES:
+                node["truncated"] = True
+        elif name in self._steps:
+            steps = self._steps[name].values()
+            node["count"] = sum(len(distinct(np.concatenate(parts))) for parts in steps)
+            node["repeated"] = sum(map(_repeats, self._taken[name].values()))
+        else:
+            cells = distinct(
+                np.concatenate([distinct(edges.rows.cell) for edges in self._cells[name]])
+            )
+            shown = cells[cells != 0][:_SHOWN_KEYS].tolist()
+            keys = sorted(self._key(self._cells[name], cell) for cell in shown)
+            node |= {
+                "count": int(np.count_nonzero(cells)),
+                "keys": keys,
+                "scanned": bool((cells == 0).any()),
+            }
+
+    def _key(self, accesses: list[Edges], cell: int) -> str:
+        view = self._lineage.view
+        for run, rows, _ in accesses:
+            at = int(np.argmax(rows.cell == cell))
+            if rows.cell[at] == cell and (
+                key := view.key_of(view.runs[run], int(rows.seq[at]), cell)
+            ):
+                return key_text(key)
+        return "?"
+
+
+def _repeats(by_run: dict[int, list[Rows]]) -> int:
+    """How many steps took a record that another of them had taken already."""
+    offsets = []
+    for parts in by_run.values():
+        rows = Rows.join([part.only("step", "offset") for part in parts]).sorted_by("offset")
+        if not firsts(rows.offset).all():
+            rows = rows.sorted_by("step").sorted_by("offset")
+            rows = rows[firsts(rows.offset) | firsts(rows.step)]
+        offsets.append(rows.offset)
+    taken = np.concatenate(offsets)
+    return len(taken) - len(distinct(taken))
