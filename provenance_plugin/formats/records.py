@@ -34,3 +34,12 @@ class Records(Protocol):
 
     def fetch(self, topic: str, partition: int, offsets: Sequence[int]) -> Mapping[int, Record]:
         """The records at exactly these offsets. Those that are gone are left out."""
+
+    def epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int:
+        """Where later leaders' records begin, or will begin.
+
+        A record that was written in this epoch, at that offset or above, was cut from the log.
+        """
+
+    def aborted(self, topic: str, partition: int, offsets: Sequence[int]) -> set[int]:
+        """Those of these offsets that hold a record of an aborted transaction."""

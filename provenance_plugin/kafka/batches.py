@@ -1,5 +1,7 @@
 """Decodes what a fetch returned."""
 
+from collections.abc import Iterable
+
 from aiokafka.record.memory_records import MemoryRecords
 
 from provenance_plugin.formats.records import Record
@@ -22,3 +24,25 @@ def records_in(
                 if r.offset >= first and (only is None or r.offset in only)
             ]
     return records, NO_MORE if following is None else max(following, first + 1)
+
+
+def aborted_in(
+    first: int, data: bytes, transactions: Iterable[tuple[int, int]]
+) -> tuple[list[range], int]:
+    """The offsets of aborted records, and the offset to go on from.
+
+    `transactions` are the producer and first offset of each aborted one that the fetch overlaps.
+    """
+    waiting = sorted(transactions, key=lambda transaction: -transaction[1])
+    aborting: set[int] = set()
+    spans, batches, following = [], MemoryRecords(data), None
+    while batches.has_next():
+        batch = batches.next_batch()
+        following = batch.next_offset
+        while waiting and waiting[-1][1] < following:
+            aborting.add(waiting.pop()[0])
+        if batch.is_control_batch:
+            aborting.discard(batch.producer_id)
+        elif batch.is_transactional and batch.producer_id in aborting:
+            spans.append(range(batch.base_offset, following))
+    return spans, NO_MORE if following is None else max(following, first + 1)

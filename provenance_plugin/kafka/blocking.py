@@ -1,35 +1,55 @@
 """Lets a query's thread read from a cluster whose client lives on the event loop."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.kafka.cluster import Cluster, Partition
+from provenance_plugin.kafka.metadata import TopicInfo
 
 _Result = TypeVar("_Result")
 
 
 class BlockingRecords:
-    """Remembers extents, so make one for each attempt at a query."""
+    """Remembers topics and extents, so make one for each attempt at a query."""
 
     def __init__(self, cluster: Cluster, loop: asyncio.AbstractEventLoop) -> None:
         self._cluster = cluster
         self._loop = loop
+        self._topics: dict[str, TopicInfo | None] = {}
         self._extents: dict[Partition, Extent | None] = {}
+        self._epoch_ends: dict[tuple[str, int, int], int] = {}
 
     def extents(self, partitions: Sequence[Partition]) -> Mapping[Partition, Extent]:
         if unknown := [partition for partition in partitions if partition not in self._extents]:
-            found = self.wait(self._cluster.extents(unknown))
+            topics = self._described(topic for topic, _ in unknown)
+            found = self.wait(self._cluster.extents(unknown, topics))
             self._extents.update((partition, found.get(partition)) for partition in unknown)
         return {tp: extent for tp in partitions if (extent := self._extents[tp])}
 
     def partitions(self, topics: Sequence[str]) -> list[Partition]:
-        found = self.wait(self._cluster.topics(topics))
-        return [(name, number) for name, topic in found.items() for number in topic.leaders]
+        found = self._described(topics)
+        return [(name, number) for name, topic in found.items() for number in sorted(topic.leaders)]
 
     def fetch(self, topic: str, partition: int, offsets: Sequence[int]) -> Mapping[int, Record]:
         return self.wait(self._cluster.fetch(topic, partition, offsets))
 
+    def epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int:
+        if (key := (topic, partition, leader_epoch)) not in self._epoch_ends:
+            self._described([topic])  # so that the cluster forgets what an earlier leader said
+            self._epoch_ends[key] = self.wait(self._cluster.epoch_end(*key))
+        return self._epoch_ends[key]
+
+    def aborted(self, topic: str, partition: int, offsets: Sequence[int]) -> set[int]:
+        return self.wait(self._cluster.aborted(topic, partition, offsets))
+
     def wait(self, call: Coroutine[Any, Any, _Result]) -> _Result:
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+    def _described(self, names: Iterable[str]) -> dict[str, TopicInfo]:
+        wanted = dict.fromkeys(names)
+        if unknown := [name for name in wanted if name not in self._topics]:
+            found = self.wait(self._cluster.topics(unknown))
+            self._topics.update((name, found.get(name)) for name in unknown)
+        return {name: topic for name in wanted if (topic := self._topics[name])}

@@ -8,6 +8,7 @@ through its client, and any number can be in flight.
 import asyncio
 import random
 import time
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -22,9 +23,10 @@ from aiokafka.protocol.offset import OffsetRequest
 
 from provenance_plugin.errors import ProvenanceError, missing_extra
 from provenance_plugin.formats.records import Extent, Record
-from provenance_plugin.kafka.batches import NO_MORE, records_in
+from provenance_plugin.kafka.batches import NO_MORE, aborted_in, records_in
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.diagnosis import diagnose
+from provenance_plugin.kafka.epochs import EpochEndRequest
 from provenance_plugin.kafka.metadata import DescribeTopics, TopicInfo, topics_in
 
 Partition = tuple[str, int]
@@ -36,6 +38,7 @@ _RETRY_SECONDS = 10
 # By default Kafka takes 9 seconds to notice a dead broker, and only then elects new leaders.
 _FAILOVER_SECONDS = 30
 _FETCH_BYTES = 1 << 20
+_READ_UNCOMMITTED, _READ_COMMITTED = 0, 1
 
 
 class Cluster:
@@ -45,6 +48,8 @@ class Cluster:
         self.connection = connection
         self._client: Any = None
         self._leaders: dict[Partition, int] = {}
+        # By partition: its topic's id and leader epoch as last seen, and where earlier epochs end.
+        self._epoch_ends: dict[Partition, tuple[tuple[str, int], dict[int, int]]] = {}
         self._node: int | None = None
         self._heard_at = 0.0
 
@@ -76,17 +81,66 @@ class Cluster:
         wanted = list(partitions)
         return await self._retrying(lambda: self._list_offsets(wanted, time_ms))
 
-    async def extents(self, partitions: Sequence[Partition]) -> dict[Partition, Extent]:
-        topics = await self.topics(topic for topic, _ in partitions)
+    async def extents(
+        self, partitions: Sequence[Partition], topics: Mapping[str, TopicInfo] | None = None
+    ) -> dict[Partition, Extent]:
+        """A caller that has just described the topics can pass them, and save a request."""
+        if topics is None:
+            topics = await self.topics(topic for topic, _ in partitions)
         present = [(t, p) for t, p in partitions if t in topics and p in topics[t].leaders]
         starts, ends = await asyncio.gather(
             self.offsets(present, EARLIEST), self.offsets(present, LATEST)
         )
         return {
-            tp: Extent(topics[tp[0]].id, starts[tp], ends[tp])
-            for tp in present
-            if tp in starts and tp in ends
+            (t, p): Extent(topics[t].id, starts[t, p], ends[t, p], topics[t].leader_epochs[p])
+            for t, p in present
+            if (t, p) in starts and (t, p) in ends
         }
+
+    async def epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int:
+        """Where later leaders' records begin. The log's end, if the broker knows of none.
+
+        It is remembered until `topics` or `extents` shows that the partition has a new leader.
+        """
+        tp = topic, partition
+        (_, current), ends = self._epoch_ends.get(tp, (("", 0), {}))
+        if leader_epoch in ends:
+            return ends[leader_epoch]
+
+        async def attempt() -> int:
+            for node in await self._by_leader([tp]):
+                try:
+                    response = await self._client.send(node, EpochEndRequest(*tp, leader_epoch))
+                except (errors.IncompatibleBrokerVersion, NotImplementedError):
+                    break
+                code, _, _, end = response.topics[0][1][0]
+                self._check(code, "use", topic)
+                return int(end)
+            return -1
+
+        if (end := await self._retrying(attempt)) < 0:
+            return (await self.offsets([tp], LATEST)).get(tp, 0)
+        if leader_epoch < current:  # the current leader's end still moves
+            ends[leader_epoch] = end
+        return end
+
+    async def aborted(self, topic: str, partition: int, offsets: Iterable[int]) -> set[int]:
+        """Those of these offsets that hold a record of an aborted transaction."""
+        wanted, at = sorted(set(offsets)), 0
+        found: set[int] = set()
+        while at < len(wanted):
+            offset = wanted[at]
+            span = wanted[bisect_left(wanted, offset + 2000) - 1] - offset + 1
+            result, following = await self._fetch(topic, partition, offset, span, _READ_COMMITTED)
+            if result is not None:
+                listed = next((field for field in result if isinstance(field, list)), ())
+                spans, following = aborted_in(offset, result[-1] or b"", listed)
+                for batch in spans:
+                    found.update(
+                        wanted[bisect_left(wanted, batch.start) : bisect_left(wanted, batch.stop)]
+                    )
+            at = bisect_left(wanted, following)
+        return found
 
     async def scan(
         self, topic: str, partition: int, start: int, end: int
@@ -179,8 +233,6 @@ class Cluster:
         while True:
             try:
                 return await attempt()
-            except errors.UnsupportedCodecError as error:
-                raise missing_extra("Reading a compressed topic", "compression") from error
             except (errors.KafkaError, OSError) as error:
                 self._leaders.clear()
                 self._node = None
@@ -206,6 +258,10 @@ class Cluster:
             else:
                 self._check(topic.error, "use", name)
                 self._leaders.update(((name, p), node) for p, node in topic.leaders.items())
+                for number, epoch in topic.leader_epochs.items():
+                    known = self._epoch_ends.get((name, number))
+                    if known is None or known[0] != (topic.id, epoch):
+                        self._epoch_ends[name, number] = (topic.id, epoch), {}
         return topics
 
     async def _by_leader(self, partitions: list[Partition]) -> dict[int, list[Partition]]:
@@ -247,21 +303,41 @@ class Cluster:
         wait_ms: int = 0,
     ) -> tuple[list[Record], int]:
         """Records from an offset on, and the offset to go on from. `span` hints how many."""
+        result, start = await self._fetch(
+            topic, partition, offset, span, _READ_UNCOMMITTED, wait_ms
+        )
+        if result is None:
+            return [], start
+        try:
+            return records_in(topic, partition, offset, result[-1] or b"", only)
+        except errors.UnsupportedCodecError as error:
+            raise missing_extra("Reading a compressed topic", "compression") from error
+        except errors.KafkaError as error:
+            raise ProvenanceError(
+                f"Kafka gave unreadable data at {topic}:{partition}:{offset}: {error!r}. "
+                "Check the cluster's health."
+            ) from error
+
+    async def _fetch(
+        self, topic: str, partition: int, offset: int, span: int, isolation: int, wait_ms: int = 0
+    ) -> tuple[Any, int]:
+        """The partition's part of a response. If the offset is not there: None, and where to go."""
         size = min(_FETCH_BYTES, span * 512)  # the broker sends a first batch whole, if larger
 
-        async def attempt() -> tuple[list[Record], int]:
+        async def attempt() -> tuple[Any, int]:
             for node in await self._by_leader([(topic, partition)]):
-                request = FetchRequest(wait_ms, 1, size, 0, [(topic, [(partition, offset, size)])])
+                sought = [(topic, [(partition, offset, size)])]
+                request = FetchRequest(wait_ms, 1, size, isolation, sought)
                 result = (await self._client.send(node, request)).topics[0][1][0]
                 if result[1] == errors.OffsetOutOfRangeError.errno:
                     starts = await self._list_offsets([(topic, partition)], EARLIEST)
                     start = starts.get((topic, partition), 0)
                     await asyncio.sleep(0 if start > offset else wait_ms / 1000)
-                    return [], start if start > offset else NO_MORE
+                    return None, start if start > offset else NO_MORE
                 self._check(result[1], "read", topic)
-                return records_in(topic, partition, offset, result[-1] or b"", only)
+                return result, offset
             await asyncio.sleep(wait_ms / 1000)
-            return [], NO_MORE
+            return None, NO_MORE
 
         return await self._retrying(attempt)
 

@@ -25,6 +25,7 @@ class TopicInfo(NamedTuple):
     id: str  # empty on a broker older than 2.8
     leaders: dict[int, int]
     rights: int  # a bit for each of Kafka's ACL operations that this user has; all, if not told
+    leader_epochs: dict[int, int]  # 0 on a broker older than 2.8
 
 
 class _Uuid:
@@ -113,7 +114,9 @@ def topics_in(response: Any) -> dict[str, TopicInfo]:
     for topic in response.topics:
         has_id = isinstance(response, _Response)
         topic_id = topic[2].hex() if has_id and topic[2] != _NO_ID else ""
-        leaders = {partition[1]: partition[2] for partition in topic[4 if has_id else 3]}
+        partitions = topic[4 if has_id else 3]
+        leaders = {partition[1]: partition[2] for partition in partitions}
+        epochs = {partition[1]: max(partition[3], 0) if has_id else 0 for partition in partitions}
         rights = topic[5] if has_id and topic[5] > 0 else -1
-        found[topic[1]] = TopicInfo(topic[0], topic_id, leaders, rights)
+        found[topic[1]] = TopicInfo(topic[0], topic_id, leaders, rights, epochs)
     return found

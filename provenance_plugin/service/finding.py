@@ -36,12 +36,19 @@ async def find(query: Query, cluster: Cluster, disclosure: Disclosure, seconds: 
         found += await search.run(partition, extent)
         if query.ranges is None:
             found = sorted(found, key=lambda r: (r.timestamp_ms, r.offset))[-query.limit :]
+    aborted = {
+        partition: await cluster.aborted(
+            topic, partition, [record.offset for record in found if record.partition == partition]
+        )
+        for partition in partitions
+    }
 
     def shown() -> list[dict[str, object]]:
         return [
             {
                 "address": f"{topic}:{record.partition}:{record.offset}",
                 **shown_record(record, disclosure.present),
+                **({"aborted": True} if record.offset in aborted[record.partition] else {}),
             }
             for record in found
         ]

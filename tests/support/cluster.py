@@ -114,6 +114,17 @@ class Cluster:
         assert not errors, f"{len(errors)} records for {topic} failed: {errors[0]}"
         return [outcomes[n] for n in range(1, count + 1)]
 
+    def transact(self, topic: str, transactions: Iterable[tuple[Sequence[Any], bool]]) -> None:
+        """Writes each list of values to partition 0 in a transaction, and commits it or not."""
+        producer = confluent_kafka.Producer({**self._config, "transactional.id": topic})
+        producer.init_transactions(60)
+        for values, commit in transactions:
+            producer.begin_transaction()
+            for value in values:
+                producer.produce(topic, _encoded(value), partition=0)
+            producer.flush(60)
+            (producer.commit_transaction if commit else producer.abort_transaction)(60)
+
     def read(self, topic: str, count: int = 0, timeout: float = 90) -> list[Received]:
         """All that the topic holds, by partition and offset, once that is `count` or more."""
         deadline = time.monotonic() + timeout

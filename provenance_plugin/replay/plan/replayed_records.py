@@ -60,6 +60,12 @@ class ReplayedRecords:
     def partitions(self, topics: Sequence[str]) -> list[tuple[str, int]]:
         return self.context.records.partitions(topics)
 
+    def epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int:
+        return self.context.records.epoch_end(topic, partition, leader_epoch)
+
+    def aborted(self, topic: str, partition: int, offsets: Sequence[int]) -> set[int]:
+        return self.context.records.aborted(topic, partition, offsets)
+
     def fetch(self, topic: str, partition: int, offsets: Sequence[int]) -> Mapping[int, Record]:
         records = self.context.records
         if topic not in self._discarded:

@@ -1,0 +1,50 @@
+"""Kafka's OffsetForLeaderEpoch request, which aiokafka lacks. It shows where a log was cut."""
+
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.types import Array, Int16, Int32, Int64, Schema, String
+
+_TEXT = String("utf-8")
+_ANY_LEADER = -1
+
+
+class _EpochResponse(Response):  # type: ignore[misc]
+    API_KEY = 23
+    API_VERSION = 2
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        (
+            "topics",
+            Array(
+                ("topic", _TEXT),
+                (
+                    "partitions",
+                    Array(("error", Int16), ("partition", Int32), ("epoch", Int32), ("end", Int64)),
+                ),
+            ),
+        ),
+    )
+
+
+class _EpochRequest(RequestStruct):  # type: ignore[misc]
+    API_KEY = 23
+    API_VERSION = 2
+    RESPONSE_TYPE = _EpochResponse
+    SCHEMA = Schema(
+        (
+            "topics",
+            Array(
+                ("topic", _TEXT),
+                ("partitions", Array(("partition", Int32), ("current", Int32), ("epoch", Int32))),
+            ),
+        )
+    )
+
+
+class EpochEndRequest(Request[_EpochRequest]):  # type: ignore[misc]
+    API_KEY = _EpochRequest.API_KEY
+
+    def __init__(self, topic: str, partition: int, leader_epoch: int) -> None:
+        self._topics = [(topic, [(partition, _ANY_LEADER, leader_epoch)])]
+
+    def build(self, request_struct_class: type[_EpochRequest]) -> _EpochRequest:
+        return request_struct_class(self._topics)
