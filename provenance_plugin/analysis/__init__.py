@@ -13,29 +13,29 @@ from pathlib import Path
 import faust
 
 from provenance_plugin.analysis import outsiders, peek, roots, verdict
-from provenance_plugin.analysis.at import At
+from provenance_plugin.analysis.app_code import AppCode
+from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import Kind
-from provenance_plugin.analysis.ownership import Ownership
 from provenance_plugin.analysis.refs import (
+    CallFrame,
     Context,
-    Findings,
-    Frame,
+    Observations,
     Ref,
     Root,
     Spot,
     variable,
 )
-from provenance_plugin.analysis.world import WORK_LIMIT, TooLargeError, World
+from provenance_plugin.analysis.world import WORK_LIMIT, AppModel, TooLargeError
 from provenance_plugin.formats.topology import PE
 
 __all__ = ["describe"]
 
-_Reading = tuple[At, Callable[[At], None]]
+_RootReader = tuple[Cursor, Callable[[Cursor], None]]
 
 
 def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
     """One PE for each agent, timer, task, page and expiring table. It never raises."""
-    entries: list[roots.Entry] = []
+    entries: list[roots.EntryPoint] = []
     try:
         for entry in roots.entries(app):
             entries.append(entry)  # those before a failure are still reported
@@ -51,43 +51,47 @@ def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
         # Every PE gets the gap, since the code that was not read may change what any of them reads.
         reason = f"the analysis failed with {type(error).__name__}"
     return [
-        replace(entry.pe, opaque=(variable(entry.pe.name, entry.pe.name, _spot(entry), reason),))
+        replace(
+            entry.pe,
+            opaque=(variable(entry.pe.name, entry.pe.name, _spot(entry), reason),),
+            **_spot(entry)._asdict(),
+        )
         for entry in entries
     ]
 
 
-def _spot(entry: roots.Entry) -> Spot:
+def _spot(entry: roots.EntryPoint) -> Spot:
     function = roots.innermost(entry.function)
     if function is None:
         return Spot("", 0)
     return Spot(function.__code__.co_filename, function.__code__.co_firstlineno)
 
 
-def _describe(world: World, entries: list[roots.Entry]) -> list[PE]:
+def _describe(world: AppModel, entries: list[roots.EntryPoint]) -> list[PE]:
     starts = [_start(world, Root(e.pe.name, e.pe.kind == "agent"), _spot(e)) for e in entries]
-    readings: list[_Reading] = [(at, e.read) for at, e in zip(starts, entries, strict=True)]
+    readings: list[_RootReader] = [(at, e.read) for at, e in zip(starts, entries, strict=True)]
     _settle(world, readings)
     rest = functools.partial(outsiders.read, found=outsiders.find(world))
     _settle(world, [*readings, (_start(world, Root(""), Spot("", 0)), rest)])
     return [
-        verdict.conclude(world, at.context.root, entry.pe)
+        verdict.conclude(world, at.context.root, replace(entry.pe, **at.spot._asdict()))
         for at, entry in zip(starts, entries, strict=True)
     ]
 
 
 def _world(
-    app: faust.App, entries: list[roots.Entry], constants: Sequence[object], *, is_coarse: bool
-) -> World:
+    app: faust.App, entries: list[roots.EntryPoint], constants: Sequence[object], *, is_coarse: bool
+) -> AppModel:
     functions = filter(None, (roots.innermost(entry.function) for entry in entries))
     homes = [function.__globals__ for function in functions]
-    own = Ownership([*(str(names.get("__name__")) for names in homes), app.conf.origin or ""])
+    own = AppCode([*(str(names.get("__name__")) for names in homes), app.conf.origin or ""])
     folders = [
         Path(file).parents[min(name.count(".") + file.endswith("__init__.py"), file.count("/") - 1)]
         for names in homes
         if own.module(name := str(names.get("__name__")), file := str(names.get("__file__") or ""))
         and Path(file).is_absolute()
     ]
-    world = World(app, own, constants, folders[0] if folders else Path.cwd(), is_coarse)
+    world = AppModel(app, own, constants, folders[0] if folders else Path.cwd(), is_coarse)
     for names in homes:
         world.module(names)
     outsiders.connected_modules(world)  # so that an object is named where it is defined
@@ -97,15 +101,15 @@ def _world(
     return world
 
 
-def _start(world: World, root: Root, spot: Spot) -> At:
+def _start(world: AppModel, root: Root, spot: Spot) -> Cursor:
     context = Context(root)
     names = Ref(Kind.SCOPE, root.name, "", born=context)
-    frame = Frame(names, set(), world.module(vars(faust)), world.relative(spot.file))
+    frame = CallFrame(names, set(), world.module(vars(faust)), world.relative(spot.file))
     node = ast.Name(root.name, ast.Load(), lineno=spot.line, col_offset=0)
-    return At(world, frame, context, node)
+    return Cursor(world, frame, context, node)
 
 
-def _settle(world: World, readings: list[_Reading]) -> None:
+def _settle(world: AppModel, readings: list[_RootReader]) -> None:
     """Reads each root until a reading teaches nothing new. Its last reading's findings stand."""
     is_settled = False
     while not is_settled:
@@ -113,7 +117,7 @@ def _settle(world: World, readings: list[_Reading]) -> None:
         for at, read in readings:
             if at.found.is_stale or at.found.class_count != world.class_count:
                 is_settled = False
-                world.reading = at.context.root.found = Findings(class_count=world.class_count)
+                world.reading = at.context.root.found = Observations(class_count=world.class_count)
                 read(at)
     world.writes.clear()
     for at, _ in readings:

@@ -3,14 +3,14 @@
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from provenance_plugin.analysis import calls, framework, library, objects, peek
-from provenance_plugin.analysis.at import At
-from provenance_plugin.analysis.kinds import SHAPELESS, Kind
+from provenance_plugin.analysis import calls, framework, library, listing, objects, peek
+from provenance_plugin.analysis.cursor import Cursor
+from provenance_plugin.analysis.kinds import FAUST, SHAPELESS, Kind
 from provenance_plugin.analysis.refs import EVERY, ITEMS, Arguments, Ref, Refs, Spot, unique
-from provenance_plugin.analysis.world import World
+from provenance_plugin.analysis.world import AppModel
 
 
-def global_value(at: At, module: Ref, name: str) -> Refs:
+def global_value(at: Cursor, module: Ref, name: str) -> Refs:
     at.read(module, name)
     found = at.world.held(module, name) + at.world.held(module, ITEMS)
     if name in module.value:
@@ -22,11 +22,11 @@ def global_value(at: At, module: Ref, name: str) -> Refs:
     return found
 
 
-def attribute(at: At, refs: Refs, name: str) -> Refs:
+def attribute(at: Cursor, refs: Refs, name: str) -> Refs:
     return unique(found for ref in refs for found in _attribute(at, ref, name))
 
 
-def _attribute(at: At, ref: Ref, name: str) -> Refs:
+def _attribute(at: Cursor, ref: Ref, name: str) -> Refs:
     world = at.world
     world.spend()
     if name in ("__name__", "__qualname__", "__module__", "__doc__"):
@@ -37,7 +37,8 @@ def _attribute(at: At, ref: Ref, name: str) -> Refs:
     if ref.kind is Kind.MEMBER:
         ref = objects.whole(ref)
         if ref.kind not in SHAPELESS:
-            return [_member(at, ref, name)]
+            listing.member_of_member(at, ref, name)
+            return [world.derived(Kind.MEMBER, ref, name)]
     if ref.kind is Kind.MODULE and name != "__dict__":
         found = global_value(at, ref, name)
         if found or name in world.heap.get(ref, ()):
@@ -89,18 +90,19 @@ def _attribute(at: At, ref: Ref, name: str) -> Refs:
     return found if is_plain else [*found, _member(at, ref, name)]
 
 
-def _library_class_attribute(at: At, cls: Ref, name: str) -> Refs:
+def _library_class_attribute(at: Cursor, cls: Ref, name: str) -> Refs:
     thing = peek.lookup(cls.value, name)
     if peek.lookup(type(thing), "__get__") is peek.MISSING:
         return [at.world.part(cls, thing, f".{name}")]
     return [_member(at, cls, name)]
 
 
-def _member(at: At, ref: Ref, name: str) -> Ref:
+def _member(at: Cursor, ref: Ref, name: str) -> Ref:
+    listing.member(at, ref, name)
     return at.world.derived(Kind.MEMBER, ref, name)
 
 
-def _attributes(world: World, ref: Ref) -> dict[str, Any]:
+def _attributes(world: AppModel, ref: Ref) -> dict[str, Any]:
     if not ref.is_live:
         return {}
     if ("attributes", ref) not in world.memo:
@@ -111,7 +113,7 @@ def _attributes(world: World, ref: Ref) -> dict[str, Any]:
 
 
 def _from_class(
-    at: At, ref: Ref, name: str, cls: type | None = None, after: type | None = None
+    at: Cursor, ref: Ref, name: str, cls: type | None = None, after: type | None = None
 ) -> Refs | None:
     """The attribute, if one of the app's own classes defines it."""
     world = at.world
@@ -132,7 +134,7 @@ def _from_class(
     return assigned or None
 
 
-def _bind(at: At, ref: Ref, owner: Ref, name: str, thing: Any, cls: Ref) -> Refs:
+def _bind(at: Cursor, ref: Ref, owner: Ref, name: str, thing: Any, cls: Ref) -> Refs:
     world = at.world
 
     def part(inner: object) -> Ref:
@@ -170,7 +172,7 @@ def _bind(at: At, ref: Ref, owner: Ref, name: str, thing: Any, cls: Ref) -> Refs
     return objects.items(at, [ref]) if ref.kind is Kind.FROZEN else []
 
 
-def classes_of(at: At, ref: Ref, having: str = "") -> list[type]:
+def classes_of(at: Cursor, ref: Ref, having: str = "") -> list[type]:
     """The app's classes that `ref` may be an instance of."""
     world = at.world
     if ref.kind in SHAPELESS:
@@ -178,7 +180,7 @@ def classes_of(at: At, ref: Ref, having: str = "") -> list[type]:
     return [ref.cls] if ref.cls and ref.kind is not Kind.CONSTANT and world.own.cls(ref.cls) else []
 
 
-def special_method(at: At, refs: Refs, name: str, arguments: Arguments | None = None) -> Refs:
+def special_method(at: Cursor, refs: Refs, name: str, arguments: Arguments | None = None) -> Refs:
     """Calls a method that Python calls implicitly, where the app defines it."""
     found: Refs = []
     for ref in refs:
@@ -189,7 +191,7 @@ def special_method(at: At, refs: Refs, name: str, arguments: Arguments | None = 
     return found
 
 
-def own_methods(world: World, cls: type) -> list[str]:
+def own_methods(world: AppModel, cls: type) -> list[str]:
     if ("methods", id(cls)) not in world.memo:
         world.memo["methods", id(cls)] = [
             name
@@ -202,11 +204,11 @@ def own_methods(world: World, cls: type) -> list[str]:
     return names
 
 
-def any_attribute(at: At, refs: Refs, *, methods: bool = False) -> Refs:
+def any_attribute(at: Cursor, refs: Refs, *, methods: bool = False) -> Refs:
     """What an attribute whose name is computed may be."""
     found: Refs = []
     for ref in map(objects.whole, refs):
-        if ref.kind is Kind.MODULE or ref.kind in framework.KINDS:
+        if ref.kind is Kind.MODULE or ref.kind in FAUST:
             at.gap("looks up a name at run time")
             continue
         at.read(ref, EVERY)
@@ -221,7 +223,7 @@ def any_attribute(at: At, refs: Refs, *, methods: bool = False) -> Refs:
     return unique(found)
 
 
-def set_attribute(at: At, refs: Refs, name: str, values: Refs) -> None:
+def set_attribute(at: Cursor, refs: Refs, name: str, values: Refs) -> None:
     for ref in map(objects.whole, refs):
         if ref.kind in (Kind.CONSTANT, Kind.OPAQUE) or (
             ref.kind is Kind.HARMLESS and library.among(peek.class_name(ref.cls or object), _QUIET)

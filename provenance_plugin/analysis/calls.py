@@ -9,32 +9,35 @@ from typing import Any
 from provenance_plugin.analysis import (
     attributes,
     kinds,
+    library,
     library_calls,
+    listing,
     objects,
     peek,
     source,
     statements,
 )
-from provenance_plugin.analysis.at import At
+from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import SHAPELESS, Kind
 from provenance_plugin.analysis.refs import (
     ITEMS,
+    Argument,
     Arguments,
-    Frame,
+    CallFrame,
     Ref,
     Refs,
     Spot,
     unique,
 )
-from provenance_plugin.analysis.source import Function
-from provenance_plugin.analysis.world import World
+from provenance_plugin.analysis.source import FunctionNode
+from provenance_plugin.analysis.world import AppModel
 
 RESULT = "<result>"
 YIELDED = "<yielded>"
 CALLABLE = (Kind.FUNCTION, Kind.BOUND, Kind.PARTIAL)
 
 
-def call(at: At, callees: Refs, arguments: Arguments) -> Refs:
+def call(at: Cursor, callees: Refs, arguments: Arguments) -> Refs:
     found: Refs = []
     for callee in unique(callees):
         at.world.spend()
@@ -47,7 +50,7 @@ def call(at: At, callees: Refs, arguments: Arguments) -> Refs:
     return unique(found)
 
 
-def _call(at: At, callee: Ref, arguments: Arguments) -> Refs:
+def _call(at: Cursor, callee: Ref, arguments: Arguments) -> Refs:
     world, thing = at.world, callee.value
     match callee.kind:
         case Kind.FUNCTION:
@@ -67,6 +70,7 @@ def _call(at: At, callee: Ref, arguments: Arguments) -> Refs:
                 given.positional + arguments.positional,
                 given.keywords | arguments.keywords,
                 given.spread + arguments.spread,
+                given.has_spread or arguments.has_spread,
             )
             objects.notice(at, functions + given.every())
             return call(at, functions, merged)
@@ -88,13 +92,13 @@ def _call(at: At, callee: Ref, arguments: Arguments) -> Refs:
     return found + library_calls.method(at, callee, "__call__", arguments)
 
 
-def named(world: World, dotted: str) -> Ref:
+def named(world: AppModel, dotted: str) -> Ref:
     """A library's module or function that is not imported yet."""
     ref: Ref = world.memo.setdefault(("named", dotted), Ref(Kind.LIBRARY, dotted, dotted))
     return ref
 
 
-def hidden_functions(world: World, thing: Any, depth: int = 4) -> list[Any]:
+def hidden_functions(world: AppModel, thing: Any, depth: int = 4) -> list[Any]:
     """The app's functions that a library's wrapper or descriptor holds."""
     if world.own.function(thing):
         return [thing]
@@ -123,7 +127,7 @@ def is_descriptor(thing: object) -> bool:
     return is_service_task or peek.lookup(type(thing), "__get__") is not peek.MISSING
 
 
-def _decorated(at: At, wrapper: Ref, inner: list[Any], arguments: Arguments) -> Refs:
+def _decorated(at: Cursor, wrapper: Ref, inner: list[Any], arguments: Arguments) -> Refs:
     thing = wrapper.value
     makers: list[str] = []
     while thing is not None and not at.world.own.function(thing) and len(makers) < 8:
@@ -132,13 +136,15 @@ def _decorated(at: At, wrapper: Ref, inner: list[Any], arguments: Arguments) -> 
             thing.__globals__["__name__"] if is_function else peek.class_name(type(thing))
         )
         thing = peek.instance_dict(thing).get("__wrapped__")
+    for maker in filter(library.is_third_party, makers):
+        listing.library_function(at, maker)
     if any(word in maker.lower() for maker in makers for word in ("cache", "lru", "memo")):
         at.read(wrapper, ITEMS)
         at = at.within(cache=wrapper)
     return call(at, [at.world.part(wrapper, function, "") for function in inner], arguments)
 
 
-def _partial(world: World, ref: Ref) -> tuple[Refs, Arguments]:
+def _partial(world: AppModel, ref: Ref) -> tuple[Refs, Arguments]:
     if not ref.is_live:
         world.held(ref, ITEMS)  # so that this reading is repeated if its arguments grow
         made: tuple[Refs, Arguments] = ref.detail
@@ -152,7 +158,7 @@ def _partial(world: World, ref: Ref) -> tuple[Refs, Arguments]:
     )
 
 
-def _construct(at: At, cls: Ref, arguments: Arguments) -> Refs:
+def _construct(at: Cursor, cls: Ref, arguments: Arguments) -> Refs:
     world = at.world
     kind = kinds.of_instances(cls.value, world.own)
     made = at.make(kind, cls=cls.value)
@@ -180,7 +186,7 @@ def _construct(at: At, cls: Ref, arguments: Arguments) -> Refs:
     return found
 
 
-def _function(at: At, function: Ref, arguments: Arguments) -> Refs:
+def _function(at: Cursor, function: Ref, arguments: Arguments) -> Refs:
     world = at.world
     if not function.is_live:
         node, parent = function.detail
@@ -198,7 +204,7 @@ def _function(at: At, function: Ref, arguments: Arguments) -> Refs:
     return [found for node in nodes for found in _enter(at, function, node, None, arguments)]
 
 
-def _frame(at: At, function: Ref, node: Function, parent: Frame | None) -> Frame:
+def _frame(at: Cursor, function: Ref, node: FunctionNode, parent: CallFrame | None) -> CallFrame:
     world = at.world
     key = ("frame", function, node, None if world.is_coarse else at.node, at.context)
     if key not in world.memo:
@@ -212,19 +218,19 @@ def _frame(at: At, function: Ref, node: Function, parent: Frame | None) -> Frame
             file, label = world.relative(code.co_filename), f"{module.key}.{code.co_qualname}"
             class_name = ["", *code.co_qualname.split(".")][-2].strip("_").replace("<locals>", "")
         names = Ref(Kind.SCOPE, label, "", Spot(file, node.lineno), born=at.context)
-        world.memo[key] = Frame(
+        world.memo[key] = CallFrame(
             names, scope.locals, module, file, function, scope, parent, class_name
         )
-    frame: Frame = world.memo[key]
+    frame: CallFrame = world.memo[key]
     return frame
 
 
 def _enter(
-    at: At, function: Ref, node: Function, parent: Frame | None, arguments: Arguments
+    at: Cursor, function: Ref, node: FunctionNode, parent: CallFrame | None, arguments: Arguments
 ) -> Refs:
     world = at.world
     frame, scope = _frame(at, function, node, parent), world.scope(node)
-    inside = At(world, frame, at.context, node)
+    inside = Cursor(world, frame, at.context, node)
     _pass_arguments(inside, function, node, arguments)
     if at.first_time(frame):
         world.reached.add(node)
@@ -236,7 +242,7 @@ def _enter(
     return result
 
 
-def _pass_arguments(at: At, function: Ref, node: Function, arguments: Arguments) -> None:
+def _pass_arguments(at: Cursor, function: Ref, node: FunctionNode, arguments: Arguments) -> None:
     spec = node.args
     ordered = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
     names = ordered + [parameter.arg for parameter in spec.kwonlyargs]
@@ -245,6 +251,14 @@ def _pass_arguments(at: At, function: Ref, node: Function, arguments: Arguments)
     for name in names:
         values = given[name] if name in given else arguments.spread + defaults.get(name, [])
         at.world.hold(at.frame.locals, name, values)
+        if (
+            name not in given
+            and function.is_live
+            and not (arguments.spread or arguments.has_spread)
+        ):
+            values = Argument(values, values or [None])
+        origins = values.origins if isinstance(values, Argument) else [None]
+        at.frame.passed.setdefault(name, set()).update(origins)
     rest = Arguments(arguments.positional[len(ordered) :], spread=arguments.spread)
     unnamed = {name: refs for name, refs in arguments.keywords.items() if name not in names}
     for parameter, extra in (
@@ -254,9 +268,10 @@ def _pass_arguments(at: At, function: Ref, node: Function, arguments: Arguments)
         if parameter:
             pack = at.on(parameter).make(Kind.CONTAINER, extra.every())
             at.world.hold(at.frame.locals, parameter.arg, [pack])
+            at.frame.passed[parameter.arg] = {None}
 
 
-def _defaults(at: At, function: Ref, ordered: list[str]) -> dict[str, Refs]:
+def _defaults(at: Cursor, function: Ref, ordered: list[str]) -> dict[str, Refs]:
     if not function.is_live:
         names = source.parameters(function.detail[0])
         return {name: at.world.held(function, f"={name}") for name in names}
@@ -269,7 +284,7 @@ def _defaults(at: At, function: Ref, ordered: list[str]) -> dict[str, Refs]:
     return defaults
 
 
-def define(at: At, node: Function, defaults: dict[ast.arg, Refs]) -> Ref:
+def define(at: Cursor, node: FunctionNode, defaults: dict[ast.arg, Refs]) -> Ref:
     """The function that a nested `def` or a lambda makes."""
     function = at.make(Kind.FUNCTION)
     function.detail = node, at.frame

@@ -4,18 +4,19 @@ import ast
 import builtins
 
 from provenance_plugin.analysis import attributes, calls, objects, peek, source, statements
-from provenance_plugin.analysis.at import At
+from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import MUTABLE, Kind
 from provenance_plugin.analysis.refs import (
+    Argument,
     Arguments,
-    Frame,
+    CallFrame,
     Ref,
     Refs,
     unique,
 )
 
 
-def evaluate(at: At, node: ast.expr | None) -> Refs:
+def evaluate(at: Cursor, node: ast.expr | None) -> Refs:
     if node is None:
         return []
     at.world.spend()
@@ -27,12 +28,12 @@ def evaluate(at: At, node: ast.expr | None) -> Refs:
     return objects.notice(at, found)
 
 
-def use(at: At, *nodes: ast.expr | None) -> Refs:
+def use(at: Cursor, *nodes: ast.expr | None) -> Refs:
     """Evaluates expressions whose whole value matters."""
     return [ref for n in nodes if n for ref in objects.consume(at.on(n), evaluate(at, n))]
 
 
-def _evaluate(at: At, node: ast.expr) -> Refs:
+def _evaluate(at: Cursor, node: ast.expr) -> Refs:
     match node:
         case ast.Constant(value=str(text)):
             return [at.world.live(text, "text", "text")]
@@ -102,7 +103,7 @@ def _is_future(cls: type) -> bool:
     return peek.class_module(cls).lstrip("_").startswith("asyncio")
 
 
-def test(at: At, node: ast.expr | None) -> Refs:
+def test(at: Cursor, node: ast.expr | None) -> Refs:
     """Evaluates an expression for its truth."""
     refs = evaluate(at, node)
     objects.consume(at, [ref for ref in refs if objects.whole(ref).kind is Kind.TABLE])
@@ -111,9 +112,11 @@ def test(at: At, node: ast.expr | None) -> Refs:
     return refs
 
 
-def combine(at: At, operands: Refs) -> Refs:
+def combine(at: Cursor, operands: Refs) -> Refs:
     """The result of an operator: a new thing, which may hold the operands' items."""
     streams = [ref for ref in operands if ref.kind is Kind.STREAM]
+    if streams:
+        at.unlist()  # a combined stream has lost its channel's name
     holders = [ref for ref in operands if objects.whole(ref).kind in (*MUTABLE, Kind.FROZEN)]
     for ref in holders:
         at.world.add_data_class(ref.cls)
@@ -121,12 +124,12 @@ def combine(at: At, operands: Refs) -> Refs:
     return streams + ([at.make(Kind.DATA, parts)] if holders else [])
 
 
-def mangled(at: At, name: str) -> str:
+def mangled(at: Cursor, name: str) -> str:
     is_private = name.startswith("__") and not name.endswith("__") and at.frame.class_name
     return f"_{at.frame.class_name}{name}" if is_private else name
 
 
-def holder(at: At, name: str) -> tuple[Ref, bool]:
+def holder(at: Cursor, name: str) -> tuple[Ref, bool]:
     """The scope, closure cell or module that holds a name, and whether it is this call's own."""
     frame, is_own = at.frame, True
     while not (frame.scope and name in frame.scope.globals):
@@ -142,7 +145,7 @@ def holder(at: At, name: str) -> tuple[Ref, bool]:
     return frame.module, False
 
 
-def load(at: At, name: str) -> Refs:
+def load(at: Cursor, name: str) -> Refs:
     world = at.world
     scope, is_own = holder(at, name)
     if scope.kind is Kind.MODULE:
@@ -160,7 +163,7 @@ def load(at: At, name: str) -> Refs:
     return found
 
 
-def _subscript(at: At, node: ast.Subscript) -> Refs:
+def _subscript(at: Cursor, node: ast.Subscript) -> Refs:
     refs, index = evaluate(at, node.value), use(at, node.slice)
     if isinstance(node.slice, ast.Slice):
         found = objects.subscript(at, refs, index, slice(None))
@@ -169,7 +172,7 @@ def _subscript(at: At, node: ast.Subscript) -> Refs:
     return objects.subscript(at, refs, index, key)
 
 
-def _call(at: At, node: ast.Call) -> Refs:
+def _call(at: Cursor, node: ast.Call) -> Refs:
     if isinstance(node.func, ast.Attribute):
         receivers = evaluate(at, node.func.value) or [at.world.live("", "text", "text")]
         callees = attributes.attribute(at.on(node.func), receivers, mangled(at, node.func.attr))
@@ -182,24 +185,26 @@ def _call(at: At, node: ast.Call) -> Refs:
         if is_spread:
             arguments.spread += evaluate(at, argument)
         else:
-            arguments.positional.append(evaluate(at, argument))
+            arguments.positional.append(Argument(evaluate(at, argument), [at.on(argument)]))
     for keyword in node.keywords:
         values = evaluate(at, keyword.value)
         if keyword.arg:
-            arguments.keywords[keyword.arg] = values
+            arguments.keywords[keyword.arg] = Argument(values, [at.on(keyword.value)])
         else:
             arguments.spread += objects.items(at, values)
+    arguments.has_spread = is_spread or not all(keyword.arg for keyword in node.keywords)
     if not callees:
+        at.unlist()
         objects.consume(at, arguments.every())
     return calls.call(at, callees, arguments)
 
 
-def _comprehension(at: At, node: source.Comprehension) -> Refs:
+def _comprehension(at: Cursor, node: source.Comprehension) -> Refs:
     outer, key = at.frame, ("comprehension", at.frame, at.context, node)
     if key not in at.world.memo:
         names = source.bound(part.target for part in node.generators)
         scope = Ref(Kind.SCOPE, outer.locals.key, "", at.spot, born=at.context)
-        at.world.memo[key] = Frame(
+        at.world.memo[key] = CallFrame(
             scope, names, outer.module, outer.file, parent=outer, class_name=outer.class_name
         )
     inside = at._replace(frame=at.world.memo[key])
@@ -221,7 +226,7 @@ def _comprehension(at: At, node: source.Comprehension) -> Refs:
     return [at.make(Kind.ITERATOR if is_lazy else Kind.CONTAINER, held), *streams * is_lazy]
 
 
-def define(at: At, node: source.Function) -> Ref:
+def define(at: Cursor, node: source.FunctionNode) -> Ref:
     spec = node.args
     ordered = reversed([*spec.posonlyargs, *spec.args])
     given = [

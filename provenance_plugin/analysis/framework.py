@@ -2,35 +2,23 @@
 
 from typing import Any
 
-import faust
 from faust.serializers import codecs
 
-from provenance_plugin.analysis import attributes, calls, objects, peek
-from provenance_plugin.analysis.at import At
-from provenance_plugin.analysis.kinds import MUTABLE, Kind
+from provenance_plugin.analysis import attributes, calls, listing, objects, peek
+from provenance_plugin.analysis.cursor import Cursor
+from provenance_plugin.analysis.kinds import FAUST, MUTABLE, Kind
 from provenance_plugin.analysis.refs import (
     ITEMS,
     Arguments,
     Ref,
     Refs,
 )
-from provenance_plugin.faust_private import inventory
-
-KINDS = (Kind.APP, Kind.AGENT, Kind.CHANNEL, Kind.TABLE, Kind.STREAM, Kind.REGISTRY)
+from provenance_plugin.formats.topology import Site
 
 _SENDS = ("send", "send_soon", "cast", "ask", "ask_nowait", "map", "kvmap", "join", "kvjoin", "put")
 _UNTRACED = ("producer", "consumer", "transport", "http_client", "cache", "monitor")
 _FORMATS = ("schema", "key_type", "value_type", "key_serializer", "value_serializer")
 _NO_STREAM = "takes events without a stream, which capture does not see"
-
-
-def topic_names(thing: Any) -> list[str]:
-    if type(thing) is str:
-        return [thing]
-    held = peek.instance_dict(thing)
-    if peek.is_a(thing, faust.Agent):
-        return topic_names(inventory.agent_channel(thing))
-    return [name for _, name in peek.entries(held.get("topics")) if type(name) is str]
 
 
 def _table(ref: Ref) -> Any:
@@ -42,24 +30,25 @@ def _table_name(ref: Ref) -> str:
     return str(peek.instance_dict(_table(ref)).get("name") or ref.name)
 
 
-def app(at: At) -> Ref:
+def app(at: Cursor) -> Ref:
     return at.world.live(at.world.app, "app", "app")
 
 
-def touch(at: At, ref: Ref) -> None:
+def touch(at: Cursor, ref: Ref) -> None:
     """Using a topic or table runs its subclass's methods, its schema, codecs and models."""
     if not ref.is_live or not at.first_time("touch", ref):
         return
     thing = ref.value
     if ref.kind is Kind.TABLE:
         thing = _table(ref)
-        at.found.tables.add(_table_name(ref))
+        name = _table_name(ref)
+        at.found.table_sites.setdefault(name, Site(name, *at.spot))
     hooks(at, at.world.part(ref, thing, ""))
     for name in ("key_serializer", "value_serializer"):
         hooks(at, at.world.part(app(at), getattr(at.world.app.conf, name), f".conf.{name}"))
 
 
-def hooks(at: At, ref: Ref) -> None:
+def hooks(at: Cursor, ref: Ref) -> None:
     """Reads the app's code that Faust may run on behalf of `ref` when a record passes."""
     world, thing = at.world, ref.value
     if type(thing) is str:
@@ -100,7 +89,7 @@ def _is_record_hook(own: Any, cls: type, name: str) -> bool:
     return any(name in peek.namespace(base) for base in peek.mro(cls) if not own.cls(base))
 
 
-def attribute(at: At, ref: Ref, name: str) -> Refs | None:
+def attribute(at: Cursor, ref: Ref, name: str) -> Refs | None:
     """None, unless the attribute is special."""
     if name == "app" and ref.kind is Kind.STREAM:
         return [app(at)]
@@ -121,7 +110,7 @@ def attribute(at: At, ref: Ref, name: str) -> Refs | None:
     return None
 
 
-def items(at: At, ref: Ref, key: object) -> Refs:
+def items(at: Cursor, ref: Ref, key: object) -> Refs:
     if ref.kind is Kind.STREAM:
         return [at.make(Kind.DATA)]
     if ref.kind is Kind.REGISTRY:
@@ -135,7 +124,7 @@ def items(at: At, ref: Ref, key: object) -> Refs:
     return []
 
 
-def _read(at: At, table: Ref) -> Refs:
+def _read(at: Cursor, table: Ref) -> Refs:
     context, name = at.context, _table_name(table)
     touch(at, table)
     if context.cache:
@@ -150,14 +139,14 @@ def _read(at: At, table: Ref) -> Refs:
     return [at.make(Kind.STORED), *at.world.held(table, ITEMS)]
 
 
-def store(at: At, table: Ref, values: Refs) -> None:
+def store(at: Cursor, table: Ref, values: Refs) -> None:
     """The memory store keeps the very object, so one that outlives the step stays shared."""
     hand_over(at, values)
     lasting = [ref for ref in values if ref.kind in MUTABLE and at.outlived_by(ref)]
     at.world.hold(table, ITEMS, lasting)
 
 
-def hand_over(at: At, values: Refs) -> None:
+def hand_over(at: Cursor, values: Refs) -> None:
     """These may come back as events or table values, with their classes' methods."""
     for ref in objects.consume(at, values):
         for each in (ref, *at.world.held(ref, ITEMS)):
@@ -165,22 +154,20 @@ def hand_over(at: At, values: Refs) -> None:
                 at.world.add_data_class(each.cls)
 
 
-def send_to(at: At, targets: Refs) -> None:
+def send_to(at: Cursor, targets: Refs) -> None:
     for target in targets:
-        if target.kind is Kind.CHANNEL and not target.is_live:
-            at.found.outputs.update(target.detail or ())
-        elif target.kind in (Kind.CHANNEL, Kind.AGENT) or type(target.value) is str:
-            at.found.outputs.update(topic_names(target.value))
+        if target.kind in (Kind.CHANNEL, Kind.AGENT) or type(target.value) is str:
+            listing.send(at, target)
             touch(at, target)
 
 
-def method(at: At, ref: Ref, name: str, arguments: Arguments) -> Refs | None:
+def method(at: Cursor, ref: Ref, name: str, arguments: Arguments) -> Refs | None:
     """None, unless `ref` is Faust's and the method is special."""
     if ref.kind is Kind.DATA and name in ("forward", "send"):  # perhaps an event's
         targets = arguments.at(0, "channel")
         if name == "forward" or any(target.kind is Kind.CHANNEL for target in targets):
             return _send(at, targets, arguments)
-    if ref.kind not in KINDS:
+    if ref.kind not in FAUST:
         return None
     if ref.kind is Kind.STREAM:
         return _stream_method(at, ref, name, arguments)
@@ -194,12 +181,17 @@ def method(at: At, ref: Ref, name: str, arguments: Arguments) -> Refs | None:
         targets = arguments.at(0, "channel") if ref.kind is Kind.APP else [ref]
         return _send(at, targets, arguments)
     if name == "stream":
-        return _stream_method(at, at.make(Kind.STREAM), name, arguments)
+        stream = at.make(Kind.STREAM)
+        # Only a call that makes the stream of one topic says how a group_by's topic is named.
+        is_sole = at.world.memo.setdefault(("streamed", stream), ref) is ref
+        is_plain = ref.kind is Kind.CHANNEL and ref.is_live and not arguments.keywords
+        stream.detail = ref.value if is_sole and is_plain else None
+        at.world.memo["streamed", stream] = ref if is_sole else None
+        return _stream_method(at, stream, name, arguments)
     if name in ("topic", "channel", "derive", "derive_topic", "clone"):
         made = at.make(Kind.CHANNEL)
-        made.detail = [
-            x.value for refs in arguments.positional for x in refs if type(x.value) is str
-        ]
+        is_plain = ref.kind is Kind.APP and not arguments.has_spread
+        made.detail = listing.MadeChannel(name if is_plain else "", arguments.positional)
         _formats(at, arguments)
         return [made]
     if ref.kind is Kind.CHANNEL and name in ("get", "__aiter__"):
@@ -210,14 +202,14 @@ def method(at: At, ref: Ref, name: str, arguments: Arguments) -> Refs | None:
     return None
 
 
-def _formats(at: At, arguments: Arguments) -> None:
+def _formats(at: Cursor, arguments: Arguments) -> None:
     for name in _FORMATS:
         for ref in arguments.keywords.get(name, []):
             if ref.is_live:
                 hooks(at, ref)
 
 
-def _send(at: At, targets: Refs, arguments: Arguments) -> Refs:
+def _send(at: Cursor, targets: Refs, arguments: Arguments) -> Refs:
     send_to(at, targets)
     _formats(at, arguments)
     hand_over(at, arguments.every())
@@ -229,7 +221,7 @@ def _send(at: At, targets: Refs, arguments: Arguments) -> Refs:
     return result
 
 
-def _stream_method(at: At, stream: Ref, name: str, arguments: Arguments) -> Refs:
+def _stream_method(at: Cursor, stream: Ref, name: str, arguments: Arguments) -> Refs:
     if name == "get":
         at.gap(_NO_STREAM)
     elif name == "enumerate":
@@ -240,11 +232,11 @@ def _stream_method(at: At, stream: Ref, name: str, arguments: Arguments) -> Refs
     given = arguments.every()
     processors = given + objects.items(at, [r for r in given if r.kind in (*MUTABLE, Kind.FROZEN)])
     if name != "ack":
-        process(at, stream, [r for r in processors if r.kind not in (*KINDS, Kind.CONSTANT)])
+        process(at, stream, [r for r in processors if r.kind not in (*FAUST, Kind.CONSTANT)])
     return [stream]
 
 
-def process(at: At, stream: Ref, processors: Refs) -> None:
+def process(at: Cursor, stream: Ref, processors: Refs) -> None:
     """Processors, filters and key functions run once for each event."""
     step = at.in_step()
     results = calls.call(step, processors, Arguments([[step.make(Kind.DATA)]]))

@@ -15,7 +15,7 @@ from types import (
 )
 
 from provenance_plugin.analysis import library, peek
-from provenance_plugin.analysis.ownership import Ownership
+from provenance_plugin.analysis.app_code import AppCode
 
 
 class Kind(Enum):
@@ -50,6 +50,7 @@ class Kind(Enum):
 
 SHAPELESS = (Kind.DATA, Kind.STORED, Kind.UNKNOWN)
 MUTABLE = (*SHAPELESS, Kind.CONTAINER, Kind.ITERATOR, Kind.INSTANCE)
+FAUST = (Kind.APP, Kind.AGENT, Kind.CHANNEL, Kind.TABLE, Kind.STREAM, Kind.REGISTRY)
 
 _BY_CLASS = {
     "faust.app.base.App": Kind.APP,
@@ -88,7 +89,7 @@ def is_cython_function(thing: object) -> bool:
     return name.endswith((".cython_function_or_method", ".fused_cython_function"))
 
 
-def of_object(thing: object, own: Ownership) -> Kind:
+def of_object(thing: object, own: AppCode) -> Kind:
     if peek.is_scalar(thing) or type(thing) is object:
         return Kind.CONSTANT
     if own.function(thing):
@@ -107,7 +108,7 @@ def of_object(thing: object, own: Ownership) -> Kind:
     return of_instances(type(thing), own)
 
 
-def of_instances(cls: type, own: Ownership) -> Kind:
+def of_instances(cls: type, own: AppCode) -> Kind:
     bases = [peek.class_name(base) for base in peek.mro(cls) if not own.cls(base)]
     for name in bases:
         if name in _BY_CLASS:

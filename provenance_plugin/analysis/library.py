@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import re
+import sys
 
 
 def _words(text: str) -> frozenset[str]:
@@ -125,6 +126,42 @@ DEFERS = _words("""
     Thread Timer start_new_thread run_in_executor to_thread submit call_soon call_later call_at
     call_soon_threadsafe add_done_callback add_signal_handler signal add_job add_reader
 """)
+
+# Methods that may send to Kafka, whatever they are called on.
+SENDS = _words("""
+    send send_soon forward cast ask ask_nowait kvmap kvjoin publish_message send_and_wait produce
+    _send _send_now _attach
+""")
+KAFKA_CLIENTS = _words("aiokafka kafka confluent_kafka cimpl")
+TOPIC_CLASSES = _words("faust.topics.Topic provenance_plugin.typed.topic.TypedTopic")
+# The parts of Faust that lead to no topic and no table.
+FAUST_INERT = _words("""
+    faust.exceptions faust.models faust.serializers faust.streams.current_event faust.types.models
+    faust.types.settings faust.types.tuples faust.utils faust.web faust.windows
+""")
+# The attributes of Faust's objects that the analysis follows, or that lead to no topic or table.
+_SERVICE = _words("log logger loop sleep should_stop started label shortlabel name add_future")
+APP_MEMBERS = _SERVICE | _words("send topic channel stream conf is_leader in_transaction")
+AGENT_MEMBERS = _SERVICE | _words("send cast ask ask_nowait map kvmap join kvjoin get_topic_names")
+CHANNEL_MEMBERS = _SERVICE | _words("""
+    send send_soon put stream get_topic_name declare maybe_declare partitions pattern empty
+    elements contract_for
+""")
+TABLE_MEMBERS = _SERVICE | _words("""
+    get keys values items pop popitem setdefault update clear copy as_ansitable on_window_close
+    relative_to_now relative_to_stream relative_to_field now current delta get_timestamp
+    __getitem__ __setitem__ __delitem__ __contains__ __len__ __iter__
+""")
+STREAM_MEMBERS = _SERVICE | _words("""
+    events items take take_events take_with_timestamp noack noack_take enumerate filter group_by
+    through echo add_processor ack current_event concurrency_index active_partitions events_total
+    __aiter__ __anext__
+""")
+
+
+def is_third_party(dotted: str) -> bool:
+    package = dotted.partition(".")[0]
+    return package not in ("faust", "mode", "provenance_plugin", "None", *sys.stdlib_module_names)
 
 
 def among(dotted: str, names: frozenset[str]) -> bool:

@@ -4,9 +4,18 @@ import ast
 import sys
 from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 
-from provenance_plugin.analysis import attributes, calls, framework, kinds, library, objects, peek
-from provenance_plugin.analysis.at import At
-from provenance_plugin.analysis.kinds import MUTABLE, SHAPELESS, Kind
+from provenance_plugin.analysis import (
+    attributes,
+    calls,
+    framework,
+    kinds,
+    library,
+    listing,
+    objects,
+    peek,
+)
+from provenance_plugin.analysis.cursor import Cursor
+from provenance_plugin.analysis.kinds import FAUST, MUTABLE, SHAPELESS, Kind
 from provenance_plugin.analysis.library import among
 from provenance_plugin.analysis.refs import (
     EVERY,
@@ -24,7 +33,7 @@ _FORWARDS = library.DEFERS | {"run", "reduce"}  # these pass their own arguments
 _BLIND = frozenset(f"builtins.{name}" for name in ("isinstance", "id", "callable", "hasattr"))
 
 
-def function(at: At, callee: Ref, arguments: Arguments) -> Refs:
+def function(at: Cursor, callee: Ref, arguments: Arguments) -> Refs:
     thing = callee.value
     if type(thing) in (BuiltinFunctionType, MethodWrapperType):
         receiver = thing.__self__
@@ -55,7 +64,7 @@ def _is_known(dotted: str) -> bool:
     return dotted.partition(".")[0] in sys.stdlib_module_names or among(dotted, library.PURE)
 
 
-def _by_name(at: At, dotted: str, arguments: Arguments) -> Refs:
+def _by_name(at: Cursor, dotted: str, arguments: Arguments) -> Refs:
     last = dotted.rpartition(".")[2]
     if among(dotted, library.DYNAMIC):
         at.gap("runs code or looks up names at run time")
@@ -68,6 +77,8 @@ def _by_name(at: At, dotted: str, arguments: Arguments) -> Refs:
         or (not is_known and (library.SOUNDS_OUTSIDE.search(last) or last[:1].isupper()))
     ):
         return _outside(at, dotted, arguments)
+    if not is_quiet and not among(dotted, library.METRICS):
+        listing.library_function(at, dotted)
     if library.CHANGES_ARGUMENT.match(dotted.lstrip("_")):
         objects.change(at, arguments.at(0), Arguments(arguments.positional[1:]).every())
     if not is_known:
@@ -82,18 +93,24 @@ def _by_name(at: At, dotted: str, arguments: Arguments) -> Refs:
     return found
 
 
-def _outside(at: At, dotted: str, arguments: Arguments) -> Refs:
+def _outside(at: Cursor, dotted: str, arguments: Arguments) -> Refs:
     _apply(at, "", [], arguments, Kind.DATA)
     made = at.make(Kind.OPAQUE)
     made.detail = "what " + dotted.lstrip("_").removeprefix("builtins.") + " returns"
     return [made]
 
 
-def _escape(at: At, refs: Refs) -> None:
+def _escape(at: Cursor, refs: Refs) -> None:
     """An unknown library may change whatever it is given, however deep."""
     waiting = list(refs)
     while waiting:
         ref = objects.whole(waiting.pop())
+        has_methods = ref.kind is Kind.INSTANCE and any(
+            not name.startswith("__")
+            for name in attributes.own_methods(at.world, ref.cls or object)
+        )
+        if ref.kind in FAUST or has_methods or (ref.kind in calls.CALLABLE and ref not in refs):
+            at.unlist()  # it may send, or call code that is not read as a callback
         if ref.kind in (*MUTABLE, Kind.FROZEN) and at.first_time("escape", ref):
             is_enum = any(peek.class_module(base) == "enum" for base in peek.mro(ref.cls or object))
             if not is_enum and ref.kind is not Kind.STORED:
@@ -102,12 +119,12 @@ def _escape(at: At, refs: Refs) -> None:
                 waiting += objects.items(at, [ref]) + at.world.held(ref, EVERY)
 
 
-def _use(at: At, ref: Ref) -> None:
+def _use(at: Cursor, ref: Ref) -> None:
     if ref.kind is Kind.UNKNOWN and at.outlived_by(ref):
         at.gap("a library made it before this step, so it may hold data from elsewhere", ref.name)
 
 
-def _instance(at: At, cls: Ref, arguments: Arguments) -> Refs:
+def _instance(at: Cursor, cls: Ref, arguments: Arguments) -> Refs:
     last = cls.key.rpartition(".")[2]
     kind = kinds.of_instances(cls.value, at.world.own)
     if kind is Kind.OPAQUE:
@@ -115,7 +132,8 @@ def _instance(at: At, cls: Ref, arguments: Arguments) -> Refs:
             return _by_name(at, cls.key, arguments)
         _apply(at, last, [], arguments, Kind.DATA)
         return [at.make(kind, cls=cls.value)]
-    if kind in framework.KINDS:
+    if kind in FAUST:
+        at.unlist()
         kind = Kind.HARMLESS
     found = _apply(at, last, [], arguments, Kind.DATA)
     if kind is Kind.CONSTANT:
@@ -132,7 +150,7 @@ def _instance(at: At, cls: Ref, arguments: Arguments) -> Refs:
     return [made, *views, *(ref for ref in found if ref.kind is Kind.STREAM)]
 
 
-def _builtin(at: At, dotted: str, arguments: Arguments) -> Refs | None:
+def _builtin(at: Cursor, dotted: str, arguments: Arguments) -> Refs | None:
     first = arguments.at(0)
     if dotted in _BLIND:
         if dotted == "builtins.hasattr":
@@ -163,21 +181,24 @@ def _builtin(at: At, dotted: str, arguments: Arguments) -> Refs | None:
             return [at.make(Kind.ITERATOR, objects.iterate(at, rest)), *streams]
         case "functools.partial":
             made = at.make(Kind.PARTIAL, arguments.every())
-            rest_given = Arguments(arguments.positional[1:], arguments.keywords, arguments.spread)
+            rest_given = Arguments(
+                arguments.positional[1:], arguments.keywords, arguments.spread, arguments.has_spread
+            )
             made.detail = first, rest_given
             return [made]
         case "copy.deepcopy":
+            at.found.is_listed &= not any(ref.kind in FAUST for ref in first)
             framework.hand_over(at, first)
             return [at.make(Kind.DATA)]
     return None
 
 
-def _literal(at: At, index: int) -> str:
+def _literal(at: Cursor, index: int) -> str:
     given = at.node.args[index : index + 1] if isinstance(at.node, ast.Call) else []
     return str(given[0].value) if given and isinstance(given[0], ast.Constant) else ""
 
 
-def _super(at: At) -> Refs:
+def _super(at: Cursor) -> Refs:
     frame = at.frame
     while frame.parent:
         frame = frame.parent
@@ -190,7 +211,7 @@ def _super(at: At) -> Refs:
     return [at.world.derived(Kind.SUPER, objects.whole(ref), peek.contents(cell)) for ref in selves]
 
 
-def _advance(at: At, refs: Refs) -> Refs:
+def _advance(at: Cursor, refs: Refs) -> Refs:
     for ref in refs:
         if ref.kind is Kind.STREAM:
             at.carry("stream", _BY_HAND)
@@ -199,10 +220,11 @@ def _advance(at: At, refs: Refs) -> Refs:
     return objects.iterate(at, refs)
 
 
-def method(at: At, ref: Ref, name: str, arguments: Arguments) -> Refs:
+def method(at: Cursor, ref: Ref, name: str, arguments: Arguments) -> Refs:
     """Calls a method that a library defines."""
     if name in ("__anext__", "__next__"):
         return _advance(at, [ref])
+    listing.method(at, ref, name, arguments)
     if (found := framework.method(at, ref, name, arguments)) is not None:
         return found
     if ref.kind is Kind.CLASS:
@@ -240,7 +262,7 @@ def _changes_receiver(ref: Ref, name: str) -> bool:
     return ref.kind in MUTABLE and name not in library.READS_ONLY
 
 
-def _class_method(at: At, cls: Ref, name: str, arguments: Arguments) -> Refs:
+def _class_method(at: Cursor, cls: Ref, name: str, arguments: Arguments) -> Refs:
     if name == "__new__":
         made = [ref.value for ref in arguments.at(0) if ref.kind is Kind.CLASS]
         return [at.make(kinds.of_instances(each, at.world.own), cls=each) for each in made]
@@ -251,7 +273,9 @@ def _class_method(at: At, cls: Ref, name: str, arguments: Arguments) -> Refs:
         return _apply(at, name, [], arguments, Kind.DATA)
     descriptor = peek.class_name(type(peek.namespace(definer)[name]))
     if not any(word in descriptor for word in ("classmethod", "staticmethod", "builtin_function")):
-        rest = Arguments(arguments.positional[1:], arguments.keywords, arguments.spread)
+        rest = Arguments(
+            arguments.positional[1:], arguments.keywords, arguments.spread, arguments.has_spread
+        )
         return [x for ref in arguments.at(0) for x in method(at, objects.whole(ref), name, rest)]
     if kinds.of_instances(cls.value, at.world.own) is Kind.OPAQUE and not _is_known(cls.key):
         return _outside(at, f"{cls.key}.{name}", arguments)
@@ -260,7 +284,7 @@ def _class_method(at: At, cls: Ref, name: str, arguments: Arguments) -> Refs:
 
 
 def _apply(
-    at: At, name: str, receiver: Refs, arguments: Arguments, kind: Kind, is_quiet: bool = False
+    at: Cursor, name: str, receiver: Refs, arguments: Arguments, kind: Kind, is_quiet: bool = False
 ) -> Refs:
     """What any library call may do: read its arguments, call them, and return parts of them."""
     given = objects.consume(at, arguments.every())
@@ -269,12 +293,18 @@ def _apply(
     streams = [ref for ref in given if ref.kind is Kind.STREAM and not is_quiet]
     if streams and name not in ("cast", "aclosing"):
         at.carry("stream", "a library wraps it, and may hold events back")
-    data = [ref for ref in receiver + given if ref.kind not in framework.KINDS]
+    data = [ref for ref in receiver + given if ref.kind not in FAUST]
     parts = objects.iterate(at, data)
     if name in _COPIES:
         parts += attributes.any_attribute(at, [r for r in data if r.kind is Kind.INSTANCE])
     parts += objects.items(at, [ref for ref in given if ref.kind is Kind.TABLE])
     callbacks = [ref for ref in given if _is_callback(at, ref, name)]
+    for ref in given:
+        is_uncalled = (
+            ref.kind is Kind.MEMBER and ref.detail in library.SENDS and ref not in callbacks
+        )
+        if is_uncalled or (name in _COPIES and ref.kind in FAUST):
+            at.unlist()
     later = at.within(outsider=f"code passed to {name}") if name in library.DEFERS else at
     offered = [ref for ref in data if ref not in callbacks] if name in _FORWARDS else parts
     if callbacks:
@@ -292,7 +322,7 @@ def _apply(
     return found + returned * (name in _FORWARDS)
 
 
-def _is_callback(at: At, ref: Ref, name: str) -> bool:
+def _is_callback(at: Cursor, ref: Ref, name: str) -> bool:
     if ref.kind is Kind.MEMBER:
         # Any attribute of an event is a member too, so only names that are surely methods count.
         owner = objects.whole(ref)

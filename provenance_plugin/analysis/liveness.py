@@ -9,18 +9,18 @@ from dataclasses import dataclass, replace
 
 from provenance_plugin.analysis import source
 
-Names = frozenset[str]
-_NONE: Names = frozenset()
+LiveNames = frozenset[str]
+_NONE: LiveNames = frozenset()
 
 
 @dataclass(frozen=True)
 class _Exits:
     """What is live where each kind of jump lands."""
 
-    broken: Names = _NONE
-    continued: Names = _NONE
-    raised: Names = _NONE
-    returned: Names = _NONE
+    broken: LiveNames = _NONE
+    continued: LiveNames = _NONE
+    raised: LiveNames = _NONE
+    returned: LiveNames = _NONE
 
 
 def carried(scope: source.Scope, loop: ast.AsyncFor) -> list[str]:
@@ -31,17 +31,17 @@ def carried(scope: source.Scope, loop: ast.AsyncFor) -> list[str]:
     captured = [
         _reads(node)
         for node in source.in_scope(scope.body)
-        if isinstance(node, source.Function) and node not in inside
+        if isinstance(node, source.FunctionNode) and node not in inside
     ]
     assigned = source.bound([loop.target, *loop.body]) & scope.locals
     return sorted(assigned & liveness.found.union(*captured))
 
 
-def _reads(node: ast.AST) -> Names:
+def _reads(node: ast.AST) -> LiveNames:
     if isinstance(node, ast.Name):
         return _NONE if isinstance(node.ctx, ast.Store) else frozenset([node.id])
     names = _NONE.union(*map(_reads, ast.iter_child_nodes(node)))
-    if isinstance(node, source.Function):
+    if isinstance(node, source.FunctionNode):
         return (names - source.Scope(node).locals) | _reads(node.args)
     if isinstance(node, source.Comprehension):
         own = source.bound([node, *(part.target for part in node.generators)])
@@ -49,7 +49,7 @@ def _reads(node: ast.AST) -> Names:
     return names
 
 
-def _before(node: ast.AST | None, live: Names) -> Names:
+def _before(node: ast.AST | None, live: LiveNames) -> LiveNames:
     """What is live before an expression, a target or a simple statement."""
     match node:
         case None:
@@ -77,7 +77,7 @@ def _before(node: ast.AST | None, live: Names) -> Names:
     return live
 
 
-def _branch(test: ast.expr, if_true: Names, if_false: Names) -> Names:
+def _branch(test: ast.expr, if_true: LiveNames, if_false: LiveNames) -> LiveNames:
     match test:
         case ast.Constant():
             return if_true if test.value else if_false
@@ -95,15 +95,15 @@ def _branch(test: ast.expr, if_true: Names, if_false: Names) -> Names:
 class _Liveness:
     def __init__(self, loop: ast.AsyncFor) -> None:
         self._loop = loop
-        self._heads: dict[ast.AST, Names] = {}
+        self._heads: dict[ast.AST, LiveNames] = {}
         self.found = _NONE
 
-    def block(self, statements: list[ast.stmt], live: Names, exits: _Exits) -> Names:
+    def block(self, statements: list[ast.stmt], live: LiveNames, exits: _Exits) -> LiveNames:
         for statement in reversed(statements):
             live = self._statement(statement, live, exits) | exits.raised
         return live
 
-    def _statement(self, node: ast.stmt, live: Names, exits: _Exits) -> Names:
+    def _statement(self, node: ast.stmt, live: LiveNames, exits: _Exits) -> LiveNames:
         match node:
             case ast.Break():
                 return exits.broken
@@ -139,8 +139,8 @@ class _Liveness:
         return _before(node, live)
 
     def _repeat(
-        self, node: ast.For | ast.AsyncFor | ast.While, live: Names, exits: _Exits
-    ) -> Names:
+        self, node: ast.For | ast.AsyncFor | ast.While, live: LiveNames, exits: _Exits
+    ) -> LiveNames:
         ended = self.block(node.orelse, live, exits)
         head, previous = self._heads.get(node, _NONE), None
         while head != previous:
@@ -155,7 +155,7 @@ class _Liveness:
             self.found |= head | live | exits.raised
         return head if isinstance(node, ast.While) else _before(node.iter, head)
 
-    def _attempt(self, node: ast.Try | ast.TryStar, live: Names, exits: _Exits) -> Names:
+    def _attempt(self, node: ast.Try | ast.TryStar, live: LiveNames, exits: _Exits) -> LiveNames:
         if node.finalbody:
             ways = (live, exits.broken, exits.continued, exits.raised, exits.returned)
             live, *jumps = (self.block(node.finalbody, way, exits) for way in ways)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict, deque
 
-from provenance_plugin.analysis import attributes, calls, framework, peek
-from provenance_plugin.analysis.at import At
-from provenance_plugin.analysis.kinds import MUTABLE, SHAPELESS, Kind
+from provenance_plugin.analysis import attributes, calls, framework, listing, peek
+from provenance_plugin.analysis.cursor import Cursor
+from provenance_plugin.analysis.kinds import FAUST, MUTABLE, SHAPELESS, Kind
 from provenance_plugin.analysis.refs import (
     EVERY,
     ITEMS,
@@ -13,7 +13,7 @@ from provenance_plugin.analysis.refs import (
     Refs,
     unique,
 )
-from provenance_plugin.analysis.world import World
+from provenance_plugin.analysis.world import AppModel
 
 _MANY = 100  # plain containers in one container, past which they are not told apart
 _INNER = (dict, list, deque)
@@ -31,9 +31,10 @@ def whole(ref: Ref) -> Ref:
     return ref.parent if ref.kind in (Kind.MEMBER, Kind.SUPER) and ref.parent else ref
 
 
-def notice(at: At, refs: Refs) -> Refs:
+def notice(at: Cursor, refs: Refs) -> Refs:
     """Called on whatever an expression yields."""
     for ref in refs:
+        listing.use(at, ref)
         if ref.kind is Kind.OPAQUE:
             what = peek.class_name(ref.cls).removeprefix("builtins.") if ref.cls else ref.detail
             at.gap(f"{what} may hold data from elsewhere", ref.name)
@@ -44,7 +45,7 @@ def notice(at: At, refs: Refs) -> Refs:
     return refs
 
 
-def _is_plain(world: World, thing: object, named: list[object], seen: set[int]) -> bool:
+def _is_plain(world: AppModel, thing: object, named: list[object], seen: set[int]) -> bool:
     if type(thing) not in (dict, list, tuple, set, frozenset):
         return peek.is_scalar(thing)
     if id(thing) in seen:
@@ -55,7 +56,7 @@ def _is_plain(world: World, thing: object, named: list[object], seen: set[int]) 
     return all(_is_plain(world, item, named, seen) for _, item in peek.entries(thing))
 
 
-def _live_items(world: World, ref: Ref) -> Refs:
+def _live_items(world: AppModel, ref: Ref) -> Refs:
     if ("items", ref) not in world.memo:
         pairs = peek.entries(ref.value)
         things = [(key, item) for key, item in pairs if not peek.is_scalar(item)]
@@ -80,13 +81,13 @@ def _subscript(key: object) -> str:
     return f"[{key!r}]" if type(key) in (str, int) and len(repr(key)) < 24 else "[...]"
 
 
-def items(at: At, refs: Refs, key: object = peek.MISSING) -> Refs:
+def items(at: Cursor, refs: Refs, key: object = peek.MISSING) -> Refs:
     """What subscripting or iterating may yield. `key` is the subscript, if it is a literal."""
     world = at.world
     found: Refs = []
     for given in refs:
         ref = whole(given)
-        if ref.kind in framework.KINDS:
+        if ref.kind in FAUST:
             found += framework.items(at, ref, key) if given is ref else []
             continue
         if ref.kind is Kind.CLASS and world.own.cls(ref.value):  # an enum
@@ -112,7 +113,7 @@ def items(at: At, refs: Refs, key: object = peek.MISSING) -> Refs:
     return notice(at, unique(found))
 
 
-def subscript(at: At, refs: Refs, index: Refs, key: object) -> Refs:
+def subscript(at: Cursor, refs: Refs, index: Refs, key: object) -> Refs:
     found = items(at, refs, key)
     for name in ("__getitem__", "__missing__"):
         found += attributes.special_method(at, refs, name, Arguments([index]))
@@ -133,7 +134,7 @@ def subscript(at: At, refs: Refs, index: Refs, key: object) -> Refs:
     return found
 
 
-def iterate(at: At, refs: Refs) -> Refs:
+def iterate(at: Cursor, refs: Refs) -> Refs:
     found = items(at, refs)
     for start, advance in (("__iter__", "__next__"), ("__aiter__", "__anext__")):
         iterators = attributes.special_method(at, refs, start)
@@ -141,7 +142,7 @@ def iterate(at: At, refs: Refs) -> Refs:
     return found
 
 
-def change(at: At, refs: Refs, values: Refs) -> None:
+def change(at: Cursor, refs: Refs, values: Refs) -> None:
     """Changes containers in place, so that they may now hold `values`."""
     for given in refs:
         ref = whole(given)
@@ -155,7 +156,7 @@ def change(at: At, refs: Refs, values: Refs) -> None:
             at.write(ref, ITEMS, values)
 
 
-def consume(at: At, refs: Refs) -> Refs:
+def consume(at: Cursor, refs: Refs) -> Refs:
     """Reads all that these hold, as printing or sending them would. Returns `refs`."""
     waiting = list(refs)
     while waiting:
@@ -177,7 +178,7 @@ def consume(at: At, refs: Refs) -> Refs:
     return refs
 
 
-def _implicit_methods(at: At, ref: Ref) -> list[str]:
+def _implicit_methods(at: Cursor, ref: Ref) -> list[str]:
     world = at.world
     key = ("implicit", id(ref.cls), ref.kind in SHAPELESS and len(world.data_classes))
     if key not in world.memo:
@@ -191,7 +192,7 @@ def _implicit_methods(at: At, ref: Ref) -> list[str]:
     return implicit
 
 
-def _shows_attributes(world: World, ref: Ref) -> bool:
+def _shows_attributes(world: AppModel, ref: Ref) -> bool:
     """An enum member or a view holds much of its library's, which is none of the app's state."""
     return not any(
         peek.class_module(base).startswith(("enum", "mode.", "faust.web"))

@@ -22,13 +22,13 @@ from provenance_plugin.analysis import (
     roots,
     source,
 )
-from provenance_plugin.analysis.at import At
+from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
     Arguments,
     Ref,
 )
-from provenance_plugin.analysis.world import World
+from provenance_plugin.analysis.world import AppModel
 from provenance_plugin.faust_private import inventory
 
 _CALLS = (*calls.CALLABLE, Kind.LIBRARY)
@@ -36,7 +36,7 @@ _PASSIVE = ("faust.models.", "faust.types.models.", "pydantic")
 _SETTERS_UP = ("__init__", "__post_init__", "__new__", "__init_subclass__")
 
 
-def find(world: World) -> list[tuple[Ref, str]]:
+def find(world: AppModel) -> list[tuple[Ref, str]]:
     """Each as a callable and "", or as an object or class and the name of its method."""
     modules = connected_modules(world)
     trees = [world.source(m.value.get("__file__") or "", m.value).tree for m in modules]
@@ -80,12 +80,12 @@ def _thread_target(thread: object) -> object:
     return functools.partial(target, *given, **held.get("_kwargs", {}))
 
 
-def read(at: At, found: list[tuple[Ref, str]]) -> None:
+def read(at: Cursor, found: list[tuple[Ref, str]]) -> None:
     for ref, method in found:
         _read(at, ref, method)
 
 
-def _read(at: At, ref: Ref, method: str) -> None:
+def _read(at: Cursor, ref: Ref, method: str) -> None:
     name = f"{ref.name}.{method}" if method else ref.name
     if not method and (function := roots.innermost(ref.value)):
         name = function.__qualname__
@@ -102,7 +102,7 @@ def _takes_app(thing: Any) -> bool:
     return type(thing) is FunctionType and thing.__code__.co_varnames[:1] in (("app",), ("sender",))
 
 
-def _is_unreached(world: World, thing: object) -> bool:
+def _is_unreached(world: AppModel, thing: object) -> bool:
     for function in calls.hidden_functions(world, thing):
         code = function.__code__
         nodes = world.source(code.co_filename, function.__globals__).definitions(code)
@@ -111,7 +111,7 @@ def _is_unreached(world: World, thing: object) -> bool:
     return False
 
 
-def _methods(world: World, ref: Ref, cls: type, deferred: set[str]) -> Iterator[tuple[Ref, str]]:
+def _methods(world: AppModel, ref: Ref, cls: type, deferred: set[str]) -> Iterator[tuple[Ref, str]]:
     """The methods that a library may call: a service's, a sensor's or a thread's."""
     bases = [peek.class_name(base) for base in peek.mro(cls) if not world.own.cls(base)]
     is_driven = any(
@@ -124,7 +124,7 @@ def _methods(world: World, ref: Ref, cls: type, deferred: set[str]) -> Iterator[
             yield ref, name
 
 
-def connected_modules(world: World) -> list[Ref]:
+def connected_modules(world: AppModel) -> list[Ref]:
     """The app's modules that the PEs run, and those that can name anything in them."""
     others = [
         names
@@ -150,7 +150,7 @@ def connected_modules(world: World) -> list[Ref]:
             world.module(names)
 
 
-def _belongs_to_app(world: World, thing: Any) -> bool:
+def _belongs_to_app(world: AppModel, thing: Any) -> bool:
     if peek.is_a(thing, ModuleType):
         return world.own.module(str(peek.instance_dict(thing).get("__name__")))
     if peek.is_a(thing, type):
@@ -203,7 +203,7 @@ def _import_time_names(trees: list[ast.Module]) -> tuple[set[str], set[str]]:
                     deferred.update(
                         map(_last_name, (*node.args, *(k.value for k in node.keywords)))
                     )
-        elif isinstance(node, source.Function):
+        elif isinstance(node, source.FunctionNode):
             inner = caller or getattr(node, "name", "?")
             if isinstance(node, ast.AsyncFunctionDef):
                 inner = "?"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from provenance_plugin.analysis import peek
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.source import Scope
-from provenance_plugin.formats.topology import Variable
+from provenance_plugin.formats.topology import Site, Variable
 
 ITEMS = "[]"  # the field for a container's items, and for attributes whose name is not known
 
@@ -40,23 +40,41 @@ class Ref:
 
 Refs = list[Ref]
 
-Cell = tuple[Ref, str]
+HeapCell = tuple[Ref, str]
+
+
+class Argument(list[Ref]):
+    """Refs, with where they come from: the cursor at an expression, or the objects themselves."""
+
+    def __init__(self, refs: Refs, origins: Iterable[Hashable]) -> None:
+        super().__init__(refs)
+        self.origins = tuple(origins)
 
 
 @dataclass(eq=False)
-class Findings:
+class Observations:
     """What one reading of a root saw."""
 
-    reads: dict[Cell, Spot] = field(default_factory=dict)
+    reads: dict[HeapCell, Spot] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     opaque: dict[str, Variable] = field(default_factory=dict)
     outputs: set[str] = field(default_factory=set)
-    tables: set[str] = field(default_factory=set)
     code: set[str] = field(default_factory=set)
-    constants: dict[Cell, Ref] = field(default_factory=dict)
+    constants: dict[HeapCell, Ref] = field(default_factory=dict)
     carried: list[tuple[Variable, Refs]] = field(default_factory=list)
     early_reads: list[Variable] = field(default_factory=list)
-    writes: list[tuple[Cell, "Write"]] = field(default_factory=list)
+    writes: list[tuple[HeapCell, "Write"]] = field(default_factory=list)
+    table_sites: dict[str, Site] = field(default_factory=dict)
+    declared: dict[str, Site] = field(default_factory=dict)
+    pure_calls: dict[str, Site] = field(default_factory=dict)
+    # listing.py fills these, and destinations.py reads them.
+    addressees: set[Hashable] = field(default_factory=set)
+    repartitions: set[tuple[Ref, Hashable]] = field(default_factory=set)
+    rechained: dict[Ref, set[Hashable]] = field(default_factory=dict)
+    resolved_sends: set[Hashable] = field(default_factory=set)
+    unresolved_sends: set[Hashable] = field(default_factory=set)
+    is_listed: bool = True
+    hands_off: bool = False
     has_loop: bool = False
     class_count: int = -1
     is_stale: bool = False  # a cell that it looked in has gained a ref since
@@ -69,7 +87,7 @@ class Root:
 
     name: str
     is_agent: bool = False
-    found: Findings = field(default_factory=Findings)
+    found: Observations = field(default_factory=Observations)
 
 
 class Context(NamedTuple):
@@ -85,7 +103,7 @@ class Write(NamedTuple):
 
 
 @dataclass(eq=False)
-class Frame:
+class CallFrame:
     """The calls of one function from one place."""
 
     locals: Ref
@@ -94,8 +112,10 @@ class Frame:
     file: str
     function: Ref | None = None
     scope: Scope | None = None
-    parent: "Frame | None" = None
+    parent: "CallFrame | None" = None
     class_name: str = ""
+    # The origins of each parameter's arguments. None stands for one that is not known.
+    passed: dict[str, set[Hashable]] = field(default_factory=dict)
 
 
 @dataclass
@@ -103,9 +123,10 @@ class Arguments:
     positional: list[Refs] = field(default_factory=list)
     keywords: dict[str, Refs] = field(default_factory=dict)
     spread: Refs = field(default_factory=list)  # may land in any parameter
+    has_spread: bool = False  # the call has * or **, perhaps of values that no ref stands for
 
     def after(self, first: Refs) -> "Arguments":
-        return replace(self, positional=[first, *self.positional])
+        return replace(self, positional=[Argument(first, first), *self.positional])
 
     def every(self) -> Refs:
         given = (*self.positional, *self.keywords.values(), self.spread)

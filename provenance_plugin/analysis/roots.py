@@ -8,8 +8,8 @@ from typing import Any
 
 import faust
 
-from provenance_plugin.analysis import attributes, calls, framework, objects, peek
-from provenance_plugin.analysis.at import At
+from provenance_plugin.analysis import attributes, calls, framework, listing, objects, peek
+from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
     Arguments,
@@ -20,23 +20,25 @@ from provenance_plugin.formats.topology import PE
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryPoint:
     pe: PE
     function: object
-    read: Callable[[At], None]
+    read: Callable[[Cursor], None]
 
 
-def entries(app: faust.App) -> Iterator[Entry]:
+def entries(app: faust.App) -> Iterator[EntryPoint]:
     for agent in app.agents.data.values():
-        pe = PE(agent.name, "agent", tuple(framework.topic_names(agent)))
-        yield Entry(pe, vars(agent)["fun"], functools.partial(_agent, agent))
+        pe = PE(agent.name, "agent", tuple(listing.topic_names(agent)))
+        yield EntryPoint(pe, vars(agent)["fun"], functools.partial(_agent, agent))
     for activation in inventory.activations(app):
         pe = PE(activation.name, activation.kind)
-        yield Entry(pe, activation.function, functools.partial(_activation, activation))
+        yield EntryPoint(pe, activation.function, functools.partial(_activation, activation))
     for name, table in app.tables.data.items():
         if getattr(vars(table).get("window"), "expires", None):
             pe = PE(f"{name}.on_window_close", "window")
-            yield Entry(pe, inventory.window_callback(table), functools.partial(_window, table))
+            yield EntryPoint(
+                pe, inventory.window_callback(table), functools.partial(_window, table)
+            )
 
 
 def innermost(function: Any) -> FunctionType | None:
@@ -53,18 +55,19 @@ def innermost(function: Any) -> FunctionType | None:
     return function if type(function) is FunctionType else None
 
 
-def _live(at: At, thing: object, role: str = "") -> Ref:
+def _live(at: Cursor, thing: object, role: str = "") -> Ref:
     name = at.context.root.name
     return at.world.live(thing, f"{name} {role}", role or name.rpartition(".")[2])
 
 
-def _agent(agent: Any, at: At) -> None:
+def _agent(agent: Any, at: Cursor) -> None:
     step = at.in_step()
     channel = inventory.agent_channel(agent)
     framework.touch(step, _live(at, channel if type(channel) is not str else agent, "channel"))
     for given in inventory.agent_formats(agent):
         framework.hooks(step, _live(at, given, "schema"))
     stream = at.make(Kind.STREAM)
+    stream.detail = agent
     returned = calls.call(at, [_live(at, vars(agent)["fun"])], Arguments([[stream]]))
     results = objects.items(at, [ref for ref in returned if ref.kind is not Kind.STREAM])
     framework.hand_over(at, results)
@@ -76,7 +79,7 @@ def _agent(agent: Any, at: At) -> None:
             calls.call(step, [ref], Arguments([[*results, step.make(Kind.DATA)]]))
 
 
-def _activation(activation: inventory.Activation, at: At) -> None:
+def _activation(activation: inventory.Activation, at: Cursor) -> None:
     if activation.view is None:
         calls.call(at, [_live(at, activation.function)], Arguments([[framework.app(at)]]))
         return
@@ -95,7 +98,7 @@ def _activation(activation: inventory.Activation, at: At) -> None:
     attributes.special_method(at, [view], "dispatch", Arguments(spread=arguments.spread))
 
 
-def _window(table: Any, at: At) -> None:
+def _window(table: Any, at: Cursor) -> None:
     ref = objects.notice(at, [_live(at, table, "table")])[0]
     arguments = Arguments([[at.make(Kind.DATA)], [at.make(Kind.STORED)]])
     attributes.special_method(at, [ref], "on_window_close", arguments)

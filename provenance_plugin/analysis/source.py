@@ -10,7 +10,7 @@ from functools import cached_property
 from types import CodeType
 from typing import Any
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
@@ -24,7 +24,7 @@ class Source:
                 self.tree = ast.parse("".join(linecache.getlines(file, module_globals)))
         except (SyntaxError, ValueError):
             self.tree = ast.Module([], [])
-        self._functions: dict[tuple[str, int], list[Function]] = defaultdict(list)
+        self._functions: dict[tuple[str, int], list[FunctionNode]] = defaultdict(list)
         for node in ast.walk(self.tree):
             if isinstance(node, ast.Lambda):
                 self._functions["<lambda>", node.lineno].append(node)
@@ -32,7 +32,7 @@ class Source:
                 first = min(part.lineno for part in (node, *node.decorator_list))
                 self._functions[node.name, first].append(node)
 
-    def definitions(self, code: CodeType) -> list[Function]:
+    def definitions(self, code: CodeType) -> list[FunctionNode]:
         """Several for lambdas that share a line; none if the file has changed since import."""
         named = {*code.co_names, *code.co_varnames, *code.co_freevars}
         return [
@@ -51,7 +51,7 @@ class Source:
         return lines
 
 
-def _could_compile_to(node: Function, names: set[str]) -> bool:
+def _could_compile_to(node: FunctionNode, names: set[str]) -> bool:
     written: set[object] = set()
     for part in ast.walk(node):
         for _, value in ast.iter_fields(part):
@@ -63,13 +63,13 @@ def _could_compile_to(node: Function, names: set[str]) -> bool:
     return made_up or all(n in written or "__" in n or not n.isidentifier() for n in names)
 
 
-def body(function: Function) -> list[ast.stmt]:
+def body(function: FunctionNode) -> list[ast.stmt]:
     if isinstance(function, ast.Lambda):
         return [ast.copy_location(ast.Return(function.body), function.body)]
     return function.body
 
 
-def parameters(function: Function) -> list[str]:
+def parameters(function: FunctionNode) -> list[str]:
     spec = function.args
     every = (*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs, spec.kwarg)
     return [parameter.arg for parameter in every if parameter]
@@ -81,31 +81,33 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         yield node
         if isinstance(node, ast.comprehension):
             yield from in_scope([node.iter, *node.ifs])
-        elif not isinstance(node, Function | ast.ClassDef):
+        elif not isinstance(node, FunctionNode | ast.ClassDef):
             yield from in_scope(ast.iter_child_nodes(node))
 
 
 def bound(nodes: Iterable[ast.AST]) -> set[str]:
-    names = set()
-    for node in in_scope(nodes):
-        match node:
-            case ast.Name(id=name, ctx=ast.Store() | ast.Del()):
-                names.add(name)
-            case ast.alias():
-                names.add(node.asname or node.name.partition(".")[0])
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                names.add(node.name)
-            case ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar() if node.name:
-                names.add(node.name)
-            case ast.MatchMapping(rest=str(rest)):
-                names.add(rest)
-    return names
+    return set(filter(None, map(binds, in_scope(nodes))))
+
+
+def binds(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(ctx=ast.Store() | ast.Del()):
+            return node.id
+        case ast.alias():
+            return node.asname or node.name.partition(".")[0]
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return node.name
+        case ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar():
+            return node.name
+        case ast.MatchMapping():
+            return node.rest
+    return None
 
 
 class Scope:
     """What a function's text says, whoever calls it."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: FunctionNode) -> None:
         self.function = function
         self.body = body(function)
         nodes = list(in_scope(self.body))

@@ -13,7 +13,7 @@ from provenance_plugin.analysis import (
     objects,
     source,
 )
-from provenance_plugin.analysis.at import At
+from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
     Arguments,
@@ -23,12 +23,12 @@ from provenance_plugin.analysis.refs import (
 from provenance_plugin.faust_private import inventory
 
 
-def run(at: At, body: list[ast.stmt]) -> None:
+def run(at: Cursor, body: list[ast.stmt]) -> None:
     for node in body:
         _statement(at.on(node), node)
 
 
-def _statement(at: At, node: ast.stmt) -> None:
+def _statement(at: Cursor, node: ast.stmt) -> None:
     match node:
         case ast.Expr():
             expressions.evaluate(at, node.value)
@@ -91,7 +91,7 @@ def _statement(at: At, node: ast.stmt) -> None:
             at.gap("the analysis does not follow this statement inside a function")
 
 
-def _christen(refs: Refs, name: str, at: At) -> None:
+def _christen(refs: Refs, name: str, at: Cursor) -> None:
     """Something new is known by the first name that it is given."""
     for ref in refs:
         if ref.born and not ref.name:
@@ -102,7 +102,7 @@ def _christen(refs: Refs, name: str, at: At) -> None:
             objects.notice(at, [ref])
 
 
-def bind(at: At, name: str, refs: Refs) -> None:
+def bind(at: Cursor, name: str, refs: Refs) -> None:
     _christen(refs, name, at)
     scope, is_own = expressions.holder(at, name)
     if is_own:
@@ -111,7 +111,7 @@ def bind(at: At, name: str, refs: Refs) -> None:
         at.write(scope, name, refs)
 
 
-def assign(at: At, target: ast.expr, refs: Refs) -> None:
+def assign(at: Cursor, target: ast.expr, refs: Refs) -> None:
     at = at.on(target)
     match target:
         case ast.Name():
@@ -131,12 +131,14 @@ def assign(at: At, target: ast.expr, refs: Refs) -> None:
         case ast.Starred():
             assign(at, target.value, [at.make(Kind.CONTAINER, refs)])
         case ast.Tuple() | ast.List():
-            parts = objects.iterate(at, refs)
+            # A pair from `topics.items()` stands beside its topic, which cannot be unpacked.
+            pairs = [ref for ref in refs if ref.kind not in (Kind.CHANNEL, Kind.AGENT)]
+            parts = objects.iterate(at, pairs)
             for element in target.elts:
                 assign(at, element, parts)
 
 
-def _loop(at: At, node: ast.For | ast.AsyncFor) -> None:
+def _loop(at: Cursor, node: ast.For | ast.AsyncFor) -> None:
     refs = expressions.evaluate(at, node.iter)
     inside, streams = at, []
     if isinstance(node, ast.AsyncFor):
@@ -154,7 +156,7 @@ def _loop(at: At, node: ast.For | ast.AsyncFor) -> None:
     run(at, node.orelse)
 
 
-def _stream_loop(at: At, node: ast.AsyncFor, streams: Refs) -> None:
+def _stream_loop(at: Cursor, node: ast.AsyncFor, streams: Refs) -> None:
     world, scope = at.world, at.frame.scope
     assert scope is not None
     at.found.has_loop = True
@@ -175,7 +177,7 @@ def _stream_loop(at: At, node: ast.AsyncFor, streams: Refs) -> None:
         at.found.carried.append((noted, world.held(at.frame.locals, name)))
 
 
-def _enter(at: At, item: ast.withitem) -> None:
+def _enter(at: Cursor, item: ast.withitem) -> None:
     managers = expressions.evaluate(at, item.context_expr)
     generators = [ref for ref in managers if ref.kind in (Kind.ITERATOR, Kind.DATA)]
     values = managers + objects.items(at, generators)
@@ -185,7 +187,7 @@ def _enter(at: At, item: ast.withitem) -> None:
         assign(at, item.optional_vars, values)
 
 
-def _match(at: At, node: ast.Match) -> None:
+def _match(at: Cursor, node: ast.Match) -> None:
     parts = expressions.use(at, node.subject)
     for case in node.cases:
         for pattern in ast.walk(case.pattern):
@@ -201,7 +203,7 @@ def _match(at: At, node: ast.Match) -> None:
         run(at, case.body)
 
 
-def _import(at: At, node: ast.Import | ast.ImportFrom) -> None:
+def _import(at: Cursor, node: ast.Import | ast.ImportFrom) -> None:
     for alias in node.names:
         if isinstance(node, ast.Import):
             top = alias.name.partition(".")[0]
@@ -214,7 +216,7 @@ def _import(at: At, node: ast.Import | ast.ImportFrom) -> None:
         bind(at, alias.asname or alias.name, found or _module(at, f"{name}.{alias.name}"))
 
 
-def _module(at: At, name: str) -> Refs:
+def _module(at: Cursor, name: str) -> Refs:
     if sys.modules.get(name) is not None:
         return [at.world.live(sys.modules[name], name, name)]
     if at.world.own.unloaded(name):

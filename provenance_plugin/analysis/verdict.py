@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from provenance_plugin.analysis import library, peek
+from provenance_plugin.analysis import destinations, library, peek
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
     EVERY,
     ITEMS,
-    Cell,
+    HeapCell,
     Ref,
     Refs,
     Root,
@@ -19,13 +19,13 @@ from provenance_plugin.analysis.refs import (
     Write,
     variable,
 )
-from provenance_plugin.analysis.world import World
+from provenance_plugin.analysis.world import AppModel
 from provenance_plugin.formats.topology import PE, Variable
 
 _KEPT = "keeps a table's value and changes it later, which capture does not see"
 
 
-def conclude(world: World, root: Root, pe: PE) -> PE:
+def conclude(world: AppModel, root: Root, pe: PE) -> PE:
     found = root.found
     variables, opaque = dict(found.variables), dict(found.opaque)
     kept = list(found.carried)
@@ -51,13 +51,20 @@ def conclude(world: World, root: Root, pe: PE) -> PE:
             opaque[noted.id] = replace(noted, reason=_KEPT)
     if found.has_loop:
         opaque |= {noted.id: noted for noted in reversed(found.early_reads)}
+    destinations.resolve(world, found)
+    is_fully_listed = found.is_listed and not opaque
     return replace(
         pe,
         outputs=tuple(sorted(found.outputs)),
-        tables=tuple(sorted(found.tables)),
+        tables=tuple(sorted(found.table_sites)),
         variables=_in_order([noted for noted in variables.values() if noted.id not in opaque]),
         opaque=_in_order(list(opaque.values())),
         code=_digest(world, root),
+        table_sites=tuple(sorted(found.table_sites.values())),
+        constants=tuple(sorted(found.declared.values())),
+        pure_calls=tuple(sorted(found.pure_calls.values())),
+        is_fully_listed=is_fully_listed,
+        hands_off=found.hands_off or not is_fully_listed,
     )
 
 
@@ -65,7 +72,7 @@ def _in_order(variables: list[Variable]) -> tuple[Variable, ...]:
     return tuple(sorted(variables, key=lambda v: (v.file, v.line, v.name, v.id)))
 
 
-def _cells(world: World, root: Root) -> Iterator[tuple[Cell, Spot]]:
+def _cells(world: AppModel, root: Root) -> Iterator[tuple[HeapCell, Spot]]:
     """The changing cells that a root reads or writes."""
     reads: dict[Ref, dict[str, Spot]] = defaultdict(dict)
     for (ref, name), spot in root.found.reads.items():
@@ -77,7 +84,7 @@ def _cells(world: World, root: Root) -> Iterator[tuple[Cell, Spot]]:
             yield (ref, name), seen[0]
 
 
-def _variable(cell: Cell, writes: list[Write], used: Spot) -> Variable:
+def _variable(cell: HeapCell, writes: list[Write], used: Spot) -> Variable:
     ref, field = cell
     first = writes[0].spot
     spot = ref.spot or first
@@ -98,7 +105,7 @@ def _variable(cell: Cell, writes: list[Write], used: Spot) -> Variable:
     return variable(ref.key if field == ITEMS else f"{ref.key}.{field}", name, spot, reason)
 
 
-def _holds_changed_value(world: World, refs: Refs) -> bool:
+def _holds_changed_value(world: AppModel, refs: Refs) -> bool:
     seen: set[Ref] = set()
     waiting = list(refs)
     while waiting:
@@ -114,7 +121,7 @@ def _holds_changed_value(world: World, refs: Refs) -> bool:
     return False
 
 
-def _digest(world: World, root: Root) -> str:
+def _digest(world: AppModel, root: Root) -> str:
     changing = {id(ref.value) for ref, _ in world.writes}
     values = {
         f"{name}={_spell(ref.value, changing)}"

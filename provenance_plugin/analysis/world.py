@@ -13,19 +13,19 @@ from types import FunctionType
 from typing import Any
 
 from provenance_plugin.analysis import kinds, library, peek
+from provenance_plugin.analysis.app_code import AppCode
 from provenance_plugin.analysis.kinds import Kind
-from provenance_plugin.analysis.ownership import Ownership
 from provenance_plugin.analysis.refs import (
     EVERY,
-    Cell,
-    Findings,
+    HeapCell,
+    Observations,
     Ref,
     Refs,
     Spot,
     Write,
     unique,
 )
-from provenance_plugin.analysis.source import Function, Scope, Source
+from provenance_plugin.analysis.source import FunctionNode, Scope, Source
 
 # Past the first limit the analysis starts again, coarsely. Past the second it gives up.
 FINE_LIMIT = 100_000
@@ -43,22 +43,22 @@ def _is_mere_part(member: Ref) -> bool:
     return kind in (Kind.CONSTANT, *kinds.SHAPELESS) and member.detail not in library.ACTS
 
 
-class World:
+class AppModel:
     """A coarse world merges all calls of a function, and all of a step's shapeless values.
 
     That is as sound and much quicker, but it may find state where there is none.
     """
 
     def __init__(
-        self, app: Any, own: Ownership, constants: Sequence[object], home: Path, is_coarse: bool
+        self, app: Any, own: AppCode, constants: Sequence[object], home: Path, is_coarse: bool
     ) -> None:
         self.app, self.own, self.home, self.is_coarse = app, own, home, is_coarse
         self.declared = {id(constant) for constant in constants}
-        self.reading = Findings()
-        self._lookers: dict[Cell, set[Findings]] = defaultdict(set)
+        self.reading = Observations()
+        self._lookers: dict[HeapCell, set[Observations]] = defaultdict(set)
         self.work = 0
         self.heap: dict[Ref, dict[str, dict[Ref, None]]] = defaultdict(dict)
-        self.writes: dict[Cell, list[Write]] = defaultdict(list)
+        self.writes: dict[HeapCell, list[Write]] = defaultdict(list)
         self.changed: set[Ref] = set()  # even if only within the step that made it
         self.data_classes: dict[int, type] = {}  # of which events and table values may be
         self.changed_classes: set[int] = set()
@@ -68,7 +68,7 @@ class World:
         self.memo: dict[Hashable, Any] = {}
         self._globals: dict[int, tuple[str, str, Spot]] = {}
         self._sources: dict[str, Source] = {}
-        self._scopes: dict[Function, Scope] = {}
+        self._scopes: dict[FunctionNode, Scope] = {}
 
     def spend(self, work: int = 1) -> None:
         self.work += work
@@ -80,7 +80,7 @@ class World:
             self._sources[file] = Source(file, module_globals)
         return self._sources[file]
 
-    def scope(self, function: Function) -> Scope:
+    def scope(self, function: FunctionNode) -> Scope:
         if function not in self._scopes:
             self._scopes[function] = Scope(function)
         return self._scopes[function]

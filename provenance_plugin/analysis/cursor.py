@@ -7,44 +7,44 @@ from typing import Any, NamedTuple
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
     ITEMS,
+    CallFrame,
     Context,
-    Findings,
-    Frame,
+    Observations,
     Ref,
     Refs,
     Spot,
     Write,
     variable,
 )
-from provenance_plugin.analysis.world import World
+from provenance_plugin.analysis.world import AppModel
 from provenance_plugin.formats.topology import Variable
 
 _MERGED = (Kind.DATA, Kind.CONTAINER, Kind.FROZEN, Kind.ITERATOR)
 
 
-class At(NamedTuple):
+class Cursor(NamedTuple):
     """A point in the reading."""
 
-    world: World
-    frame: Frame
+    world: AppModel
+    frame: CallFrame
     context: Context
     node: ast.AST
 
     @property
-    def found(self) -> Findings:
+    def found(self) -> Observations:
         return self.context.root.found
 
     @property
     def spot(self) -> Spot:
         return Spot(self.frame.file, getattr(self.node, "lineno", 0))
 
-    def on(self, node: ast.AST) -> "At":
-        return At(self.world, self.frame, self.context, node)
+    def on(self, node: ast.AST) -> "Cursor":
+        return Cursor(self.world, self.frame, self.context, node)
 
-    def within(self, **changes: Any) -> "At":
-        return At(self.world, self.frame, self.context._replace(**changes), self.node)
+    def within(self, **changes: Any) -> "Cursor":
+        return Cursor(self.world, self.frame, self.context._replace(**changes), self.node)
 
-    def in_step(self) -> "At":
+    def in_step(self) -> "Cursor":
         steps = self.context.steps
         return self if self.node in steps else self.within(steps=(*steps, self.node))
 
@@ -111,6 +111,10 @@ class At(NamedTuple):
     def carry(self, name: str, reason: str, spot: Spot | None = None) -> Variable:
         noted = self.note(name, reason, spot)
         return self.found.variables.setdefault(noted.id, noted)
+
+    def unlist(self) -> None:
+        """The code may send to a topic, or use a table, that the analysis does not see."""
+        self.found.is_listed = False
 
     def gap(self, reason: str, name: str = "") -> None:
         noted = self.note(name or self.text(), reason)

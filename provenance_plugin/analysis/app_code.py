@@ -16,7 +16,7 @@ _FRAMEWORK = ("faust", "mode", "provenance_plugin")
 _STANDARD = sysconfig.get_path("stdlib")
 
 
-class Ownership:
+class AppCode:
     """Code is the app's unless it is installed; and then too, if it ships one of the app's PEs."""
 
     def __init__(self, homes: Iterable[str]) -> None:
