@@ -42,7 +42,7 @@ def test_the_hooks_are_compiled_only_where_there_is_a_compiler(wheel, tmp_path):
     build = (sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, CHECKOUT)
     run(*build, env={**os.environ, "CC": "no-such-compiler"})
     [pure] = tmp_path.glob("*-py3-none-any.whl")
-    ask = "from provenance_plugin.capture import compiled, tables; tables.install()"
+    ask = "from provenance_plugin.capture import compiled, install; install.install()"
     ask += "; print(compiled.in_use())"
     for built, expected in ((wheel, "True\n"), (pure, "False\n")):
         with zipfile.ZipFile(built) as archive:

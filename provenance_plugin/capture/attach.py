@@ -50,7 +50,6 @@ def _new_service(app: Any) -> "CaptureService | None":
 
 @cache
 def _install() -> bool:
-    """Hooks Faust's classes, once. They pass straight through for apps without capture."""
     if not faust.__version__.startswith(SUPPORTED_FAUST):
         logging.getLogger("faust_provenance").warning(
             "Provenance capture is off: it supports faust-streaming %sx, and this is %s. "
@@ -59,12 +58,9 @@ def _install() -> bool:
             faust.__version__,
         )
         return False
-    from provenance_plugin.capture import sends, streams, tables
+    from provenance_plugin.capture.install import install
 
-    faust.App.provenance_capture = None  # type: ignore[attr-defined]
-    streams.install()
-    sends.install()
-    tables.install()
+    install()
     return True
 
 

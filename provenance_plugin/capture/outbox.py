@@ -22,6 +22,9 @@ class Counters:
 def _cost(batch: Sealed) -> int:
     header = batch.header
     entries = len(header.ports) + len(header.shards) + len(header.open_steps)
+    evidence = header.evidence
+    entries += len(evidence.stores) + len(evidence.committed)
+    entries += len(evidence.applied) + len(evidence.watermarks)
     return len(batch.packed) + _BATCH_OVERHEAD + entries * _ENTRY_OVERHEAD
 
 
@@ -29,7 +32,6 @@ class Outbox:
     def __init__(self, budget_bytes: int) -> None:
         self.counters = Counters()
         self.batches: deque[Sealed] = deque()
-        self.sealed = 0
         self._budget = budget_bytes
         self._shed_events: list[dict[str, object]] = []
 
@@ -37,7 +39,6 @@ class Outbox:
         """Sheds the batch if it does not fit. The numbering then shows the hole."""
         counters = self.counters
         counters.steps += batch.steps
-        self.sealed = batch.header.number + 1
         # Assignments and the like are few, and later history cannot be read without them.
         batch.header.events[:0], self._shed_events = self._shed_events, []
         fits = counters.buffered_bytes + _cost(batch) <= self._budget

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from provenance_plugin.formats import journal, ops, stamp
-from provenance_plugin.formats.journal import Columns, Header
+from provenance_plugin.formats.journal import Applied, Columns, Evidence, Header
 from provenance_plugin.formats.keys import bounded, memory_key
 from provenance_plugin.formats.ops import BEGIN, FEEDS, LATE, SEND, SOLE, WRITES, Port, Shard
 from provenance_plugin.formats.stamp import NO_TRIGGER, SEQ_SHIFT, STAMP_BYTES
@@ -74,6 +74,7 @@ class Recorder:
         self.run = run
         self.app = app
         self.generation = 0
+        self.number = 0  # of the batch that is filling
         self.ports: list[Port] = []
         self.shards: list[Shard] = []
         self.topics: list[str] = []
@@ -93,7 +94,8 @@ class Recorder:
         self._events: list[dict[str, Any]] = []
         self._ordinals = itertools.count()
         self._first = 0
-        self._number = 0
+        self._applied: dict[tuple[str, int, int], int] = {}
+        self._opened_ms = int(clock() * 1000)
         self._latest: Step | None = None
 
     @property
@@ -104,6 +106,18 @@ class Recorder:
     @property
     def idle(self) -> bool:
         return not (self._ops or self._acks or self._events)
+
+    def seen_idle(self) -> bool:
+        """Whether it is idle. If so, the batch's first operation will be later than now."""
+        with self._lock:
+            if idle := self.idle:
+                self._opened_ms = int(self._clock() * 1000)
+            return idle
+
+    def first_unfilled(self) -> int:
+        """The number of the first batch that holds nothing yet."""
+        with self._lock:
+            return self.number + (not self.idle)
 
     def port(self, port: Port) -> int:
         with self._lock:
@@ -228,8 +242,18 @@ class Recorder:
             if len(self._acks) >= MAX_INTS:
                 self._seal_full()
 
-    def apply(self, shard: int, key: Hashable, origin: stamp.Stamp | None, flags: int = 0) -> None:
-        """Journals a value that came from a changelog, or, with no origin, from who knows where."""
+    def apply(
+        self,
+        shard: int,
+        key: Hashable,
+        origin: stamp.Stamp | None,
+        flags: int = 0,
+        record: tuple[str, int, int] | None = None,
+    ) -> None:
+        """Journals a value that came from a changelog, or, with no origin, from who knows where.
+
+        `record` is the changelog record's address.
+        """
         run, seq = (origin.run, origin.seq) if origin else (0, 0)
         with self._lock:
             keys = self._keys
@@ -238,6 +262,9 @@ class Recorder:
             key_id = keys.setdefault(key, len(keys))
             self._ops += (ops.APPLY | WRITES | flags, run, shard, key_id, ops.ORIGIN, run, 0, seq)
             self._latest = None
+            if record is not None:
+                source = record[0], record[1], run
+                self._applied[source] = max(record[2], self._applied.get(source, -1))
 
     def note(self, kind: str, **fields: Any) -> dict[str, Any]:
         with self._lock:
@@ -260,7 +287,7 @@ class Recorder:
             header = Header(
                 run=self.run,
                 app=self.app,
-                number=self._number,
+                number=self.number,
                 first=self._first,
                 time_ms=int(self._clock() * 1000),
                 generation=self.generation,
@@ -269,13 +296,19 @@ class Recorder:
                 open_steps=self._open_steps() + ([] if also_open is None else [also_open]),
                 events=self._events,
                 closed=closed,
+                evidence=Evidence(
+                    opened_ms=self._opened_ms,
+                    applied=[Applied(*source, offset) for source, offset in self._applied.items()],
+                ),
             )
             keys = [bounded(k) if type(k) is bytes else memory_key(k) for k in self._keys]
             packed = journal.pack(Columns(table, acks, keys), self._first)
             self._first += len(kind)
-            self._number += 1
+            self.number += 1
+            self._opened_ms = header.time_ms
             self._ops, self._acks, self._events = [], [], []
             self._keys.clear()
+            self._applied.clear()
             self._on_sealed(Sealed(header, packed, int(np.count_nonzero(kind == BEGIN))))
 
     def _seal_full(self) -> None:

@@ -1,6 +1,6 @@
 """What an access means for a table on RocksDB."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,12 @@ class RocksTap(Tap):
     def applied_cell(self, event: EventT[Any]) -> tuple[int, Hashable]:
         hooks.ensure_open(self._store, event.message.partition)
         return self._shard_of(event.message.partition), event.message.key or b""
+
+    def sequences(self) -> Iterator[tuple[tuple[str, int, str], int]]:
+        """Each open folder, as its table, partition and identity, with its sequence number."""
+        for partition, db in hooks.databases(self._store):
+            if opened := self.opened.get(partition):
+                yield (self.table.name, partition, opened["identity"]), db.latest_sequence_number()
 
     def close(self) -> None:
         for partition, db in hooks.databases(self._store):

@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Protocol
@@ -25,6 +25,7 @@ from provenance_plugin.rules.elements import ELEMENT_CURSOR
 logger = logging.getLogger("faust_provenance")
 
 ENDED = object()
+RUNNING: list["Capture"] = []  # in this process, in the order in which they began
 
 
 class StepHolder(Protocol):
@@ -70,6 +71,10 @@ class Capture:
         self.watchers: dict[str, Watcher] = {}  # by PE, set before the agents start
         self.revision = 0  # of the topology
         self.failed = False
+        self.last_undecodable: object = None
+        # Other apps that this run has sent through, and those sends until they end.
+        self.same_cluster: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.unacked: weakref.WeakSet[Any] = weakref.WeakSet()
         self._declared = declared
         self._thread = threading.get_ident()
         self._open: set[Step] = set()
@@ -81,6 +86,15 @@ class Capture:
             for topic in pe.inputs:
                 self.recorder.topic_number(topic)
         self._reset_variables()
+
+    def switch_on(self) -> None:
+        vars(self.app)["provenance_capture"] = self
+        RUNNING.append(self)
+
+    def switch_off(self) -> None:
+        vars(self.app)["provenance_capture"] = None
+        with suppress(ValueError):
+            RUNNING.remove(self)
 
     def topology(self) -> Topology:
         return Topology(
@@ -103,6 +117,11 @@ class Capture:
             self.pes[pe] = changed
             self.revision += 1
 
+    def outputs(self) -> set[str]:
+        """The topics that the code is known to send to, and any other that it has sent to."""
+        sent_to = {port.topic for port in self.recorder.ports if not (port.pe or port.role)}
+        return sent_to.union(*(pe.outputs for pe in self.pes.values()))
+
     def variables_of(self, pe: str) -> tuple[bytes, ...]:
         return self._variables.get(pe, ())
 
@@ -115,6 +134,13 @@ class Capture:
         watcher = self.watchers.get(self.recorder.ports[step.port].pe) if self.watchers else None
         checksum = watcher.sending(step, topic, key, value) if watcher else 0
         return checksum | ELEMENT_CURSOR.get() + 1 << 32
+
+    def journal_ack(self, seq: int, topic: str, result: Any) -> None:
+        """`result` is the producer's, or None for a send that failed or has no address."""
+        if result is None or result.offset < 0:
+            self.recorder.ack(seq, topic, -1, -1)
+        else:
+            self.recorder.ack(seq, result.topic, result.partition, result.offset)
 
     def live_step(self) -> Step | None:
         step = self.current.get()
@@ -176,7 +202,7 @@ class Capture:
                 "Provenance capture has failed, and is off until the app restarts.",
                 exc_info=error or True,
             )
-            vars(self.app)["provenance_capture"] = None
+            self.switch_off()
 
     def _reset_variables(self) -> None:
         if keys := sorted({key for keys in self._variables.values() for key in keys}):

@@ -8,10 +8,11 @@ from typing import Any
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import TopicAuthorizationFailedError
 
+from provenance_plugin.capture.evidence import FetchedOffsets, PendingEvidence
 from provenance_plugin.capture.outbox import Outbox
 from provenance_plugin.capture.recorder import Sealed
 from provenance_plugin.capture.run import Capture, logger
-from provenance_plugin.capture.topic_ids import TopicIds
+from provenance_plugin.capture.topic_metadata import TopicMetadata
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import journal
 from provenance_plugin.kafka.cluster import Cluster
@@ -20,14 +21,20 @@ from provenance_plugin.kafka.topics import create_journal, journal_config
 from provenance_plugin.settings import Topics
 
 _WARN_SECONDS = 60
+_LOG_APPEND_TIME = 1
 _MAX_REPUBLISH_SECONDS = 600
 
 
 class Sender:
     def __init__(
-        self, capture: Capture, outbox: Outbox, connection: Connection, topics: Topics
+        self,
+        capture: Capture,
+        outbox: Outbox,
+        evidence: PendingEvidence,
+        connection: Connection,
+        topics: Topics,
     ) -> None:
-        self.cluster: Cluster | None = None
+        self.fetched = FetchedOffsets()
         self.wake = asyncio.Event()
         self.drained = asyncio.Event()
         # The topology is sent again now and then, so that it outlives the journal's retention.
@@ -38,7 +45,8 @@ class Sender:
         self._outbox = outbox
         self._connection = connection
         self._topics = topics
-        self._ids = TopicIds()
+        self._evidence = evidence
+        self._metadata = TopicMetadata(capture.recorder)
         self._published = (-1, 0.0)
         self._warned_at = -float(_WARN_SECONDS)
 
@@ -68,7 +76,6 @@ class Sender:
             )
             try:
                 await producer.start()
-                self.cluster = cluster
                 while True:
                     self.wake.clear()
                     while self._outbox.batches:
@@ -76,7 +83,6 @@ class Sender:
                     self.drained.set()
                     await self.wake.wait()
             finally:
-                self.cluster = None
                 await _abandon(producer)
 
     async def _send(self, cluster: Cluster, producer: Any, batch: Sealed) -> None:
@@ -86,11 +92,13 @@ class Sender:
         due = header.closed or time.monotonic() > published_at + self.republish_seconds
         publish = due or revision != capture.revision
         used = {port.topic for port in header.ports.values() if port.topic and port.partition >= 0}
-        names = used | set(recorder.topics if publish else ())
-        remade = await self._ids.refresh(
-            cluster, {*names, topic}, recorder.topics, self._outbox.sealed, recorder.generation
-        )
-        header.topic_ids = self._ids.of(header, names, used)
+        fetched = self.fetched.unsent()
+        names = used | {row.topic for row in fetched} | set(recorder.topics if publish else ())
+        outputs = (name for pe in capture.pes.values() for name in pe.outputs)
+        remade = await self._metadata.refresh(cluster, {*names, topic}, outputs)
+        header.topic_ids = self._metadata.ids(header, names, used)
+        header.evidence.leader_epochs = self._metadata.leader_epochs(header)
+        header.evidence.fetched = self.fetched.risen(fetched, header.topic_ids)
         if publish or topic in remade:
             header.topology, revision, published_at = (
                 capture.topology().to_json(),
@@ -99,7 +107,11 @@ class Sender:
             )
         data = journal.encode(header, batch.packed)
         async with asyncio.timeout(30):
-            await producer.send_and_wait(topic, data, key=journal.run_name(header.run).encode())
+            key = journal.run_name(header.run).encode()
+            reply = await producer.send_and_wait(topic, data, key=key)
+        # Any other timestamp is this worker's own clock.
+        self._evidence.after_ms = reply.timestamp if reply.timestamp_type == _LOG_APPEND_TIME else 0
+        self.fetched.sent(fetched, header.topic_ids)
         self._published = revision, published_at
         self._outbox.sent(len(data))
 

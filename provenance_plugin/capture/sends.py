@@ -9,8 +9,8 @@ from faust.agents.replies import BarrierState, ReplyConsumer, ReplyPromise
 from faust.types import EventT
 from faust.types.tuples import FutureMessage, PendingMessage
 
-from provenance_plugin.capture import compiled
-from provenance_plugin.capture.run import Capture
+from provenance_plugin.capture import compiled, other_apps
+from provenance_plugin.capture.run import RUNNING, Capture
 from provenance_plugin.capture.streams import channel_topic
 from provenance_plugin.faust_private import hooks
 from provenance_plugin.formats import ops, stamp
@@ -66,12 +66,16 @@ def _stamping(original: Any) -> Any:
             callback,
             eager_partitioning,
         )
-        capture = topic.app.provenance_capture
+        capture = own = topic.app.provenance_capture
+        if len(RUNNING) > (own is not None) and not (own and topic.provenance_changelog_of):
+            capture = other_apps.sending_capture(own)
         if capture is None:
             return future
         try:
             message = future.message
-            if (tap := topic.provenance_changelog_of) is None:
+            if capture is not own:
+                stamped = _journal_other_apps_send(capture, topic, future)
+            elif (tap := topic.provenance_changelog_of) is None:
                 stamped = journal_send(capture, topic, future)
             else:
                 stamped = tap.stamps.popleft() if tap.stamps else None
@@ -106,6 +110,19 @@ def journal_send(capture: Capture, topic: Any, future: Any) -> bytes | None:
     return stamped
 
 
+def _journal_other_apps_send(capture: Capture, topic: Any, future: Any) -> bytes | None:
+    if (stamped := journal_send(capture, topic, future)) is None:
+        return None
+    name, (_, seq) = topic.get_topic_name(), future.provenance_send
+    if other_apps.shares_cluster(capture, topic.app):
+        other_apps.await_ack(capture, seq, name, future)
+        return stamped
+    # In another cluster the address would name some other record, and the stamp an unknown run.
+    capture.journal_ack(seq, name, None)
+    own = topic.app.provenance_capture
+    return None if own is None else journal_send(own, topic, future)
+
+
 def with_stamp(headers: Any, stamped: bytes) -> Any:
     """A copy, since the headers may be the caller's own, or another record's with its stamp."""
     if isinstance(headers, list | tuple):
@@ -137,12 +154,8 @@ def _acknowledging(original: hooks.Published) -> Any:
 
 def _journal_ack(capture: Capture, topic: Any, future: Any, result: Any) -> None:
     recorder, seq = getattr(future, "provenance_send", None) or _send_of(capture, future)
-    if recorder is not capture.recorder:
-        return
-    if result is None or result.offset < 0:
-        recorder.ack(seq, topic.get_topic_name(), -1, -1)
-    else:
-        recorder.ack(seq, result.topic, result.partition, result.offset)
+    if recorder is capture.recorder:
+        capture.journal_ack(seq, topic.get_topic_name(), result)
 
 
 def _send_of(capture: Capture, future: FutureMessage) -> tuple[Any, int]:
@@ -157,6 +170,14 @@ def _handing_off(original: Any) -> Any:
     @wraps(original)
     async def put(channel: Any, value: Any) -> None:
         capture = channel.app.provenance_capture
+        if len(RUNNING) > (capture is not None):
+            sender = other_apps.sending_capture(capture)
+            if sender is not None and sender is not capture:
+                with sender.guard():
+                    # Another app's journal cannot name this hand-off, so it has no address.
+                    topic = channel_topic(sender, channel)
+                    step = sender.live_step() or sender.stray_step()
+                    sender.journal_ack(sender.recorder.stamped_send(step, topic)[0], topic, None)
         if capture is not None:
             with capture.guard():
                 if isinstance(value, EventT):

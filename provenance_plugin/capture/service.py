@@ -2,32 +2,29 @@
 
 import asyncio
 import sys
-import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol
 
 import faust
-from faust.types import TP
 from mode import Service, Worker
 
 from provenance_plugin import analysis
-from provenance_plugin.capture import compiled, metrics, tables
+from provenance_plugin.capture import compiled, metrics, other_apps, tables
+from provenance_plugin.capture.activations import wrap_activations
+from provenance_plugin.capture.evidence import PendingEvidence
+from provenance_plugin.capture.flusher import Flusher
+from provenance_plugin.capture.membership import Membership
 from provenance_plugin.capture.outbox import Counters, Outbox
-from provenance_plugin.capture.rocks_tap import RocksTap
+from provenance_plugin.capture.recorder import Sealed
 from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.capture.sender import Sender
-from provenance_plugin.capture.taps import Tap
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.faust_private import hooks, inventory
+from provenance_plugin.faust_private import consumer, hooks
 from provenance_plugin.formats.topology import PE, Variable
-from provenance_plugin.kafka.cluster import LATEST
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.settings import Topics, number_setting
 
-_FLUSH_SECONDS = 0.3
-_HEARTBEAT_SECONDS = 2.0
 _CLOSE_SECONDS = 5.0
 
 
@@ -52,11 +49,10 @@ class CaptureService(Service):
         self.counters = Counters()
         self._capture: Capture | None = None
         self._loops: list[asyncio.Task[None]] = []
-        self._taps: list[Tap] = []
+        self._sealing: list[asyncio.Task[None]] = []
         self._stop_metrics: Callable[[], Awaitable[None]] | None = None
-        self._standing: dict[str, dict[str, Any]] = {}  # the latest assignment and positions
+        self._watching = False
         super().__init__()
-        hooks.before_assignment(app, self._assigned)
 
     async def on_start(self) -> None:
         app = self.app
@@ -81,20 +77,23 @@ class CaptureService(Service):
         servers, auth = hooks.producer_connection(app)
         self._outbox = Outbox(int(number_setting("BUDGET_MB", 64, 0.001) * 2**20))
         self.counters = self._outbox.counters
-        self._capture = capture = Capture(app, pes, self._declared, self._outbox.add)
-        self._sender = Sender(
-            capture, self._outbox, Connection(tuple(servers), auth), Topics.named()
-        )
-        self._taps = [tables.tap_table(capture, table) for table in app.tables.values()]
-        self._standing = {}
-        for activation in inventory.activations(app):
-            activation.wrap(_as_step(app, activation.name))
-        vars(app)["provenance_capture"] = capture
+        self._evidence = PendingEvidence()
+        self._capture = capture = Capture(app, pes, self._declared, self._sealed)
+        connection = Connection(tuple(servers), auth)
+        self._sender = Sender(capture, self._outbox, self._evidence, connection, Topics.named())
+        taps = [tables.tap_table(capture, table) for table in app.tables.values()]
+        self._flusher = Flusher(capture, self._outbox, self._evidence, taps, self._sender.wake.set)
+        self._membership = Membership(capture, self._evidence, self._flusher)
+        if not self._watching:
+            self._watch_consumer()
+        wrap_activations(app)
+        capture.switch_on()
         for extension in self.extensions.values():
             extension.start(capture)
         # Plain tasks, since a failure in one of a service's own would crash the app.
-        loops = (self._sender.run(), self._flush(capture), self._locate(capture))
-        self._loops = [asyncio.create_task(loop) for loop in loops]
+        sealing = (self._flush(), self._membership.run(connection))
+        self._sealing = [asyncio.create_task(loop) for loop in sealing]
+        self._loops = [asyncio.create_task(self._sender.run()), *self._sealing]
         form = "with its compiled hooks" if compiled.in_use() else "in pure Python, which is slower"
         logger.info("Provenance capture is on, %s.", form)
 
@@ -114,10 +113,11 @@ class CaptureService(Service):
             with capture.guard():
                 for extension in self.extensions.values():
                     await extension.stop()
-                for tap in self._taps:
-                    tap.close()
+                await other_apps.last_acks(capture)
+                for task in self._sealing:
+                    task.cancel()  # nothing may follow the closing batch
                 self._end_hooks()
-                capture.recorder.seal(closed=True)
+                self._flusher.close()
                 await self._drain()
 
     async def _drain(self) -> None:
@@ -132,7 +132,9 @@ class CaptureService(Service):
             logger.warning("Provenance could not close its journal. Answers will show the gap.")
 
     def _end_hooks(self) -> None:
-        self._capture = vars(self.app)["provenance_capture"] = None
+        if self._capture is not None:
+            self._capture.switch_off()
+        self._capture = None
         for table in self.app.tables.values():
             vars(table)["provenance_tap"] = None
 
@@ -143,89 +145,40 @@ class CaptureService(Service):
             for section, content in extension.declared().items()
         }
 
-    def _assigned(self, partitions: set[TP]) -> None:
-        if (capture := self._capture) is None or capture.failed:
-            return
-        with capture.guard():
-            recorder, changelogs = capture.recorder, self.app.tables.changelog_topics
-            if not recorder.idle:
-                recorder.seal()
-            recorder.generation = self.app.consumer_generation_id
-            owned = sorted(
-                [*partition] for partition in partitions if partition.topic not in changelogs
-            )
-            event = recorder.note("assigned", generation=recorder.generation, partitions=owned)
-            self._standing = {"assigned": event}
-            # At once, so that a crash cannot hide which partitions this run had.
-            recorder.seal()
-            self._sender.wake.set()
+    def _sealed(self, batch: Sealed) -> None:
+        shed = self.counters.shed_steps
+        self._evidence.add_to(batch.header)
+        self._outbox.add(batch)
+        if self.counters.shed_steps > shed:
+            self._evidence.say_all_again()
 
-    async def _flush(self, capture: Capture) -> None:
-        recorder, sealed_at, repeated_at, revision = capture.recorder, 0.0, time.monotonic(), -1
-        with capture.guard():
-            while not capture.failed:
-                now = time.monotonic()
-                if now > repeated_at + self._sender.republish_seconds:
-                    stores = [
-                        e for t in self._taps if isinstance(t, RocksTap) for e in t.opened.values()
-                    ]
-                    recorder.repeat([*self._standing.values(), *stores])
-                    repeated_at = now
-                for tap in self._taps:
-                    tap.updating.clear()  # left by a `+=` whose right-hand side raised
-                stale = now > sealed_at + _HEARTBEAT_SECONDS or revision != capture.revision
-                if not recorder.idle or (stale and not self._outbox.batches):
-                    recorder.seal()
-                    sealed_at, revision = now, capture.revision
-                if self._outbox.batches:
-                    self._sender.wake.set()
-                await asyncio.sleep(_FLUSH_SECONDS)
+    def _watch_consumer(self) -> None:
+        """The hooks stay for the app's life, and serve each of its runs."""
+
+        def during_a_run(observe: Callable[..., None]) -> Callable[..., None]:
+            def guarded(*args: Any) -> None:
+                if (capture := self._capture) is not None and not capture.failed:
+                    with capture.guard():
+                        observe(*args)
+
+            return guarded
+
+        app, self._watching = self.app, True
+        consumer.before_joining(app, during_a_run(lambda: self._membership.joining()))
+        consumer.before_assignment(app, during_a_run(lambda held: self._membership.assigned(held)))
+        consumer.after_recovery(app, during_a_run(lambda: self._membership.recovered()))
+        consumer.watch_committed(app, during_a_run(lambda at: self._membership.committed(at)))
+        consumer.watch_fetches(app, during_a_run(self._fetched))
+
+    def _fetched(self, topic: str, partition: int, batches: bytes) -> None:
+        if (capture := self._capture) is not None and (
+            topic in capture.recorder.topics or topic not in self.app.tables.changelog_topics
+        ):
+            self._sender.fetched.add(topic, partition, batches)
+
+    async def _flush(self) -> None:
+        await self._flusher.run(self._sender.republish_seconds, self._membership.republish)
         self._end_hooks()
-
-    async def _locate(self, capture: Capture) -> None:
-        """After each rebalance, journals where each partition was committed and where it ended.
-
-        That bounds which records a predecessor can have taken in a tail that was lost.
-        """
-        while True:
-            await asyncio.sleep(_FLUSH_SECONDS)
-            assigned, cluster = self._standing.get("assigned"), self._sender.cluster
-            if not assigned or "positions" in self._standing or self.app.rebalancing or not cluster:
-                continue
-            partitions = [TP(*partition) for partition in assigned["partitions"]]
-            committed = [hooks.committed_offset(self.app, partition) for partition in partitions]
-            with suppress(ProvenanceError):
-                ends = await cluster.offsets(partitions, LATEST)
-                if self._standing["assigned"] is assigned:
-                    self._standing["positions"] = capture.recorder.note(
-                        "positions",
-                        generation=assigned["generation"],
-                        partitions=[
-                            [*partition, offset, ends[partition]]
-                            for partition, offset in zip(partitions, committed, strict=True)
-                            if partition in ends
-                        ],
-                    )
-
-
-def _as_step(app: Any, name: str) -> Callable[[Any], Callable[..., Awaitable[Any]]]:
-    def decorate(function: Any) -> Callable[..., Awaitable[Any]]:
-        async def step(*args: Any, **kwargs: Any) -> Any:
-            capture, entered = app.provenance_capture, None
-            if capture is not None:
-                with capture.guard():
-                    entered = capture.enter(name)
-                    if watcher := capture.watchers.get(name):
-                        watcher.began(entered, [])
-            try:
-                return await function(*args, **kwargs)
-            finally:
-                if capture is not None:
-                    capture.leave(entered)
-
-        return step
-
-    return decorate
 
 
 async def _refuse_to_start(app: faust.App, error: ProvenanceError) -> None:

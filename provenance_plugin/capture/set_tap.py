@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from provenance_plugin.capture import sites
-from provenance_plugin.capture.taps import Tap, origin_of
+from provenance_plugin.capture.taps import Tap
 from provenance_plugin.faust_private import hooks
 from provenance_plugin.formats import ops
 
@@ -42,7 +42,7 @@ class SetTap(Tap):
             had_value = key in changed or bool(self.table.data.data.get(key))
             changed.add(key)
             flags = ops.LOOSE | (ops.SEES if had_value else 0)
-            self.recorder.apply(self._shard, self.spell(key), origin_of(event), flags)
+            self.apply(self._shard, self.spell(key), event, flags)
 
     def loading(self, keys: Iterable[Any]) -> None:
         """Sets that come from local disk replace what the changelog gave."""

@@ -29,7 +29,7 @@ _TAKES = ("take", "take_events", "take_with_timestamp", "noack_take")
 _REPLIES = "faust.replies"
 
 
-class Input(NamedTuple):
+class StepInput(NamedTuple):
     port: int
     offset: int
     flags: int = 0
@@ -135,13 +135,15 @@ class StreamTap:
             capture.recorder.add_input(step, *other)
         return step
 
-    def inputs(self, capture: Capture, stream: Any, event: EventT[Any], role: str) -> list[Input]:
+    def inputs(
+        self, capture: Capture, stream: Any, event: EventT[Any], role: str
+    ) -> list[StepInput]:
         message, port = event.message, capture.recorder.port
         if self._is_topic:
             capture.connect(self._pe, reads=message.topic)
             flags = _hide_stamp(event, stamp.binding(message.topic))
             return [
-                Input(
+                StepInput(
                     port(Port(self._pe, message.topic, message.partition, role)),
                     message.offset,
                     flags,
@@ -154,9 +156,10 @@ class StreamTap:
         )
         offsets = getattr(event, "provenance_handoffs", {}).get(topic)
         if not offsets:
-            return [Input(port(Port(self._pe, role=ops.UNSEEN)), -1)]
+            return [StepInput(port(Port(self._pe, role=ops.UNSEEN)), -1)]
         return [
-            Input(port(Port(self._pe, topic, 0, role)), offset, ops.STAMPED) for offset in offsets
+            StepInput(port(Port(self._pe, topic, 0, role)), offset, ops.STAMPED)
+            for offset in offsets
         ]
 
     def begin_batch(
@@ -165,14 +168,18 @@ class StreamTap:
         recorder, inputs = capture.recorder, []
         for collected, event in members:
             if collected is None or event is None:
-                inputs.append(Input(recorder.port(Port(self._pe or "(take)", role=ops.UNSEEN)), -1))
+                inputs.append(
+                    StepInput(recorder.port(Port(self._pe or "(take)", role=ops.UNSEEN)), -1)
+                )
                 continue
             inputs += self.inputs(capture, stream, event, "")
             if not collected.sole:
                 # A filter or a processor read something on the way.
                 topic = f"{CHANNEL_MARK}{run_name(recorder.run)}.take"
                 offset = recorder.hand_off(collected, topic)
-                inputs.append(Input(recorder.port(Port(self._pe, topic, 0)), offset, ops.STAMPED))
+                inputs.append(
+                    StepInput(recorder.port(Port(self._pe, topic, 0)), offset, ops.STAMPED)
+                )
         step = capture.enter(self._pe, *inputs[0])
         for other in inputs[1:]:
             recorder.add_input(step, *other)

@@ -152,7 +152,12 @@ class Tap:
             message = event.message
             flags = ops.BLANK | ops.GONE if message.value is None else 0
             self._holds_mutables |= type(event.value) not in SCALARS
-            self.recorder.apply(*self.applied_cell(event), origin_of(event), flags)
+            self.apply(*self.applied_cell(event), event, flags)
+
+    def apply(self, shard: int, key: Hashable, event: EventT[Any], flags: int) -> None:
+        message = event.message
+        record = message.topic, message.partition, message.offset
+        self.recorder.apply(shard, key, _origin_of(event), flags, record)
 
     def applied_cell(self, event: EventT[Any]) -> tuple[int, Hashable]:
         return self._shard, self.spell(hooks.recovered_key(self.table, event.key))
@@ -193,7 +198,7 @@ class Tap:
         return ops.LOOSE | ops.LATE
 
 
-def origin_of(event: EventT[Any]) -> stamp.Stamp | None:
+def _origin_of(event: EventT[Any]) -> stamp.Stamp | None:
     headers = event.message.headers
     pairs = headers.items() if isinstance(headers, dict) else headers
     value = stamp.find_stamp(pairs, event.message.topic)  # type: ignore[arg-type]

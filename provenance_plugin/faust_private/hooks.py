@@ -55,21 +55,6 @@ def wrap_published(wrap: Callable[[Published], Published]) -> None:
     topic._on_published = wrap(topic._on_published)
 
 
-def before_assignment(app: Any, observe: Callable[[set[TP]], None]) -> None:
-    """The public signal comes only after recovery has been told to resume the streams."""
-    original = app._update_assignment
-
-    def _update_assignment(assigned: set[TP]) -> Any:
-        observe(assigned)
-        return original(assigned)
-
-    app._update_assignment = _update_assignment
-
-
-def committed_offset(app: Any, partition: TP) -> int:
-    return int(app.consumer._committed_offset.get(partition) or 0)
-
-
 def forwards(stream: Any) -> bool:
     """Whether the stream only feeds a group_by or a through."""
     return bool(stream._passive and stream._next is not None)
@@ -168,6 +153,15 @@ def producer_connection(app: faust.App) -> tuple[list[str], Mapping[str, Any]]:
     """The servers that the app sends to, and aiokafka's arguments for its credentials."""
     servers = server_list(app.conf.broker_producer, 9092)
     return servers, credentials_to_aiokafka_auth(app.conf.broker_credentials, app.conf.ssl_context)
+
+
+def known_brokers(app: Any) -> set[str]:
+    """The addresses that the app's producer starts from, and those that its cluster has given."""
+    producer = app.producer
+    addresses = set(server_list(producer.transport.url, producer.transport.default_port))
+    if client := getattr(getattr(producer, "_producer", None), "client", None):
+        addresses |= {f"{broker.host}:{broker.port}" for broker in client.cluster.brokers()}
+    return addresses
 
 
 def ensure_open(store: Any, partition: int) -> None:

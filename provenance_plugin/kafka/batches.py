@@ -1,5 +1,6 @@
 """Decodes what a fetch returned."""
 
+import struct
 from collections.abc import Iterable
 
 from aiokafka.record.memory_records import MemoryRecords
@@ -7,6 +8,11 @@ from aiokafka.record.memory_records import MemoryRecords
 from provenance_plugin.formats.records import Record
 
 NO_MORE = 2**62
+
+# A batch's first offset, length, leader epoch and format; after the checksum and the attributes,
+# its last offset less its first.
+_BATCH_HEADER = struct.Struct(">qiib6xi")
+_BEFORE_LENGTH_COUNTS = 12
 
 
 def records_in(
@@ -46,3 +52,16 @@ def aborted_in(
         elif batch.is_transactional and batch.producer_id in aborting:
             spans.append(range(batch.base_offset, following))
     return spans, NO_MORE if following is None else max(following, first + 1)
+
+
+def last_offsets_by_epoch(data: bytes) -> dict[int, int]:
+    """The last offset that each leader wrote, among the whole batches. No record is decoded."""
+    found, at, size = {}, 0, len(data)
+    while at + _BATCH_HEADER.size <= size:
+        first, length, epoch, magic, delta = _BATCH_HEADER.unpack_from(data, at)
+        at += _BEFORE_LENGTH_COUNTS + length
+        if length <= 0 or at > size:
+            break
+        if magic >= 2 and epoch >= 0:
+            found[epoch] = first + delta
+    return found

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import faust
 import pytest
-from faust.types import TP
 from faust.types.tuples import Message
 
 from provenance_plugin.faust_private import hooks
@@ -80,16 +79,6 @@ async def test_published_is_given_the_producers_future_and_the_message(app, monk
     done.set_result("where")
     topic._on_published(done, message=message, state={}, producer=None)
     assert (seen, message.result()) == ([(topic, done, message)], "where")
-
-
-async def test_before_assignment_and_committed_offset(app):
-    seen, partition = [], TP("t", 0)
-    hooks.before_assignment(app, seen.append)
-    assert app._update_assignment({partition}) == (set(), {partition})
-    assert seen == [{partition}]
-    assert hooks.committed_offset(app, partition) == 0
-    app.consumer._committed_offset[partition] = 7
-    assert hooks.committed_offset(app, partition) == 7
 
 
 async def test_a_streams_place_and_callbacks(app):

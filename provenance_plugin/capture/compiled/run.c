@@ -10,6 +10,18 @@ Outcome live_step(PyObject *capture, PyObject **step) {
     return event == SLOT(*step, Step, token) ? DONE : DECLINED;
 }
 
+/* Whether a run other than this one, which may be None, has a step here. It gives -1 on failure. */
+int in_step_of_another(PyObject *capture) {
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(py.RUNNING); i++) {
+        PyObject *other = PyList_GET_ITEM(py.RUNNING, i);
+        if (other == capture) continue;
+        OWNED step = NULL;
+        if (PyContextVar_Get(SLOT(other, Capture, current), Py_None, &step) < 0) return -1;
+        if (step != Py_None) return 1;
+    }
+    return 0;
+}
+
 PyObject *take_exception(void) {
     PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);

@@ -73,9 +73,11 @@ static Outcome add_stamp(PyObject *capture, PyObject *topic, PyObject *future) {
 
 HOOK(as_future_message) {
     if (PyVectorcall_NARGS(count) < 1) return PASS_TO(python);
+    OWNED capture = capture_of(args[0]);
+    int foreign = capture ? in_step_of_another(capture) : -1;
+    if (foreign) return foreign < 0 ? NULL : PASS_TO(python);
     OWNED future = PASS_TO(original);
-    OWNED capture = future ? capture_of(args[0]) : NULL;
-    if (!capture) return NULL;
+    if (!future) return NULL;
     if (capture != Py_None && add_stamp(capture, args[0], future) == FAILED &&
         absorb_fault(capture) < 0)
         return NULL;

@@ -9,7 +9,7 @@
 
 /* What bind() takes from Python. Slots are reached by offset, which saves a lookup each. */
 #define OBJECTS(X) \
-    X(Step) X(Tap) X(PendingMessage) X(ENDED) X(HEADER) X(ELEMENT_CURSOR) X(SITES) \
+    X(Step) X(Tap) X(PendingMessage) X(ENDED) X(RUNNING) X(HEADER) X(ELEMENT_CURSOR) X(SITES) \
     X(journal_send) X(with_stamp)
 #define NUMBERS(X) \
     X(BEGIN) X(SEND) X(READ) X(WRITE) X(UPDATE) X(SOLE) X(MAX_INTS) X(MAX_KEYS) X(HEADERS_AT) \
@@ -71,6 +71,7 @@ Outcome record_ack(PyObject *recorder, PyObject *seq, PyObject *port, PyObject *
 PyObject *make_stamp(PyObject *recorder, PyObject *port, long long seq, PyObject *step);
 
 Outcome live_step(PyObject *capture, PyObject **step);
+int in_step_of_another(PyObject *capture);
 int absorb_fault(PyObject *capture);
 PyObject *take_exception(void);
 void raise_again(PyObject *error);

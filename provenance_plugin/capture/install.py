@@ -1,0 +1,49 @@
+"""Hooks Faust's classes, once. They pass straight through for apps without capture."""
+
+from functools import cache
+
+import faust
+from faust.types.tuples import PendingMessage
+
+from provenance_plugin.capture import (
+    compiled,
+    recorder,
+    run,
+    sends,
+    sites,
+    streams,
+    tables,
+    taps,
+    undecodable,
+)
+from provenance_plugin.formats import ops, stamp
+from provenance_plugin.rules import elements
+
+
+@cache
+def install() -> None:
+    faust.App.provenance_capture = None  # type: ignore[attr-defined]
+    compiled.load(_shared_with_compiled_hooks())
+    streams.install()
+    sends.install()
+    tables.install()
+    undecodable.install()
+
+
+def _shared_with_compiled_hooks() -> dict[str, object]:
+    classes = (recorder.Step, recorder.Recorder, run.Capture, taps.Tap, streams.StreamTap)
+    return {
+        **{kind.__name__: kind for kind in (*classes, PendingMessage)},
+        **{name: vars(ops)[name] for name in ("BEGIN", "SEND", "READ", "WRITE", "UPDATE", "SOLE")},
+        **{f"SITE_{n}": vars(sites)[n] for n in ("PLAIN", "UPDATE", "UNCHANGED", "PASSING")},
+        "SITES": sites.KNOWN,
+        "ENDED": run.ENDED,
+        "RUNNING": run.RUNNING,
+        "HEADER": stamp.HEADER,
+        "HEADERS_AT": sends.HEADERS_AT,
+        "ELEMENT_CURSOR": elements.ELEMENT_CURSOR,
+        "MAX_INTS": recorder.MAX_INTS,
+        "MAX_KEYS": recorder.MAX_KEYS,
+        "journal_send": sends.journal_send,
+        "with_stamp": sends.with_stamp,
+    }
