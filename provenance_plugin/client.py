@@ -25,7 +25,7 @@ class AsyncClient:
 
     `timeout` is how long the agent waits for the journal to reach a record. A malformed query
     or an unreachable agent raises ProvenanceError; `not_found` and `error` are statuses.
-    Options are the query's further fields, such as `values=True` or `depth=2`.
+    Options are the query's further fields, such as `values=True`, `depth=2` or `rules=False`.
     """
 
     def __init__(

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,11 @@ def add_connection(parser: argparse.ArgumentParser) -> None:
     options.add_broker(parser)
     options.add_prefix(parser)
     options.add_json(parser)
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="exit with 1 unless the answer is complete, and for verify, verified",
+    )
     parser.add_argument(
         "--timeout",
         type=float,
@@ -54,4 +60,12 @@ def show(args: argparse.Namespace, answer: Answer, render: Callable[[Answer], st
         raise ProvenanceError(printable(answer["error"]))
     if not args.json:
         print(render(answer))
-    return 0
+    return exit_status(args, answer)
+
+
+def exit_status(args: argparse.Namespace, answer: Answer) -> int:
+    if not args.strict or (answer["status"] == "complete" and answer.get("verified", True)):
+        return 0
+    fault = "not verified" if answer["status"] == "complete" else answer["status"]
+    print(f"faust-provenance: The answer is {fault}, and --strict was given.", file=sys.stderr)
+    return 1

@@ -20,6 +20,9 @@ def add_trace_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=_FORMATS, help="print the answer for another tool")
     parser.add_argument("--depth", type=int, metavar="N", help="follow at most N topics")
     parser.add_argument(
+        "--no-rules", action="store_true", help="answer as observed, whatever rules were declared"
+    )
+    parser.add_argument(
         "--values",
         action=argparse.BooleanOptionalAction,
         help="show keys and values (default: yes, but not with --json)",
@@ -33,6 +36,8 @@ def add_trace_options(parser: argparse.ArgumentParser) -> None:
 
 
 def trace(args: argparse.Namespace, **fields: Any) -> int:
+    if args.no_rules:  # sent only then, since an older service refuses the field
+        fields["rules"] = False
     if args.format:
         return _export(args, fields)
     answer = asking.ask(
@@ -69,7 +74,7 @@ def _export(args: argparse.Namespace, fields: dict[str, Any]) -> int:
     # The output usually goes to a file, where nobody would see that it is partial.
     if len(findings := wording.findings(answer)) > 1:
         print(*findings, sep="\n", file=sys.stderr)
-    return 0
+    return asking.exit_status(args, answer)
 
 
 def _print_csv(args: argparse.Namespace, answer: Answer, *, values: bool) -> None:

@@ -5,7 +5,8 @@ import textwrap
 from typing import Any
 
 from provenance_plugin.formats.answer import Answer
-from provenance_plugin.render.text import counted, printable
+from provenance_plugin.render.doubt import DoubtfulRecords
+from provenance_plugin.render.text import LOST_STEPS, counted, printable
 from provenance_plugin.render.wording import findings, json_text, spans_text
 
 _WIDTH = 60
@@ -16,12 +17,12 @@ _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,_/-]")
 
 
 def to_dot(answer: Answer) -> str:
-    names = _names(answer)
+    names, doubtful = _names(answer), DoubtfulRecords(answer)
     lines = ["digraph lineage {", "  rankdir=LR;", f"  label={_dot_label(_caption(answer))};"]
     for node in answer["nodes"]:
         shape = _DOT_SHAPES.get(node["kind"], "box")
         bold = ", penwidth=3" if node["id"] in answer["roots"] else ""
-        label = _dot_label(_label(node))
+        label = _dot_label(_label(node, doubtful))
         lines.append(f"  {names[node['id']]} [label={label}, shape={shape}{bold}];")
     for edge in answer["edges"]:
         style = "solid" if edge["basis"] == "observed" else "dashed"
@@ -31,11 +32,11 @@ def to_dot(answer: Answer) -> str:
 
 
 def to_mermaid(answer: Answer) -> str:
-    names = _names(answer)
+    names, doubtful = _names(answer), DoubtfulRecords(answer)
     lines = ["flowchart LR"]
     for node in answer["nodes"]:
         shape = _MERMAID_SHAPES.get(node["kind"], "[{}]")
-        lines.append(f"  {names[node['id']]}{shape.format(_mermaid_label(_label(node)))}")
+        lines.append(f"  {names[node['id']]}{shape.format(_mermaid_label(_label(node, doubtful)))}")
     for edge in answer["edges"]:
         arrow = "-->" if edge["basis"] == "observed" else "-.->"
         basis = _mermaid_label([edge["basis"]])
@@ -52,14 +53,15 @@ def _caption(answer: Answer) -> list[str]:
     return [part for line in findings(answer) for part in textwrap.wrap(line, 100)]
 
 
-def _label(node: dict[str, Any]) -> list[str]:
+def _label(node: dict[str, Any], doubtful: DoubtfulRecords) -> list[str]:
     if node["kind"] == "steps":
-        return [node["pe"], counted(node["count"], "step")]
+        return [node["pe"], LOST_STEPS if node.get("lost") else counted(node["count"], "step")]
     if node["kind"] in ("table", "variables"):
         keys = node["keys"] if node["count"] == 1 else []
         return [node["table"], *map(_cut, keys or [counted(node["count"], "key")])]
     more = ",..." if len(node["ranges"]) > _SHOWN_RANGES else ""
     head = f"{node['topic']}:{node['partition']}:{spans_text(node['ranges'][:_SHOWN_RANGES])}{more}"
+    head += f" ({doubt})" if (doubt := doubtful.label(node)) else ""
     if node["count"] > 1:
         return [head, counted(node["count"], "record")]
     return [head, *(_cut(json_text(r["value"])) for r in node.get("records", ()) if "value" in r)]

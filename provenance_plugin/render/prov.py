@@ -9,16 +9,27 @@ from typing import Any
 from urllib.parse import quote
 
 from provenance_plugin.formats.answer import Answer, entry_ranges
+from provenance_plugin.render.doubt import DoubtfulRecords
 from provenance_plugin.render.wording import entries_of, findings, json_text, spans_text
 
 NAMESPACE = "urn:faust-provenance:1:"
 
 _TYPES = {"records": "Record", "channel": "Handoff", "table": "Cell", "variables": "Variable"}
-_ATTRIBUTES = ("topic", "partition", "app", "table", "run", "count", "repeated", "truncated")
+_ATTRIBUTES = (
+    "topic",
+    "partition",
+    "app",
+    "table",
+    "run",
+    "count",
+    "repeated",
+    "truncated",
+    "lost",
+)
 
 
 def to_prov_json(answer: Answer) -> str:
-    document = _Document()
+    document = _Document(DoubtfulRecords(answer))
     names = {node["id"]: document.add_node(node) for node in answer["nodes"]}
     steps = {node["id"] for node in answer["nodes"] if node["kind"] == "steps"}
     for edge in answer["edges"]:
@@ -34,7 +45,7 @@ def to_prov_json(answer: Answer) -> str:
             cause, effect = (root, end) if "derived" in answer else (end, root)
             if cause != effect:
                 document.relate("wasDerivedFrom", exact, generatedEntity=effect, usedEntity=cause)
-    verdict, *caveats = findings(answer)
+    verdict, *caveats = findings(answer, most=None)
     document.sections["entity"]["fp:answer"] = {
         "prov:type": _qualified("fp:Answer"),
         "prov:label": verdict,
@@ -47,7 +58,8 @@ def to_prov_json(answer: Answer) -> str:
 
 
 class _Document:
-    def __init__(self) -> None:
+    def __init__(self, doubtful: DoubtfulRecords) -> None:
+        self._doubtful = doubtful
         self.sections: dict[str, dict[str, Any]] = defaultdict(dict)
         self._singles: dict[tuple[str, int], dict[int, str]] = defaultdict(dict)
 
@@ -92,12 +104,14 @@ class _Document:
             "fp:count": sum(map(len, offsets)),
             "fp:offsets": spans_text(ranges),
             **_parts(entry),
+            **self._doubt(entry, ranges),
         }
         return [name]
 
     def _describe_records(self, node: dict[str, Any], attributes: dict[str, Any]) -> str:
         place, offsets = f"{node['topic']}:{node['partition']}", spans_text(node["ranges"])
         attributes |= {"prov:label": place, "fp:offsets": offsets, **_parts(node)}
+        attributes |= self._doubt(node, node["ranges"])
         if node["count"] > 1:
             return _name(f"records/{node['id']}")
         # What follows a space tells apart the same address on a topic that was made again.
@@ -109,6 +123,10 @@ class _Document:
                 attributes["fp:key"] = json_text(record["key"])
                 attributes["prov:value"] = json_text(record["value"])
         return name
+
+    def _doubt(self, place: dict[str, Any], ranges: list[list[int]]) -> dict[str, str]:
+        found = self._doubtful.among(place, ranges)
+        return {"fp:doubtful": spans_text(found)} if found else {}
 
 
 def _parts(records: dict[str, Any]) -> dict[str, str]:

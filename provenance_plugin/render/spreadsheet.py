@@ -12,6 +12,7 @@ from typing import Any, TextIO
 
 from provenance_plugin.formats.answer import Answer, entry_ranges
 from provenance_plugin.formats.times import iso_time
+from provenance_plugin.render.doubt import DoubtfulRecords
 from provenance_plugin.render.wording import entries_of, json_text
 
 COLUMNS = ("address", "topic", "partition", "offset", "elements", "fields", "answer")
@@ -27,7 +28,10 @@ _SEMICOLON_FORMULA = re.compile(r";(?= *[-=+@])")
 
 def write_csv(answer: Answer, file: TextIO, fetch: Fetch | None) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(COLUMNS + (VALUE_COLUMNS if fetch else ()))
+    doubtful = DoubtfulRecords(answer) if "derived" in answer else None
+    writer.writerow(
+        COLUMNS + (VALUE_COLUMNS if fetch else ()) + (("doubtful",) if doubtful else ())
+    )
     verdict = "exact" if answer["exact"] else answer["status"]
     elements: dict[tuple[str, int, int], list[list[int]]] = defaultdict(list)
     fields: dict[tuple[str, int], list[str]] = {}
@@ -43,7 +47,9 @@ def write_csv(answer: Answer, file: TextIO, fetch: Fetch | None) -> None:
             for offset in page:
                 parts = [_cell(p) if p else "" for p in (elements.get((*place, offset)), read)]
                 row = [f"{name}:{partition}:{offset}", name, partition, offset, *parts, verdict]
-                writer.writerow(row + (_values(found.get(offset), read) if fetch else []))
+                row += _values(found.get(offset), read) if fetch else []
+                row += [_cell(doubtful.holds(entry, offset))] if doubtful else []
+                writer.writerow(row)
 
 
 def _pages(entry: dict[str, Any]) -> Iterator[list[int]]:

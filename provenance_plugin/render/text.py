@@ -6,10 +6,13 @@ from typing import Any
 
 from provenance_plugin.formats.answer import Answer, entry_ranges
 from provenance_plugin.formats.times import iso_time
+from provenance_plugin.render.doubt import DoubtfulRecords
 
 _VALUE_WIDTH = 90
 _SHOWN_RECORDS = 4
 _SHOWN_RANGES = 4
+SHOWN_NOTES = 5
+LOST_STEPS = "steps lost from the journal"
 
 _Tree = tuple[list[str], list["_Tree"]]  # a node's lines, and its branches
 
@@ -30,15 +33,63 @@ def render_answer(answer: Answer) -> str:
     """A `why` or an `impact` as a tree, with its verdict first and its gaps last."""
     if answer["error"]:
         return printable(answer["error"])
-    forwards = "derived" in answer
-    lines = [_verdict(answer, forwards), ""]
-    grower = _Grower(answer, forwards)
+    lines = [verdict(answer), ""]
+    builder = _TreeBuilder(answer)
     for root in answer.get("roots", ()):
-        lines += _drawn(grower.tree(root))
-    notes = [f"Gap: {_gap(gap)}" for gap in answer["gaps"]]
-    notes += [f"Warning: {warning}" for warning in answer["warnings"]]
-    notes += [f"Not finished: {_pending(entry)}" for entry in answer.get("pending", ())]
+        lines += _drawn(builder.tree(root))
+    notes = _influence(answer) + caveats(answer, SHOWN_NOTES)
     return "\n".join(map(printable, lines + (["", *notes] if notes else [])))
+
+
+def caveats(answer: Answer, most: int | None) -> list[str]:
+    """A line for each thing that qualifies the verdict. Gaps and warnings are never cut."""
+    widened = [f"Wider because: {_located(cause)}" for cause in answer.get("widened_by") or ()]
+    assumed = [f"Assumed: {_located(each)}" for each in answer.get("assumptions") or ()]
+    return [
+        *_cut(widened, most, "Wider because", "reason"),
+        *_cut(assumed, most, "Assumed", "assumption"),
+        *(f"Gap: {_gap(gap)}" for gap in answer["gaps"]),
+        *(f"Warning: {warning}" for warning in answer["warnings"]),
+        *(f"Not finished: {_pending(entry)}" for entry in answer.get("pending", ())),
+    ]
+
+
+def _cut(lines: list[str], most: int | None, label: str, noun: str) -> list[str]:
+    if most is None or len(lines) <= most:
+        return lines
+    return [*lines[:most], f"{label}: {counted(len(lines) - most, f'more {noun}')}. See --json."]
+
+
+def _located(note: dict[str, Any]) -> str:
+    place = f"{note['file']}:{note.get('line') or 1}" if note.get("file") else ""
+    is_said = not place or place in note["message"]
+    parts = (note["message"], "" if is_said else f"({place})", note.get("remedy"))
+    return " ".join(filter(None, parts))
+
+
+def _influence(answer: Answer) -> list[str]:
+    """The cells that an impact reached, the live ones first, and whether more can come of it."""
+    cells = sorted(answer.get("cells") or (), key=lambda cell: not cell["live"])
+    lines = _cut([f"Cell: {_reached_cell(cell)}" for cell in cells], SHOWN_NOTES, "Cell", "cell")
+    if answer.get("settled") is not None:
+        lines.append(
+            "Settled: nothing more can come of this record."
+            if answer["settled"]
+            else "Not settled: more may come of this record."
+        )
+    return lines
+
+
+def _reached_cell(cell: dict[str, Any]) -> str:
+    key = "(withheld)" if cell.get("withheld") else _short(cell["key"], 60)
+    times = [iso_time(round(seconds * 1000)) for seconds in cell.get("window") or ()]
+    window = f", {' to '.join(times)}," if times else ""
+    if not cell["live"]:
+        state = "no longer depends"
+    else:
+        state = "may still depend" if cell.get("doubtful") else "still depends"
+    doubt = " (doubtful)" if cell.get("doubtful") else ""
+    return f"{cell['table']}[{key}] of {cell['app']}{window} {state} on it{doubt}."
 
 
 def render_records(answer: Answer) -> str:
@@ -79,22 +130,28 @@ def _pe(pe: dict[str, Any]) -> list[str]:
     return [f"{pe['kind']} {pe['name']}", *listed]
 
 
-def _verdict(answer: Answer, forwards: bool) -> str:
+def verdict(answer: Answer) -> str:
+    forwards = "derived" in answer
     entries = answer["derived" if forwards else "sources"]
     count = sum(last - first + 1 for entry in entries for first, last in entry_ranges(entry))
     topics = len({entry["topic"] for entry in entries})
     found = counted(count, "derived record" if forwards else "source record")
     found += f" on {counted(topics, 'topic')}" if topics > 1 else ""
+    if doubtful := DoubtfulRecords(answer).total:
+        found += f" ({doubtful:,} doubtful)"
     if answer["status"] == "partial":
         return f"PARTIAL: {found}, and there may be more. See the gaps below."
     quality = (
         "Complete and exact" if answer["exact"] else "Complete, and may hold more than the causes"
     )
-    return f"{quality}: {found}{', as of ' + iso_time(answer['as_of']) if forwards else ''}."
+    until = "" if answer.get("as_of") is None else f", as of {iso_time(answer['as_of'])}"
+    return f"{quality}: {found}{until}."
 
 
-class _Grower:
-    def __init__(self, answer: Answer, forwards: bool) -> None:
+class _TreeBuilder:
+    def __init__(self, answer: Answer) -> None:
+        forwards = "derived" in answer
+        self._doubtful = DoubtfulRecords(answer)
         self._nodes = {node["id"]: node for node in answer["nodes"]}
         self._next: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         self._grown: set[str] = set()
@@ -104,11 +161,14 @@ class _Grower:
 
     def tree(self, name: str, bases: frozenset[str] = frozenset()) -> _Tree:
         node = self._nodes[name]
-        head = _heading(node) + "".join(f"  [{basis}]" for basis in sorted(bases - {"observed"}))
+        head = _heading(node)
+        if "ranges" in node and (doubt := self._doubtful.label(node)):
+            head += f"  ({doubt})"
+        head += "".join(f"  [{basis}]" for basis in sorted(bases - {"observed"}))
         if name in self._grown:
             return [f"{head}  (as above)"], []
         self._grown.add(name)
-        lines, branches = [head, *_records(node)], dict(self._next[name])
+        lines, branches = [head, *_records(node, self._doubtful)], dict(self._next[name])
         if node["kind"] == "steps":
             # A table that only this agent touches is part of it, and not a further hop.
             own = [other for other in branches if self._is_own_table(other, name)]
@@ -125,6 +185,8 @@ class _Grower:
 
 
 def _heading(node: dict[str, Any]) -> str:
+    if node.get("lost"):
+        return f"{node['pe']}, {LOST_STEPS}"
     if node["kind"] == "steps":
         repeated = f", {node['repeated']:,} of them repeats" if node["repeated"] else ""
         relay = " (repartitioning)" if node["relay"] else ""
@@ -163,7 +225,7 @@ def _cells(node: dict[str, Any]) -> str:
     return " and ".join([*parts, "a read of all of it"] if node["scanned"] else parts)
 
 
-def _records(node: dict[str, Any]) -> list[str]:
+def _records(node: dict[str, Any], doubtful: DoubtfulRecords) -> list[str]:
     records = node.get("records") or []
     if node.get("count") == 1:
         return [_record(record) for record in records]
@@ -171,17 +233,22 @@ def _records(node: dict[str, Any]) -> list[str]:
     cut = len(records) > _SHOWN_RECORDS
     shown = records[:half] + records[-half:] if cut else records
     width = max((len(str(record["offset"])) for record in shown), default=0)
-    lines = [f"{record['offset']:>{width}}  {_record(record)}" for record in shown]
+    lines = [
+        f"{record['offset']:>{width}}  {_record(record)}"
+        + ("  (doubtful)" if doubtful.holds(node, record["offset"]) else "")
+        for record in shown
+    ]
     if shown and node["count"] > len(shown):
         lines.insert(half, f"... {node['count'] - len(shown):,} more")
     return lines
 
 
 def _record(record: dict[str, Any]) -> str:
+    head = iso_time(record["timestamp"]) + ("  (aborted)" if record.get("aborted") else "")
     if record.get("withheld"):
-        return f"{iso_time(record['timestamp'])}  (withheld)"
+        return f"{head}  (withheld)"
     key = "" if record.get("key") is None else f"{_short(record['key'], 30)}  "
-    return f"{iso_time(record['timestamp'])}  {key}{_short(record.get('value'), _VALUE_WIDTH)}"
+    return f"{head}  {key}{_short(record.get('value'), _VALUE_WIDTH)}"
 
 
 def _short(value: Any, width: int) -> str:

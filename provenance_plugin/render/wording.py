@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 from provenance_plugin.formats.answer import Answer
-from provenance_plugin.render.text import render_answer
+from provenance_plugin.render.text import SHOWN_NOTES, caveats, printable, verdict
 
 
-def findings(answer: Answer) -> list[str]:
-    """The verdict, then a line for each gap, warning and unfinished agent."""
-    return [line for line in render_answer({**answer, "roots": []}).splitlines() if line]
+def findings(answer: Answer, most: int | None = SHOWN_NOTES) -> list[str]:
+    """The verdict, then a line for each of its caveats."""
+    return [printable(line) for line in (verdict(answer), *caveats(answer, most))]
 
 
 def entries_of(answer: Answer) -> list[dict[str, Any]]:

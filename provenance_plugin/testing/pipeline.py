@@ -149,11 +149,14 @@ class Pipeline:
         return self._fetch(answer["sources"])
 
     def derived(self, record: Record | str, *, timeout: float = 30) -> list[Record]:
-        """Every record that this one helped to cause, once the apps have finished with it."""
+        """Every record that this one helped to cause, once the apps have finished with it.
+
+        The test fails if the answer has a gap, or a record that is only doubtful.
+        """
         deadline = time.monotonic() + timeout
         while (answer := self.client.impact(_address(record))).get("pending"):
             self._wait(deadline, f"The apps are busy after {timeout:g} s.\n{render_answer(answer)}")
-        return self._fetch(_complete(answer)["derived"])
+        return self._fetch(_certain(answer)["derived"])
 
     def logs(self) -> list[tuple[str, str]]:
         """Each program's name, and the end of its output."""
@@ -230,6 +233,15 @@ def _environment(broker: str, partitions: int, extra: Mapping[str, str]) -> dict
 def _complete(answer: Answer) -> Answer:
     if answer["status"] != "complete":
         raise AssertionError(f"The answer is not complete.\n{render_answer(answer)}")
+    return answer
+
+
+def _certain(answer: Answer) -> Answer:
+    if _complete(answer).get("doubtful"):
+        raise AssertionError(
+            "Steps were lost, so some records may not come from this one. client.impact() lists "
+            f"them in `doubtful`.\n{render_answer(answer)}"
+        )
     return answer
 
 

@@ -69,6 +69,13 @@ def test_csv_loses_nothing_and_holds_no_formula(shop):
     assert "Gap: " in result.err
 
 
+def test_strict_fails_a_partial_answer_after_printing_it(shop):
+    assert shop.rig.cli("why", f"{shop.sums}:0:4", "--strict", "--no-rules").status == 0
+    result = shop.rig.cli("why", f"{shop.audits}:0:4", "--strict", "--format", "csv")
+    assert (result.status, len(rows_of(result.out))) == (1, len(NOTES))
+    assert "The answer is partial, and --strict was given." in result.err
+
+
 def test_csv_of_an_impact_without_values(shop):
     rows = rows_of(shop.export("impact", f"{shop.amounts}:0:3", "csv", "--no-values").out)
     assert [row["address"] for row in rows] == [

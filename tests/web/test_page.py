@@ -247,6 +247,60 @@ def test_the_plot_marks_exactly_the_causative_samples(page, site):
     expect_records(page, f"{site.peaks}:0:0")
 
 
+def test_the_switch_shows_an_answer_without_its_rules(page, site):
+    page.goto(f"/#why?record={site.peaks}:0:0")
+    expect(page.locator(".edge[data-basis=declared]")).not_to_have_count(0)
+    with page.expect_request(lambda sent: '"rules":false' in (sent.post_data or "")):
+        page.get_by_label("Apply the declared rules").click()
+    expect(page).to_have_url(f"{site.url}#why?record={site.peaks}:0:0&rules=0")
+    expect(page.get_by_label("Apply the declared rules")).not_to_be_checked()
+    page.get_by_label("Apply the declared rules").click()
+    expect(page).to_have_url(f"{site.url}#why?record={site.peaks}:0:0")
+
+
+def test_doubt_cells_and_assumptions_are_shown(page, site):
+    """No worker crashes here, so the service's answers get what a crash would add."""
+
+    def after_a_crash(route):
+        answer = route.fetch().json()
+        if answer.get("kind") == "impact":
+            next(n for n in answer["nodes"] if n.get("pe", "").endswith(".add"))["lost"] = True
+            cell = {"app": "ward", "table": "totals", "key": MARKUP, "live": False}
+            answer |= {
+                "exact": False,
+                "doubtful": [{"topic": site.sums, "partition": 0, "ranges": [[2, 3]]}],
+                "cells": [cell, cell | {"key": 7, "live": True, "window": [NOON + 0.0, NOON + 60]}],
+                "settled": False,
+                "widened_by": [{"message": MARKUP, "file": "a.py", "line": 3, "remedy": "Do so."}],
+                "assumptions": [{"message": f"f{n} is pure."} for n in range(5)],
+            }
+        for record in answer.get("records", ()):
+            record["aborted"] = record["offset"] == 0
+        route.fulfill(json=answer)
+
+    page.route("**/query", after_a_crash)
+    page.goto(f"/#impact?record={site.amounts}:0:1")
+    expect(page.locator(".verdict")).to_contain_text("6 derived records on 2 topics (2 doubtful)")
+    expect(card(page, ".add")).to_contain_text("steps lost from the journal")
+    expect(card(page, site.sums)).to_contain_text("2 doubtful")
+    expect(page.locator(".wider")).to_have_text(f"Wider because{MARKUP} a.py:3 Do so.")
+    expect(page.locator(".assumed")).to_have_count(3)
+    page.get_by_text("2 more assumptions").click()
+    expect(page.locator(".assumed")).to_have_count(5)
+    expect(page.locator(".cell").first).to_have_text(
+        "totals[7] 2026-03-01 12:00:00.000 to 2026-03-01 12:01:00.000 live"
+    )
+    expect(page.locator(".cell").last).to_contain_text("no longer depends on it")
+    expect(page.locator(".settled")).to_contain_text("Not settled")
+    card(page, site.sums).locator(".face").click()
+    doubtful = page.locator(".record", has_text="doubtful")
+    expect(doubtful.locator(".address")).to_have_text(["2", "3"])
+
+    page.goto(f"/#find?topic={site.amounts}")
+    expect(page.locator(".record", has_text="aborted").locator(".address")).to_have_text(["0:0"])
+    page.unroute_all(behavior="ignoreErrors")
+
+
 def test_a_million_sources(page, site):
     page.goto(f"/#why?record={site.count}:0:0")
     expect(page.locator(".verdict")).to_have_text("Complete and exact1,000,000 source records.")

@@ -38,6 +38,11 @@ export async function ask(query) {
   return answer;
 }
 
+// The address says whether traces apply rules. The field is sent only to turn them off.
+export function rulesField() {
+  return /[?&]rules=0(&|$)/.test(location.hash) ? { rules: false } : {};
+}
+
 export async function recordsAt({ topic, partition }, ranges, key) {
   return (await ask({ kind: "find", topic, partition, ranges, key, limit: 10000 })).records;
 }

@@ -1,24 +1,35 @@
 // The answer to why or impact: its verdict, its graph, and the records of the chosen card.
 
-import { ask } from "./api.js";
-import { facts, h, later, notice, put, select, verdict } from "./dom.js";
-import { counted, jsonOrText, lastName, moment, number, spans, sum } from "./format.js";
+import { ask, rulesField } from "./api.js";
+import { facts, h, later, link, notice, put, select, verdict } from "./dom.js";
+import {
+  counted,
+  jsonOrText,
+  lastName,
+  moment,
+  number,
+  numberOf,
+  short,
+  spans,
+  sum,
+} from "./format.js";
 import { graph } from "./graph.js";
 import { plots } from "./plot.js";
-import { caveats, recordList } from "./records.js";
+import { caveats, firstFew, recordList } from "./records.js";
 import { Stream, streamsOf } from "./streams.js";
 
 const BASES = {
   observed: "The journal saw the agent use these records",
   declared: "A rule says that the agent depends on these records",
   replayed: "These records were made again, and match their checksums",
-  inferred: "Worked out from timing alone",
+  inferred: "Not seen: a step that the journal lost cannot be ruled out",
 };
 
-export async function lineageView(kind, { record, table, app, key, time }) {
+export async function lineageView(kind, parameters) {
+  const { record, table, app, key, time } = parameters;
   const subject = record ? { record } : { table, app, key: jsonOrText(key), time };
   const [answer, topology] = await Promise.all([
-    ask({ kind, ...subject, packed: true, values: true }),
+    ask({ kind, ...subject, packed: true, values: true, ...rulesField() }),
     ask({ kind: "topology" }),
   ]);
   const ends = await streamsOf(answer);
@@ -32,10 +43,11 @@ export async function lineageView(kind, { record, table, app, key, time }) {
   const legend = bases.map((basis) =>
     h("span.basis", { "data-basis": basis }, h("b", basis), ` ${BASES[basis]}.`),
   );
-  const drawing = graph({ ...cardsOf(answer), upwards: kind === "why", foldable: true, choose });
+  const drawing = graph({ ...cardsOf(answer, ends), upwards: kind === "why", foldable: true, choose });
   return [
     verdictOf(answer, ends),
     caveats(answer),
+    rulesSwitch(kind, parameters, topology),
     h(
       "div.columns",
       h(
@@ -43,10 +55,43 @@ export async function lineageView(kind, { record, table, app, key, time }) {
         h("h2", kind === "why" ? "How it was made" : "Where it went"),
         drawing,
         h("p.bases", legend),
+        influence(answer),
       ),
       detail,
     ),
   ];
+}
+
+function rulesSwitch(kind, parameters, topology) {
+  const isOff = rulesField().rules === false;
+  if (!isOff && !topology.apps.some((app) => app.declared.rules?.rules?.length)) return null;
+  const change = () => (location.hash = link(kind, { ...parameters, rules: isOff ? null : 0 }));
+  const box = h("input", { type: "checkbox", checked: !isOff && "", change });
+  return h("label.switch", box, "Apply the declared rules");
+}
+
+// The cells that an impact reached, the live ones first, and whether more can come of it.
+function influence({ cells = [], settled }) {
+  const show = ({ app, table, key, withheld, window, live, doubtful }) =>
+    h(
+      "p.cell",
+      h("code", { title: app }, `${table}[${withheld ? "withheld" : short(key, 60)}]`),
+      window ? ` ${window.map((time) => moment(numberOf(time) * 1000)).join(" to ")} ` : " ",
+      h(`span.tag.${live ? "warning" : ""}`, live ? "live" : "no longer depends on it"),
+      doubtful && h("span.tag.partial", "doubtful"),
+    );
+  const state = settled
+    ? "Settled: nothing more can come of this record."
+    : "Not settled: more may come of this record.";
+  const liveFirst = cells.toSorted((a, b) => b.live - a.live);
+  return [
+    cells.length > 0 && [h("h2", "Cells"), firstFew(liveFirst, "cell", show)],
+    settled != null && h("p.settled.muted", state),
+  ];
+}
+
+function doubtfulIn(streams) {
+  return sum(streams.map((stream) => stream.doubtful?.count ?? 0));
 }
 
 function verdictOf(answer, ends) {
@@ -54,7 +99,8 @@ function verdictOf(answer, ends) {
   const topics = new Set(ends.map(({ topic }) => topic)).size;
   const found =
     counted(sum(ends.map(({ count }) => count)), forwards ? "derived record" : "source record") +
-    (topics > 1 ? ` on ${topics} topics` : "");
+    (topics > 1 ? ` on ${topics} topics` : "") +
+    (doubtfulIn(ends) ? ` (${number(doubtfulIn(ends))} doubtful)` : "");
   if (answer.status !== "complete") {
     return verdict(
       "partial",
@@ -62,7 +108,7 @@ function verdictOf(answer, ends) {
       `${found}, and there may be more: see the ${answer.gaps.length > 1 ? `${answer.gaps.length} gaps` : "gap"} below.`,
     );
   }
-  const until = forwards ? `, as of ${moment(answer.as_of).slice(0, 19)} UTC` : "";
+  const until = answer.as_of ? `, as of ${moment(answer.as_of).slice(0, 19)} UTC` : "";
   if (answer.pending?.length)
     return verdict("partial", "Still spreading", `${found}${until}. Reload for more.`);
   return answer.exact
@@ -75,7 +121,7 @@ function verdictOf(answer, ends) {
 }
 
 // A topic's partitions share a card, and a table that only one agent touches is part of its card.
-function cardsOf(answer) {
+function cardsOf(answer, ends) {
   const cardOf = new Map(
     answer.nodes.map((node) => [node.id, node.ranges ? `topic:${node.topic}` : node.id]),
   );
@@ -94,7 +140,7 @@ function cardsOf(answer) {
       nodes.some((node) =>
         ["topic", "pe", "table"].some((name) => gap[name] && gap[name] === node[name]),
       );
-    return { id, main, nodes, gap: answer.gaps.find(about)?.message, ...face(main, nodes) };
+    return { id, main, nodes, gap: answer.gaps.find(about)?.message, ...face(main, nodes, ends) };
   });
   const edges = answer.edges
     .map(({ from, to, basis }) => ({ from: cardOf.get(from), to: cardOf.get(to), bases: [basis] }))
@@ -102,12 +148,12 @@ function cardsOf(answer) {
   return { cards, edges, roots: answer.roots.map((root) => cardOf.get(root)) };
 }
 
-function face(main, nodes) {
+function face(main, nodes, ends) {
   if (main.table) return { kind: "table", title: main.table, notes: [keysOf(main)] };
   if (main.kind === "steps") {
     const tables = nodes.filter((node) => node.table).map((node) => node.table);
     const note =
-      counted(main.count, "step") +
+      (main.lost ? "steps lost from the journal" : counted(main.count, "step")) +
       (main.relay ? " · repartitioning" : tables.length ? ` · ${tables.join(", ")}` : "");
     const repeats = main.repeated ? [`${number(main.repeated)} of them repeats`] : [];
     return {
@@ -126,7 +172,9 @@ function face(main, nodes) {
       : nodes.some((node) => node.replayed)
         ? " · replayed"
         : "";
-  return { kind: "topic", title: main.topic, notes: [note + more] };
+  const doubtful = doubtfulIn(ends.filter(({ topic }) => topic === main.topic));
+  const doubt = doubtful ? [`${number(doubtful)} doubtful`] : [];
+  return { kind: "topic", title: main.topic, notes: [note + more, ...doubt] };
 }
 
 function keysOf({ keys, count, scanned }) {
@@ -154,7 +202,12 @@ function cardDetail({ main, nodes }, context) {
     // A node lists only its first ranges, and the answer's own entry has them all.
     const whole = (node) =>
       context.ends.find((stream) => stream.node === node && stream.count === node.count);
-    const streams = nodes.map((node) => whole(node) ?? Stream.ofNode(node));
+    const part = (node) => {
+      const stream = Stream.ofNode(node);
+      stream.doubtful = context.ends.find(({ name }) => name === stream.name)?.doubtful;
+      return stream;
+    };
+    const streams = nodes.map((node) => whole(node) ?? part(node));
     const [listed, all] = [streams, nodes].map((parts) => sum(parts.map(({ count }) => count)));
     const cut = `Only the first ${number(listed)} of ${number(all)} are listed. Open the records next to them to reach the rest.`;
     return [
@@ -172,7 +225,7 @@ function cardDetail({ main, nodes }, context) {
     h("h2", main.pe ?? `Table ${main.table}`),
     facts({
       App: main.app,
-      Steps: main.pe && number(main.count),
+      Steps: main.lost ? "Lost from the journal" : main.pe && number(main.count),
       Repeats: main.repeated
         ? `${number(main.repeated)} took a record again, as after a crash`
         : null,

@@ -1,6 +1,6 @@
 // Lists of records. A row opens to its whole value, and to the records one step further on.
 
-import { ask } from "./api.js";
+import { ask, rulesField } from "./api.js";
 import { facts, h, later, link, notice, put } from "./dom.js";
 import {
   counted,
@@ -15,6 +15,9 @@ import {
   spans,
 } from "./format.js";
 import { Stream, streamsOf } from "./streams.js";
+
+const SHOWN_NOTES = 3;
+const MOST_NOTES = 500;
 
 export const VIEWS = { why: "Why", impact: "Impact", verify: "Verify", whatif: "What if" };
 
@@ -46,6 +49,9 @@ export function recordRow(record, direction, stream) {
     ),
     h(
       "span.value",
+      record.aborted && h("span.tag.bad", { title: "Its transaction was aborted" }, "aborted"),
+      stream?.doubtful?.has(record.offset) &&
+        h("span.tag.partial", { title: "A lost step cannot be ruled out" }, "doubtful"),
       elements && h("span.tag", `#${spans(elements, 2)}`),
       summary(record, stream?.fields),
     ),
@@ -99,8 +105,10 @@ async function oneStep(address, direction) {
     packed: true,
     values: true,
     timeout: 2,
+    ...rulesField(),
   });
-  const notes = caveats({ ...answer, gaps: answer.gaps.filter((gap) => gap.kind !== "depth") });
+  const gaps = answer.gaps.filter((gap) => gap.kind !== "depth");
+  const notes = caveats({ ...answer, gaps, assumptions: [] });
   const channels = answer.nodes.filter(
     (node) => node.kind === "channel" && !answer.roots.includes(node.id),
   );
@@ -163,7 +171,28 @@ export function recordList(stream, direction, pageSize) {
   return list;
 }
 
-// Every gap, warning and unfinished agent of an answer.
+// The first few of a list, and the rest behind a count.
+export function firstFew(items, noun, show) {
+  const rest = items.slice(SHOWN_NOTES);
+  const more = h("details.more", h("summary", counted(rest.length, `more ${noun}`)));
+  const listed = rest.slice(0, MOST_NOTES);
+  const open = () => {
+    const cut = rest.length > listed.length && h("p.muted", "The command's --json lists the rest.");
+    more.append(h("div", listed.map(show), cut));
+  };
+  more.addEventListener("toggle", open, { once: true });
+  return [items.slice(0, SHOWN_NOTES).map(show), rest.length > 0 && more];
+}
+
+function located(kind, label) {
+  return ({ message, file, line, remedy }) => {
+    const place = file ? `${file}:${line || 1}` : "";
+    const where = !message.includes(place) && [" ", h("code", place)];
+    return notice(kind, h("strong", label), message, where, remedy ? ` ${remedy}` : null);
+  };
+}
+
+// All that qualifies an answer's verdict.
 export function caveats(answer) {
   const pending = ({ state, app, pe, topic }) =>
     ({
@@ -183,6 +212,10 @@ export function caveats(answer) {
     ...(answer.pending ?? []).map((entry) =>
       notice("warning", h("strong", "Not finished"), pending(entry)),
     ),
-  ];
+    ...firstFew(answer.widened_by ?? [], "reason", located("wider", "Wider because")),
+    ...firstFew(answer.assumptions ?? [], "assumption", located("assumed", "Assumed")),
+  ]
+    .flat()
+    .filter(Boolean);
   return lines.length > 0 && h("div.caveats", lines);
 }

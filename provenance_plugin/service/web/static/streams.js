@@ -79,16 +79,23 @@ export class Stream {
   }
 }
 
-// The answer's sources, or its derived records.
+// The answer's sources, or its derived records. Each has its `doubtful` part, if there is one.
 export async function streamsOf(answer) {
+  const streams = await joined(answer.derived ?? answer.sources, answer.nodes);
+  const doubtful = await joined(answer.doubtful ?? [], []);
+  for (const stream of streams) stream.doubtful = doubtful.find(({ name }) => name === stream.name);
+  return streams;
+}
+
+async function joined(entries, nodes) {
   const pieces = new Map();
-  for (const entry of answer.derived ?? answer.sources) {
+  for (const entry of entries) {
     const name = `${entry.topic}:${entry.partition}`;
     if (!pieces.has(name)) pieces.set(name, { entry, bounds: [] });
     pieces.get(name).bounds.push(entry.packed ? await unpack(entry.packed) : entry.ranges.flat());
   }
   return [...pieces].map(([name, { entry, bounds }]) => {
-    const node = answer.nodes.find((candidate) => candidate.id === name);
+    const node = nodes.find((candidate) => candidate.id === name);
     return new Stream(entry, [].concat(...bounds), node);
   });
 }
