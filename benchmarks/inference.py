@@ -19,7 +19,7 @@ import numpy as np
 from provenance_plugin.inference.model.answer import inferred_answer
 from provenance_plugin.inference.model.engine import Engine
 from provenance_plugin.inference.model.prediction import predict
-from provenance_plugin.inference.model.views import Output, View
+from provenance_plugin.inference.model.views import Output, TopicView
 from tests.inference import bridge, simulator
 from tests.inference.simulator import CASES
 
@@ -230,7 +230,7 @@ def scale(_seeds):
             ticks = ticks[
                 (ticks < 590_000 - 100_000 * gap - 80_000) | (ticks > 590_000 - 100_000 * gap)
             ]
-        views, slowest = {"readings": View.of("readings", ticks)}, 0
+        views, slowest = {"readings": TopicView.of("readings", ticks)}, 0
         for trigger in chain.last.triggers(599_000, 600_000)[:5]:
             began, output = time.process_time(), Output(trigger + 1)
             inference = Engine(chain, views).infer(output)

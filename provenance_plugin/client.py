@@ -15,7 +15,7 @@ from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.exchange import Exchange
 from provenance_plugin.settings import Topics
 
-_Result = TypeVar("_Result")
+_T = TypeVar("_T")
 # Beyond a query's own timeout: the agent's time limit, and a hand-over between replicas.
 _GRACE_SECONDS = 35
 
@@ -137,7 +137,7 @@ class Client:
     def ask(self, query: dict[str, Any]) -> Answer:
         return self._wait(self._client.ask(query))
 
-    def _wait(self, call: Coroutine[Any, Any, _Result]) -> _Result:
+    def _wait(self, call: Coroutine[Any, Any, _T]) -> _T:
         if self._loop is None:
             call.close()
             raise ProvenanceError("The client is not connected. Use it in a `with` block.")

@@ -52,9 +52,11 @@ class Provenance:
 
         Options: `snapshot_every` (steps), and `save` and `restore` for state outside tables.
         """
+        from provenance_plugin.replay.worker.attach import attach_groups
         from provenance_plugin.replay.worker.declare import add_group
 
         add_group(self.app, name, agents, discard, **options)
+        attach_groups(self.app)
 
     def constant(self, thing: _Thing) -> _Thing:
         """Declares that no event changes what this object gives, so using it leaves no gap."""

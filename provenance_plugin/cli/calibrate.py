@@ -18,7 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         parser, "a CSV file for each source, each inner topic (unless checking), and the output"
     )
     time = "ISO 8601 or Unix seconds"
-    parser.add_argument("--from", dest="since", metavar="TIME", help=f"the stretch's start: {time}")
+    parser.add_argument(
+        "--from", dest="since", metavar="TIME", help=f"the time range's start: {time}"
+    )
     parser.add_argument("--to", metavar="TIME", help="its end (default: where the data ends)")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--out", type=Path, metavar="FILE", help="write the chain to this new file")

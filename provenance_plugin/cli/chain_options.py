@@ -7,9 +7,9 @@ from pathlib import Path
 
 from provenance_plugin.cli import options
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.stores.csv_files import CsvStore
-from provenance_plugin.inference.stores.store import Store
+from provenance_plugin.inference.stores.store import ViewStore
 
 
 def add_chain(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +26,8 @@ def add_store(parser: argparse.ArgumentParser, files: str) -> None:
 
 
 def open_store(
-    args: argparse.Namespace, chain: Chain, topics: Sequence[str]
-) -> contextlib.AbstractContextManager[Store]:
+    args: argparse.Namespace, chain: TimedChain, topics: Sequence[str]
+) -> contextlib.AbstractContextManager[ViewStore]:
     if args.csv and args.broker:
         raise ProvenanceError("Give either --csv or --broker, not both.")
     if args.csv:

@@ -1,1 +1,1 @@
-"""`faust-provenance demo`: one module for each example, on a shared stage."""
+"""`faust-provenance demo`: one module for each example, and the runner that they share."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from provenance_plugin.demo import river, sensors
 from provenance_plugin.demo.discard_scales import Tollgate, count_kept, weigh
-from provenance_plugin.demo.stage import Stage, say, show, staged, step
+from provenance_plugin.demo.stage import DemoRunner, say, show, staged, step
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
 from provenance_plugin.render.replay import render_verify, render_whatif
@@ -63,11 +63,11 @@ def _ecg(args: argparse.Namespace) -> None:
             stage.keep(["topology", f"why {alert}", *commands])
 
 
-def _tollgate(stage: Stage, names: Sequence[str]) -> Tollgate:
+def _tollgate(stage: DemoRunner, names: Sequence[str]) -> Tollgate:
     return Tollgate(stage.traffic.connection, [stage.prefix + name for name in names])
 
 
-def _wait_until_empty(stage: Stage, names: Sequence[str]) -> None:
+def _wait_until_empty(stage: DemoRunner, names: Sequence[str]) -> None:
     deadline, topics = time.monotonic() + _EMPTY_SECONDS, [stage.prefix + name for name in names]
     with step(f"Discarded every record of {', '.join(names[:-1])} and {names[-1]}"):
         while left := count_kept(stage.traffic.connection, topics):
@@ -80,7 +80,7 @@ def _wait_until_empty(stage: Stage, names: Sequence[str]) -> None:
             time.sleep(0.2)
 
 
-def _replay(stage: Stage, output: Address, faulty: Address, value: object) -> list[str]:
+def _replay(stage: DemoRunner, output: Address, faulty: Address, value: object) -> list[str]:
     change = "--drop" if value is None else f"--value {shlex.quote(json.dumps(value))}"
     whatif = {"kind": "whatif", "record": str(faulty), "value": value, "drop": value is None}
     commands = [f"whatif {faulty} {change}", f"verify {output}"]
@@ -94,7 +94,7 @@ def _replay(stage: Stage, output: Address, faulty: Address, value: object) -> li
     return commands
 
 
-def _print_bytes(stage: Stage, boundary: Sequence[str], inner: int) -> None:
+def _print_bytes(stage: DemoRunner, boundary: Sequence[str], inner: int) -> None:
     connection, own = stage.traffic.connection, Topics(stage.settings[variable("PREFIX")])
     kept = weigh(connection, [stage.prefix + name for name in boundary])
     journal, snapshots = (weigh(connection, [topic]) for topic in (own.journal, own.snapshots))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from provenance_plugin.bundled import bundle_root
 from provenance_plugin.demo import patients
 from provenance_plugin.demo.patients import Patient
-from provenance_plugin.demo.stage import Stage, addresses_in, say, show, staged, step
+from provenance_plugin.demo.stage import DemoRunner, addresses_in, say, show, staged, step
 from provenance_plugin.demo.traffic import Keyed
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
@@ -27,10 +27,10 @@ _TOPICS = ("ecg", "vitals", "beats", "intervals", "rhythms", "alerts")
 _SLIPPED_CUFF = {"systolic": 58, "diastolic": 31}
 
 # Records' values by their addresses.
-Values = Mapping[Address, Any]
+SentValues = Mapping[Address, Any]
 
 
-class Plan(NamedTuple):
+class DemoPlan(NamedTuple):
     alerts: int  # how many to wait for
     patient: str  # whose cuff slips,
     time: int  # and when
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
             stage.keep(["topology", f"find {alert.topic}", f"why {alert}", f"impact {faulty}"])
 
 
-def plan(ward: Sequence[Patient]) -> Plan:
+def plan(ward: Sequence[Patient]) -> DemoPlan:
     """Runs the app's logic ahead of it, so that the fault can be planted where it matters."""
     logic = runpy.run_path(str(bundle_root() / "agents" / "ecg_signal.py"))
     size, abnormal = logic["INTERVALS_JUDGED"], []
@@ -67,10 +67,10 @@ def plan(ward: Sequence[Patient]) -> Plan:
             "Use a record with an abnormal rhythm, or leave out --data."
         )
     name, time = abnormal[len(abnormal) // 4]
-    return Plan(len(abnormal), name, int(time - time % patients.VITALS_EVERY))
+    return DemoPlan(len(abnormal), name, int(time - time % patients.VITALS_EVERY))
 
 
-def start(stage: Stage, app: str = APP) -> None:
+def start(stage: DemoRunner, app: str = APP) -> None:
     registry = LocalRegistry(stage.folder / "registry")
     stage.stack.callback(registry.stop)
     with step(f"Started Apicurio Registry {VERSION}"):
@@ -84,7 +84,9 @@ def start(stage: Stage, app: str = APP) -> None:
         stage.wait_ready()
 
 
-def stream(stage: Stage, ward: Sequence[Patient], planned: Plan) -> tuple[Values, Values]:
+def stream(
+    stage: DemoRunner, ward: Sequence[Patient], planned: DemoPlan
+) -> tuple[SentValues, SentValues]:
     """Sends the signals. Gives the records sent, each with its patient, and the alerts."""
     vitals = [(patient.name, value) for patient in ward for value in patients.vital_signs(patient)]
     for name, value in vitals:
@@ -104,7 +106,7 @@ def stream(stage: Stage, ward: Sequence[Patient], planned: Plan) -> tuple[Values
     return sent, {address: decoder.decode(value) for address, value in results.items()}
 
 
-def explain(stage: Stage, sent: Values, alerts: Values) -> tuple[Address, Address]:
+def explain(stage: DemoRunner, sent: SentValues, alerts: SentValues) -> tuple[Address, Address]:
     """Traces the gravest alert back, and its lowest reading forward. Gives both addresses."""
     gravest = max(alerts, key=lambda address: alerts[address]["level"])
     say(f"\nThe gravest is {_described(alerts[gravest])}. Why?")
@@ -127,7 +129,9 @@ def explain(stage: Stage, sent: Values, alerts: Values) -> tuple[Address, Addres
     return gravest, faulty
 
 
-def _summarize(stage: Stage, answer: dict[str, Any], sent: Values, readings: Values) -> None:
+def _summarize(
+    stage: DemoRunner, answer: dict[str, Any], sent: SentValues, readings: SentValues
+) -> None:
     beats = [
         f"{record['value']['ts']:.2f}"
         for node in answer["nodes"]
@@ -149,7 +153,7 @@ def _summarize(stage: Stage, answer: dict[str, Any], sent: Values, readings: Val
 
 
 def _send(
-    stage: Stage, topic: str, schema_name: str, values: list[tuple[str, dict[str, Any]]]
+    stage: DemoRunner, topic: str, schema_name: str, values: list[tuple[str, dict[str, Any]]]
 ) -> dict[Address, Any]:
     """Sends each patient's values in Avro, in order of time, as bedside monitors would."""
     topic = stage.prefix + topic

@@ -37,12 +37,12 @@ class Patient(NamedTuple):
 
 def synthetic() -> list[Patient]:
     """Two minutes of three hearts: one steady, one with early beats, one with a racing spell."""
-    seconds, hz, chance = 120, 250, random.Random(0)
+    seconds, hz, rng = 120, 250, random.Random(0)
     patients = []
     for bed in (1, 2, 3):
         times = [0.4]
         while times[-1] < seconds:
-            interval = chance.gauss(0.8, 0.015)
+            interval = rng.gauss(0.8, 0.015)
             if bed == 2 and 40 < times[-1] < 100 and len(times) % 11 == 0:
                 times.append(times[-1] + 0.6 * interval)
                 interval *= 1.4
@@ -66,22 +66,22 @@ def waveform(beats: Sequence[float], seconds: float, hz: float, seed: int) -> li
 
 def packets(patient: Patient) -> Iterator[dict[str, Any]]:
     """The signal in records of varying size, from half a second to a second and a half."""
-    chance, at = random.Random(patient.name), 0
+    rng, at = random.Random(patient.name), 0
     while at < len(patient.microvolts):
-        size = round(patient.hz * chance.uniform(0.5, 1.5))
+        size = round(patient.hz * rng.uniform(0.5, 1.5))
         values = patient.microvolts[at : at + size]
         yield {"ts": at / patient.hz, "hz": patient.hz, "microvolts": values}
         at += size
 
 
 def vital_signs(patient: Patient) -> Iterator[dict[str, Any]]:
-    chance = random.Random(patient.name)
+    rng = random.Random(patient.name)
     for ts in range(0, int(len(patient.microvolts) / patient.hz) + 1, VITALS_EVERY):
         yield {
             "ts": ts,
-            "bp": {"systolic": chance.randint(112, 128), "diastolic": chance.randint(72, 82)},
-            "pulse": chance.randint(70, 80),
-            "spo2": chance.randint(95, 99),
+            "bp": {"systolic": rng.randint(112, 128), "diastolic": rng.randint(72, 82)},
+            "pulse": rng.randint(70, 80),
+            "spo2": rng.randint(95, 99),
         }
 
 

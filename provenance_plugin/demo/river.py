@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from provenance_plugin.demo import sensors
-from provenance_plugin.demo.stage import Stage, addresses_in, say, show, staged, step
+from provenance_plugin.demo.stage import DemoRunner, addresses_in, say, show, staged, step
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
 from provenance_plugin.render.text import counted
@@ -16,7 +16,7 @@ APP = "agents.river"
 _DERIVED_TOPICS = ("readings", "means", "ranges", "fluctuation")
 
 # Records' values by their addresses.
-Values = Mapping[Address, Any]
+RecordValues = Mapping[Address, Any]
 
 
 def run(args: argparse.Namespace) -> None:
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
             stage.keep(["topology", f"find {largest.topic}", f"why {largest}", f"impact {worst}"])
 
 
-def start(stage: Stage, stations: sensors.Stations, app: str = APP) -> None:
+def start(stage: DemoRunner, stations: sensors.Stations, app: str = APP) -> None:
     topics = [*(f"sensor-{station}" for station in stations), *_DERIVED_TOPICS]
     with step("Started the river app with FAUST_PROVENANCE=1, and the provenance agent"):
         stage.traffic.create_topics(stage.prefix + topic for topic in topics)
@@ -39,7 +39,7 @@ def start(stage: Stage, stations: sensors.Stations, app: str = APP) -> None:
         stage.wait_ready()
 
 
-def stream(stage: Stage, stations: sensors.Stations) -> tuple[Values, Values]:
+def stream(stage: DemoRunner, stations: sensors.Stations) -> tuple[RecordValues, RecordValues]:
     """Sends the readings, and gives them and the fluctuations that came of them."""
     values = {
         f"{stage.prefix}sensor-{name}": sent for name, sent in sensors.values(stations).items()
@@ -52,7 +52,9 @@ def stream(stage: Stage, stations: sensors.Stations) -> tuple[Values, Values]:
     return readings, {address: json.loads(value) for address, value in results.items()}
 
 
-def explain(stage: Stage, readings: Values, fluctuations: Values) -> tuple[Address, Address]:
+def explain(
+    stage: DemoRunner, readings: RecordValues, fluctuations: RecordValues
+) -> tuple[Address, Address]:
     """Traces the largest fluctuation back, and its worst reading forward. Gives both addresses."""
     largest = max(fluctuations, key=lambda address: fluctuations[address]["fluctuation"])
     result = fluctuations[largest]

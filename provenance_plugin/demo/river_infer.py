@@ -15,14 +15,14 @@ from aiokafka.errors import KafkaError
 
 from provenance_plugin.bundled import bundle_root
 from provenance_plugin.demo import sensors
-from provenance_plugin.demo.stage import Stage, addresses_in, say, staged, step
+from provenance_plugin.demo.stage import DemoRunner, addresses_in, say, staged, step
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.inference.answering import infer_record
 from provenance_plugin.inference.calibrating import Period, calibrate, kept_topics
 from provenance_plugin.inference.chains import load_chain, load_operators
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.chain_file import format_chain
 from provenance_plugin.inference.model.operators import Operator
 from provenance_plugin.inference.model.prediction import predict
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
             )
 
 
-def chain_under(prefix: str) -> Chain:
+def chain_under(prefix: str) -> TimedChain:
     chain = load_chain(CHAIN_FILE)
     return replace(
         chain,
@@ -133,15 +133,15 @@ def score(answers: Sequence[Answer], captured: Sequence[set[Address]]) -> Score:
 
 
 def _calibrated(
-    connection: Connection, draft: Chain, operators: Mapping[str, Operator], period: Period
-) -> Chain:
+    connection: Connection, draft: TimedChain, operators: Mapping[str, Operator], period: Period
+) -> TimedChain:
     with kafka_store(draft, connection) as store:
         chain, measurements = calibrate(draft, operators, store, period)
     say(f"\nCalibrated on the first {CALIBRATION_SECONDS} s, with the inner topics:")
     for found in measurements:
         stage = found.stage
-        delays = zip(stage.delay.ticks, stage.delay.chances, strict=True)
-        shares = ", ".join(f"{ticks} in {percent(chance)}" for ticks, chance in delays)
+        delays = zip(stage.delay.ticks, stage.delay.probabilities, strict=True)
+        shares = ", ".join(f"{ticks} in {percent(probability)}" for ticks, probability in delays)
         say(f"  {stage.name:9} phase {stage.phase}, delay in ticks: {shares}")
         for note in found.notes:
             say(f"    {note}")
@@ -149,7 +149,7 @@ def _calibrated(
 
 
 def _compare(
-    stage: Stage, chain: Chain, operators: Mapping[str, Operator], since_ms: int
+    stage: DemoRunner, chain: TimedChain, operators: Mapping[str, Operator], since_ms: int
 ) -> Address:
     """Scores the outputs after calibration. Gives the one that it shows in full."""
     with kafka_store(chain, stage.traffic.connection) as store:

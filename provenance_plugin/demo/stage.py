@@ -29,7 +29,7 @@ from provenance_plugin.settings import text_setting, variable
 _ANSWER_SECONDS = 60
 
 
-class Stage:
+class DemoRunner:
     """Runs an example's programs. Every topic's name must begin with `prefix`."""
 
     def __init__(self, stack: contextlib.ExitStack, folder: Path, broker: str, prefix: str) -> None:
@@ -109,7 +109,7 @@ class Stage:
 
 
 @contextlib.contextmanager
-def staged(broker: str | None) -> Iterator[Stage]:
+def staged(broker: str | None) -> Iterator[DemoRunner]:
     """A stage on `broker` or FAUST_PROVENANCE_BROKER, or else on a Kafka of its own."""
     if text_setting("SECURITY_PROTOCOL", "PLAINTEXT").upper() != "PLAINTEXT":
         raise ProvenanceError(
@@ -120,12 +120,12 @@ def staged(broker: str | None) -> Iterator[Stage]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faust-provenance-")))
         if broker := broker or text_setting("BROKER"):
             # On a cluster that others use, the demo touches only topics under a name of its own.
-            stage = Stage(stack, folder, broker, f"demo-{uuid.uuid4().hex[:8]}-")
+            stage = DemoRunner(stack, folder, broker, f"demo-{uuid.uuid4().hex[:8]}-")
             stage.traffic.check_connection()
             stack.callback(stage.traffic.delete_topics, stage.prefix)
             say(f"Using Kafka at {stage.traffic.connection}, with topics named {stage.prefix}*")
         else:
-            stage = Stage(stack, folder, _own_broker(stack, folder), "")
+            stage = DemoRunner(stack, folder, _own_broker(stack, folder), "")
         yield stage
 
 

@@ -1,1 +1,1 @@
-"""Inference on real data: chain files, and the topics or CSV files that hold a chain's ends."""
+"""Provenance from timing alone: the solvers in `model`, run on a chain's ends from `stores`."""

@@ -7,21 +7,21 @@ from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.answer import Answer, error_answer
 from provenance_plugin.inference.model.answer import inferred_answer, replay_report
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.drift import drift
 from provenance_plugin.inference.model.engine import Engine
 from provenance_plugin.inference.model.operators import Operator
 from provenance_plugin.inference.model.replay import NEIGHBOURS, NoSurvivorError, neighbours_of
 from provenance_plugin.inference.model.result import ImpossibleOutputError
 from provenance_plugin.inference.model.views import Output, ReadEarlierError
-from provenance_plugin.inference.stores.store import NoSuchRecordError, Store, Stretch
+from provenance_plugin.inference.stores.store import NoSuchRecordError, TopicExcerpt, ViewStore
 
 # How many of the last PE's periods are read on each side of an output, to notice drift.
 _PERIODS_AROUND = 50
 
 
 def infer_record(
-    chain: Chain, operators: Mapping[str, Operator], store: Store, address: Address
+    chain: TimedChain, operators: Mapping[str, Operator], store: ViewStore, address: Address
 ) -> Answer:
     if address.topic != chain.output or address.element is not None:
         raise ProvenanceError(
@@ -52,7 +52,7 @@ def infer_record(
     return {**answer, "kind": "infer", "record": str(address)}
 
 
-def _near(chain: Chain, output: Output, others: list[Output]) -> list[Output]:
+def _near(chain: TimedChain, output: Output, others: list[Output]) -> list[Output]:
     """Neighbours close enough to share firings with the output."""
     last, (since, before) = chain.last, chain.boundary(output.tick)
     reach = NEIGHBOURS * (before - since + (0 if last.counted else last.every)) + last.delay.longest
@@ -60,27 +60,27 @@ def _near(chain: Chain, output: Output, others: list[Output]) -> list[Output]:
 
 
 def _answer(
-    chain: Chain,
+    chain: TimedChain,
     operators: Mapping[str, Operator],
-    store: Store,
+    store: ViewStore,
     output: Output,
     near: list[Output],
 ) -> Answer:
     ticks = [output.tick, *(other.tick for other in near)]
     since, before = chain.boundary(min(ticks))[0], chain.boundary(max(ticks))[1]
-    stretches = {t: store.read(t, since, before, values=bool(operators)) for t in chain.sources}
+    excerpts = {t: store.read(t, since, before, values=bool(operators)) for t in chain.sources}
     starts = dict.fromkeys(chain.sources, since)
     while True:
         needed = starts if chain.counts else dict.fromkeys(starts, chain.boundary(output.tick)[0])
-        gaps = [gap for topic, each in stretches.items() for gap in _gaps(each, needed[topic])]
-        views = {topic: stretch.view for topic, stretch in stretches.items()}
+        gaps = [gap for topic, each in excerpts.items() for gap in _gaps(each, needed[topic])]
+        views = {topic: excerpt.view for topic, excerpt in excerpts.items()}
         # Values cannot be made again from records that are gone.
         replayed = None if any(gap["kind"] == "expired" for gap in gaps) else operators
         try:
             inference = Engine(chain, views, replayed).infer(output, near)
         except ReadEarlierError as short:
             starts[short.topic] -= 3 * (before - starts[short.topic])
-            stretches[short.topic] = store.read(
+            excerpts[short.topic] = store.read(
                 short.topic, starts[short.topic], before, values=bool(operators)
             )
             continue
@@ -94,28 +94,28 @@ def _answer(
             answer = inferred_answer(chain, views, output, inference)
             if gaps:
                 answer |= {"status": "partial", "exact": False}
-        answer["warnings"] += [warning for each in stretches.values() for warning in each.warnings]
-        answer["warnings"] += _cut_files(stretches, *chain.boundary(output.tick))
+        answer["warnings"] += [warning for each in excerpts.values() for warning in each.warnings]
+        answer["warnings"] += _cut_files(excerpts, *chain.boundary(output.tick))
         return {**answer, "gaps": gaps}
 
 
-def _cut_files(stretches: Mapping[str, Stretch], since: int, before: int) -> list[str]:
+def _cut_files(excerpts: Mapping[str, TopicExcerpt], since: int, before: int) -> list[str]:
     return [
         f"The file of {topic} begins or ends among the ticks that can matter, {since} to "
         f"{before - 1}. If it was cut there, sources are missing."
-        for topic, each in stretches.items()
+        for topic, each in excerpts.items()
         if each.covers is not None and not (since in each.covers and before - 1 in each.covers)
     ]
 
 
-def _gaps(stretch: Stretch, since: int) -> list[dict[str, Any]]:
-    topic, gaps = stretch.view.topic, []
-    if stretch.lost_until is not None and stretch.lost_until >= since:
+def _gaps(excerpt: TopicExcerpt, since: int) -> list[dict[str, Any]]:
+    topic, gaps = excerpt.view.topic, []
+    if excerpt.lost_until is not None and excerpt.lost_until >= since:
         message = (
             f"The earlier records of {topic} are gone, and some of them may have been sources."
         )
         gaps.append({"kind": "expired", "topic": topic, "message": message})
-    if problems := stretch.unreadable:
+    if problems := excerpt.unreadable:
         message = f"{len(problems):,} nearby records of {topic} could not be used. {problems[0]}"
         gaps.append({"kind": "unreadable", "topic": topic, "message": message})
     return gaps

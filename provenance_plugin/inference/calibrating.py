@@ -1,4 +1,4 @@
-"""Reads a stretch of every topic of a chain to calibrate it, or of its two ends to check it."""
+"""Reads a time range of each topic of a chain to calibrate it, or of its two ends to check it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,10 +8,10 @@ from provenance_plugin.errors import ProvenanceError, quoted
 from provenance_plugin.formats.address import Address
 from provenance_plugin.inference.answering import infer_record
 from provenance_plugin.inference.model.calibration import Measurement, measure
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.drift import drift
 from provenance_plugin.inference.model.operators import Operator
-from provenance_plugin.inference.stores.store import Store
+from provenance_plugin.inference.stores.store import ViewStore
 
 _USUAL_PERIODS = 500  # of the slowest timer
 _USUAL_MS = 3_600_000  # where every trigger counts
@@ -25,7 +25,7 @@ class Period(NamedTuple):
     before_ms: int | None = None
 
 
-def kept_topics(chain: Chain) -> dict[str, str]:
+def kept_topics(chain: TimedChain) -> dict[str, str]:
     """The topic of each source and PE, from first to last."""
     for stage in chain.stages[:-1]:
         if not stage.topic:
@@ -38,19 +38,19 @@ def kept_topics(chain: Chain) -> dict[str, str]:
 
 
 def calibrate(
-    chain: Chain, operators: Mapping[str, Operator], store: Store, period: Period
-) -> tuple[Chain, list[Measurement]]:
+    chain: TimedChain, operators: Mapping[str, Operator], store: ViewStore, period: Period
+) -> tuple[TimedChain, list[Measurement]]:
     topics = kept_topics(chain)
     since, before = _ticks(chain, store, [topics[s.name] for s in chain.stages], period)
     valued = {*operators, *(i.view for name in operators for i in chain.named[name].inputs)}
     views = {}
     for name, topic in topics.items():
-        stretch = store.read(topic, since, before, values=name in valued)
-        view = views[name] = stretch.view
-        if stretch.unreadable:
-            raise ProvenanceError(stretch.unreadable[0])
+        excerpt = store.read(topic, since, before, values=name in valued)
+        view = views[name] = excerpt.view
+        if excerpt.unreadable:
+            raise ProvenanceError(excerpt.unreadable[0])
         # An inner topic may have been switched on at any time, so what precedes it is not known.
-        if len(view.ticks) and (name in chain.named or stretch.lost_until is not None):
+        if len(view.ticks) and (name in chain.named or excerpt.lost_until is not None):
             views[name] = replace(view, since=int(view.ticks[0]) + 1)
     measurements = []
     for stage in chain.stages:
@@ -68,13 +68,13 @@ def calibrate(
 
 
 def check(
-    chain: Chain, operators: Mapping[str, Operator], store: Store, period: Period
+    chain: TimedChain, operators: Mapping[str, Operator], store: ViewStore, period: Period
 ) -> tuple[int, list[str]]:
     """How many outputs were looked at, and the ways in which they do not fit the chain."""
     since, before = _ticks(chain, store, [chain.output], period, _USUAL_PERIODS // 5)
     view = store.read(chain.output, since, before, values=False).view
     if not len(view.ticks):
-        raise ProvenanceError(f"{chain.output} has no records in that stretch. Check its times.")
+        raise ProvenanceError(f"{chain.output} has no records in that time range. Check its times.")
     places = list(zip(view.partitions.tolist(), view.offsets.tolist(), strict=True))
     latest = places[-_CHECKED_OUTPUTS:]
     answers = [infer_record(chain, operators, store, Address(chain.output, *at)) for at in latest]
@@ -89,7 +89,11 @@ def check(
 
 
 def _ticks(
-    chain: Chain, store: Store, topics: list[str], period: Period, periods: int = _USUAL_PERIODS
+    chain: TimedChain,
+    store: ViewStore,
+    topics: list[str],
+    period: Period,
+    periods: int = _USUAL_PERIODS,
 ) -> tuple[int, int]:
     ends = []
     for topic in topics:

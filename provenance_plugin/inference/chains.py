@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from provenance_plugin.errors import ProvenanceError, quoted
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.chain_file import parse_chain
 from provenance_plugin.inference.model.operators import BUILT_IN, Operator
 from provenance_plugin.inference.tabular import decode
@@ -24,11 +24,11 @@ def read_file(path: Path, most_megabytes: int) -> bytes:
     return data
 
 
-def load_chain(path: Path, *, draft: bool = False) -> Chain:
+def load_chain(path: Path, *, draft: bool = False) -> TimedChain:
     return parse_chain(decode(read_file(path, _MOST_MEGABYTES), str(path)), str(path), draft=draft)
 
 
-def load_operators(chain: Chain, path: Path) -> dict[str, Operator]:
+def load_operators(chain: TimedChain, path: Path) -> dict[str, Operator]:
     """By PE. A user's module is imported from the usual places, or from beside the chain file."""
     return {
         stage.name: BUILT_IN.get(stage.operator) or _imported(stage.operator, stage.name, path)

@@ -9,7 +9,7 @@ from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import Query
 from provenance_plugin.inference.answering import infer_record
 from provenance_plugin.inference.chains import load_chain, load_operators
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.operators import Operator
 from provenance_plugin.inference.stores.kafka_topics import KafkaStore, Wait
 from provenance_plugin.inference.stores.store import UnreadableError
@@ -28,7 +28,7 @@ class Chains:
     ) -> None:
         """`shows` says whether answers may reveal a topic's values."""
         self._decoder, self._shows = decoder, shows
-        self._chains: dict[str, Chain] = {}
+        self._chains: dict[str, TimedChain] = {}
         self._operators: dict[str, dict[str, Operator]] = {}
         for path in paths:
             if path.stem in self._chains:

@@ -1,1 +1,1 @@
-"""Answers as text for a terminal, and in other tools' formats. Each keeps its answer's gaps."""
+"""Answers as text for a terminal, and in other tools' formats. Each keeps every caveat."""

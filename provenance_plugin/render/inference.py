@@ -12,7 +12,7 @@ _MOST_RANGES = 8
 
 
 def percent(probability: float) -> str:
-    """Never rounds a doubt to certainty, or a chance to nothing."""
+    """Never rounds a doubt to certainty, or a probability to nothing."""
     if 0.9995 <= probability < 1:
         return ">99.9%"
     return "<0.1%" if 0 < probability < 0.0005 else f"{100 * probability:.1f}%".replace(".0%", "%")
@@ -32,8 +32,10 @@ def render_inference(answer: Answer) -> str:
         "",
     ]
     if graph := answer["graph"]:
-        chance = graph["probability"]
-        shown = percent(chance) if chance > 0.001 else f"10^{graph['log10_probability']:.1f}"
+        probability = graph["probability"]
+        shown = (
+            percent(probability) if probability > 0.001 else f"10^{graph['log10_probability']:.1f}"
+        )
         lines.append(f"The most probable whole graph has probability {shown}.")
     if replay := answer["replay"]:
         used, left = (

@@ -1,4 +1,4 @@
-"""The index's key-value store, on RocksDB."""
+"""The key-value store of the index and of the snapshots, on RocksDB."""
 
 import shutil
 import threading

@@ -11,7 +11,7 @@ from provenance_plugin.formats.query import MAX_QUERY_BYTES
 from provenance_plugin.service.parts import Service
 from provenance_plugin.service.web.guard import add_headers, guard, is_loopback
 from provenance_plugin.service.web.monitoring import Monitor
-from provenance_plugin.service.web.page import Page
+from provenance_plugin.service.web.page import PageRoutes
 from provenance_plugin.settings import text_setting, variable
 
 
@@ -24,7 +24,7 @@ async def install(agent: Service) -> None:
         )
     site = web.Application(middlewares=[guard(token)], client_max_size=MAX_QUERY_BYTES + 1)
     site.on_response_prepare.append(add_headers)
-    site.add_routes([*Monitor(agent).routes(), *Page(agent.answerer).routes()])
+    site.add_routes([*Monitor(agent).routes(), *PageRoutes(agent.answerer).routes()])
     listener = agent.exits.enter_context(_listen(host, agent.options.web_port or 0))
     logger = logging.getLogger("faust_provenance.web")
     logger.addFilter(_is_our_fault)

@@ -25,7 +25,7 @@ from provenance_plugin.local.process import Child
 from provenance_plugin.render.text import render_answer
 from provenance_plugin.settings import variable
 
-_Result = TypeVar("_Result")
+_T = TypeVar("_T")
 _POLL_SECONDS = 0.05
 _IMPORT_SECONDS = 120
 # A developer's own values of these could reach a real service, or take a port that is in use.
@@ -204,8 +204,8 @@ class Pipeline:
         return _with_cluster(self._started()[0], fetch)
 
 
-def _with_cluster(connection: Connection, work: Callable[[Cluster], Awaitable[_Result]]) -> _Result:
-    async def run() -> _Result:
+def _with_cluster(connection: Connection, work: Callable[[Cluster], Awaitable[_T]]) -> _T:
+    async def run() -> _T:
         async with Cluster(connection) as cluster:
             return await work(cluster)
 

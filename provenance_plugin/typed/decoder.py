@@ -16,7 +16,7 @@ from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.records import Record
 from provenance_plugin.rules.elements import Binding, Row
 from provenance_plugin.typed.errors import BadRecordError, RegistryError
-from provenance_plugin.typed.framing import Headers, SchemaId, frames
+from provenance_plugin.typed.framing import AnyHeaders, SchemaId, frames
 
 if TYPE_CHECKING:
     from provenance_plugin.typed.registry import Registry
@@ -38,7 +38,7 @@ class Decoder:
         self._failures: dict[SchemaId | None, tuple[float, ProvenanceError]] = {}
         self._last_reader: tuple[Any, Schema | None] = (None, None)
 
-    def decode(self, value: bytes | None, headers: Headers = None, reader: Any = None) -> Any:
+    def decode(self, value: bytes | None, headers: AnyHeaders = None, reader: Any = None) -> Any:
         """A JSON or registry-framed Avro value. `reader` is an Avro schema's JSON.
 
         Raises BadRecordError if it is neither, and another ProvenanceError if the registry or

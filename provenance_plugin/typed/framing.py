@@ -8,10 +8,10 @@ VALUE_HEADER = "__value_schema_id"
 KEY_HEADER = "__key_schema_id"
 
 SchemaId = int | UUID
-Headers = Iterable[tuple[str, bytes | None]] | Mapping[str, bytes | None] | None
+AnyHeaders = Iterable[tuple[str, bytes | None]] | Mapping[str, bytes | None] | None
 
 
-class Frame(NamedTuple):
+class FramedValue(NamedTuple):
     schema_id: SchemaId
     body: bytes
 
@@ -20,7 +20,7 @@ def prefix(schema_id: int) -> bytes:
     return b"\0" + schema_id.to_bytes(4, "big")
 
 
-def frames(value: bytes, headers: Headers = None) -> list[Frame]:
+def frames(value: bytes, headers: AnyHeaders = None) -> list[FramedValue]:
     """The ways in which `value` may be framed, in the order to try them.
 
     There can be two, because apps copy headers onto the records that they derive.
@@ -28,11 +28,11 @@ def frames(value: bytes, headers: Headers = None) -> list[Frame]:
     found = []
     header = dict(headers).get(VALUE_HEADER) if headers else None
     if header and header[0] == 1 and len(header) == 17:
-        found.append(Frame(UUID(bytes=header[1:]), value))
+        found.append(FramedValue(UUID(bytes=header[1:]), value))
     elif header and header[0] == 0 and len(header) == 5:
-        found.append(Frame(int.from_bytes(header[1:], "big"), value))
+        found.append(FramedValue(int.from_bytes(header[1:], "big"), value))
     if len(value) >= 5 and value[0] == 0 and value[1] < 0x80:  # ids are signed
-        found.append(Frame(int.from_bytes(value[1:5], "big"), value[5:]))
+        found.append(FramedValue(int.from_bytes(value[1:5], "big"), value[5:]))
     return found
 
 

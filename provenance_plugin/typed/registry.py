@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from provenance_plugin.errors import ProvenanceError, quoted
 from provenance_plugin.typed.errors import BadRecordError, RegistryError
-from provenance_plugin.typed.framing import Frame, SchemaId
+from provenance_plugin.typed.framing import FramedValue, SchemaId
 from provenance_plugin.typed.http import Endpoint, RefusedError
 from provenance_plugin.typed.schema import Schema
 
@@ -41,7 +41,7 @@ class Registry:
             raise BadRecordError(found)
         return found
 
-    async def decode(self, frames: list[Frame], reader: Schema | None = None) -> Any:
+    async def decode(self, frames: list[FramedValue], reader: Schema | None = None) -> Any:
         """The value under the first framing that fits."""
         problem = BadRecordError("It is not Avro in the registry's framing.")
         for frame in frames:

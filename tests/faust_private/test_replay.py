@@ -10,7 +10,7 @@ from faust.types import TP
 
 from provenance_plugin.faust_private import hooks, replay
 from provenance_plugin.replay.objects import UnsupportedError
-from provenance_plugin.replay.sandbox.restoring import Partition
+from provenance_plugin.replay.sandbox.restoring import RestoredPartition
 from provenance_plugin.replay.worker import tracking
 
 
@@ -61,7 +61,7 @@ async def test_stand_in_stores_keep_partitions_apart_and_write_no_changelog(app)
     plain, sets = app.Table("plain", default=int), app.SetTable("sets")
     windowed = app.Table("windowed", default=int).tumbling(10, expires=10)
     replay.detach(app, object(), lambda: 55.0)
-    replay.use_partitions(plain, lambda _: Partition(None, bytes.fromhex), [0, 1])
+    replay.use_partitions(plain, lambda _: RestoredPartition(None, bytes.fromhex), [0, 1])
     replay.use_memory(sets), replay.use_memory(windowed.table)
     assert windowed.table._relative_now() == 55.0
     _event = on_partition(app, 0)

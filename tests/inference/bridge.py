@@ -4,7 +4,7 @@ from provenance_plugin.demo.stage import addresses_in
 from provenance_plugin.inference.model.chain_file import parse_chain
 from provenance_plugin.inference.model.engine import Engine
 from provenance_plugin.inference.model.operators import BUILT_IN
-from provenance_plugin.inference.model.views import Output, View
+from provenance_plugin.inference.model.views import Output, TopicView
 from tests.inference import simulator
 
 
@@ -13,7 +13,7 @@ def chain_of(description, **options):
 
 
 def view_of(name, tuples):
-    return View.of(name, [each.stamp for each in tuples], [each.value for each in tuples])
+    return TopicView.of(name, [each.stamp for each in tuples], [each.value for each in tuples])
 
 
 def views_of(chain, run):

@@ -106,8 +106,8 @@ def test_the_frontier_solver_is_exact(counts, branches):
 
 
 def test_the_frontier_solver_is_exact_in_order_of_time(monkeypatch):
-    orders = sweep.orders
-    monkeypatch.setattr(sweep, "orders", lambda steps: list(orders(steps))[1:])
+    orderings = sweep.orderings
+    monkeypatch.setattr(sweep, "orderings", lambda steps: list(orderings(steps))[1:])
     assert compare(small_cases(2, 80, True, True), frontier.infer)["ambiguous"] > 20
 
 

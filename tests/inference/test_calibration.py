@@ -31,7 +31,7 @@ def measured(pe, draft=None, operator=None, change=lambda outputs: outputs, rate
 
 def assert_delays(found, true):
     assert found.stage.delay.ticks == true.ticks
-    assert found.stage.delay.chances == pytest.approx(true.chances, abs=0.02)
+    assert found.stage.delay.probabilities == pytest.approx(true.probabilities, abs=0.02)
 
 
 TIMER = {"window": 7, "every": 10, "phase": 8, "delay": {2: 0.5, 3: 0.3, 5: 0.2}}

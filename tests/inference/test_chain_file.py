@@ -4,7 +4,7 @@ import pytest
 
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.inference.chains import load_chain, load_operators
-from provenance_plugin.inference.model.chain import Delay, Input
+from provenance_plugin.inference.model.chain import Delay, StageInput
 from provenance_plugin.inference.model.chain_file import format_chain, parse_chain
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -34,7 +34,7 @@ def test_the_first_format_still_opens_and_is_written_back_the_same():
     assert chain.time_fields == {"readings": "measured"}
     assert chain.stages[0].delay == Delay((1, 2), (0.75, 0.25))
     assert (chain.stages[1].counted, chain.stages[1].phase) == (True, None)
-    assert chain.last.inputs == (Input("mean", 8), Input("rain", 2, counted=True))
+    assert chain.last.inputs == (StageInput("mean", 8), StageInput("rain", 2, counted=True))
     assert parse_chain(format_chain(chain), "copy") == chain
 
 

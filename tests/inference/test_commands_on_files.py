@@ -166,7 +166,7 @@ def test_calibrate_writes_a_chain_and_notices_when_it_stops_fitting(cli, tmp_pat
     assert [stage.phase for stage in chain.stages] == [3, 1, 6]
     for stage in chain.stages:
         assert stage.delay.ticks == (1, 2)
-        assert stage.delay.chances == pytest.approx([0.7, 0.3], abs=0.07)
+        assert stage.delay.probabilities == pytest.approx([0.7, 0.3], abs=0.07)
     assert "File exists" in cli(line).err
 
     check = "calibrate --check --chain new.toml --csv readings.csv p3.csv"

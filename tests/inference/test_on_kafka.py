@@ -107,7 +107,7 @@ def test_calibrate_reads_the_inner_topics(module_rig, stored):
     )
     for stage in parse_chain(done.out, "printed").stages:
         assert (stage.phase, stage.delay.ticks) == (0, (1, 2, 3))
-        assert stage.delay.chances == pytest.approx([3 / 8, 3 / 8, 1 / 4], abs=0.06)
+        assert stage.delay.probabilities == pytest.approx([3 / 8, 3 / 8, 1 / 4], abs=0.06)
 
 
 def test_a_count_trigger_counts_from_offset_zero(rig):

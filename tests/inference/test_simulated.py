@@ -16,7 +16,7 @@ from provenance_plugin.inference.model import search, sweep
 from provenance_plugin.inference.model.answer import inferred_answer
 from provenance_plugin.inference.model.engine import Engine
 from provenance_plugin.inference.model.prediction import predict
-from provenance_plugin.inference.model.views import Output, View
+from provenance_plugin.inference.model.views import Output, TopicView
 from tests.inference import bridge, simulator
 from tests.inference.simulator import CASES, line
 
@@ -114,7 +114,7 @@ def test_a_chain_that_counts_needs_a_rate():
 def test_ten_pes_with_2000_tuples_to_a_window_are_exact_and_small():
     chain = bridge.chain_of(wide_chain(10, 2000, 5))
     ticks = np.arange(600_000)
-    views = {"readings": View.of("readings", ticks[(ticks < 400_000) | (ticks > 500_000)])}
+    views = {"readings": TopicView.of("readings", ticks[(ticks < 400_000) | (ticks > 500_000)])}
     output = Output(chain.last.triggers(599_000, 600_000)[0] + 1)
     answer = inferred_answer(chain, views, output, Engine(chain, views).infer(output))
     assert answer["approximations"] == []
@@ -137,7 +137,7 @@ def test_hundreds_of_empty_windows_stay_exact():
 
 def test_a_thinned_frontier_says_so_and_stays_close(monkeypatch):
     chain = bridge.chain_of(line([(3, 2), (3, 2), (5, 3), (9, 20)], dict.fromkeys(range(8), 1 / 8)))
-    engine = Engine(chain, {"readings": View.of("readings", range(100))})
+    engine = Engine(chain, {"readings": TopicView.of("readings", range(100))})
     exact = engine.infer(Output(81))
     monkeypatch.setattr(sweep, "EXACT_WORK", 0)
     thinned = engine.infer(Output(81))
@@ -167,7 +167,7 @@ def test_sampling_says_so_and_stays_close(monkeypatch):
 def test_a_cone_past_the_limit_is_refused():
     chain = bridge.chain_of(line([(1, 1), (10**11, 5)], {1: 0.5, 2: 0.5}))
     with pytest.raises(ProvenanceError, match="Too many tuples of 'p1'"):
-        Engine(chain, {"readings": View.of("readings", [1])}).infer(Output(11))
+        Engine(chain, {"readings": TopicView.of("readings", [1])}).infer(Output(11))
 
 
 def test_the_simulator_s_delays_have_the_stated_distribution():

@@ -6,13 +6,13 @@ from provenance_plugin.inference.model import search
 from provenance_plugin.inference.model.answer import inferred_answer
 from provenance_plugin.inference.model.engine import Engine
 from provenance_plugin.inference.model.result import Budget, ImpossibleOutputError
-from provenance_plugin.inference.model.views import Output, View
+from provenance_plugin.inference.model.views import Output, TopicView
 from provenance_plugin.inference.model.world import Scene
 from tests.inference import bridge
 from tests.inference.simulator import CASES, WORKED_EXAMPLE, line
 
 # A record in each tick, so that an offset is a tick.
-VIEWS = {"readings": View.of("readings", range(100))}
+VIEWS = {"readings": TopicView.of("readings", range(100))}
 
 
 def answer_for(description, stamp, views=VIEWS):
@@ -131,6 +131,6 @@ def test_a_stamp_that_no_trigger_gives_is_refused():
 
 
 def test_an_output_with_no_source_in_reach_is_refused():
-    views = {"readings": View.of("readings", [10, 19, 35, 44])}
+    views = {"readings": TopicView.of("readings", [10, 19, 35, 44])}
     with pytest.raises(ImpossibleOutputError, match="No source record can reach"):
         answer_for(WORKED_EXAMPLE, 46, views)

@@ -24,9 +24,9 @@ from provenance_plugin.replay import marks, objects, snapshot
 from provenance_plugin.replay.groups import groups_of
 from provenance_plugin.replay.plan.snapshot_store import SnapshotStore
 from provenance_plugin.replay.protocol import ReplayError
-from provenance_plugin.replay.sandbox.restoring import Partition
+from provenance_plugin.replay.sandbox.restoring import RestoredPartition
 from provenance_plugin.replay.snapshot import LayerWriter, Manifest
-from provenance_plugin.replay.worker.tracking import TrackedDict
+from provenance_plugin.replay.tracked_dict import TrackedDict
 from provenance_plugin.service.store import RocksStore
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -106,7 +106,7 @@ def test_a_change_to_one_key_leaves_the_other_chunks_as_they_were():
     assert len(written(sorted(table.items()))[1].keys() - chunks.keys()) <= 3 < len(chunks) / 10
 
     reads = []
-    partition = Partition(layer, lambda digest: reads.append(digest) or chunks[digest])
+    partition = RestoredPartition(layer, lambda digest: reads.append(digest) or chunks[digest])
     assert [partition.get(b"%08d" % n) for n in (3000, 3001)] == [table[b"00003000"], None]
     assert partition.get(b"") is None
     assert len(reads) == len(layer.chunks) + 1

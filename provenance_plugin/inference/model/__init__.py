@@ -1,4 +1,4 @@
-"""Provenance from timing alone, after Huq, Apers and Wombacher.
+"""The solvers of inference, which do no I/O. They follow Huq, Apers and Wombacher.
 
 A chain describes each PE's windows, trigger and delay. Only its sources and its output are
 stored, so nobody knows which window an inner tuple landed in. Two solvers weigh the options:

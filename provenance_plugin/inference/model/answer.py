@@ -7,48 +7,48 @@ from typing import Any
 import numpy as np
 
 from provenance_plugin.formats.answer import Answer, new_answer
-from provenance_plugin.inference.model.chain import Chain, Stage
+from provenance_plugin.inference.model.chain import Stage, TimedChain
 from provenance_plugin.inference.model.result import (
     CLOSE,
-    Graph,
     Inference,
+    LikeliestGraph,
     SourceSet,
     Spans,
     joined,
 )
-from provenance_plugin.inference.model.views import Output, View
+from provenance_plugin.inference.model.views import Output, TopicView
 
 MOST_ALTERNATIVES = 10
 MOST_NODES = 1000
 MOST_EDGES = 20_000
 _MOST_ALTERNATIVE_RANGES = 2000
 
-Entry = dict[str, Any]
+JsonEntry = dict[str, Any]
 
 
 def inferred_answer(
-    chain: Chain, views: Mapping[str, View], output: Output, inference: Inference
+    chain: TimedChain, views: Mapping[str, TopicView], output: Output, inference: Inference
 ) -> Answer:
     chosen, probability = inference.source_sets[0]
-    names = _Names(chain, views)
+    names = _AddressNamer(chain, views)
     nodes, edges = names.graph(inference.graph, chosen) if inference.graph else ([], [])
     since, before = chain.boundary(output.tick)
     return new_answer(
         "",
         "inferred",
-        probability=_chance(probability),
-        exact=_chance(probability) == 1 and not inference.approximations,
+        probability=_rounded(probability),
+        exact=_rounded(probability) == 1 and not inference.approximations,
         sources=names.sources(chosen),
         **names.by_certainty(inference),
         source_sets=[
-            {"probability": _chance(chance), "sources": names.sources(spans)}
-            for spans, chance in inference.source_sets[:MOST_ALTERNATIVES]
+            {"probability": _rounded(probability), "sources": names.sources(spans)}
+            for spans, probability in inference.source_sets[:MOST_ALTERNATIVES]
             if sum(map(len, spans)) <= _MOST_ALTERNATIVE_RANGES
         ],
         tuples=[run for stage in chain.stages for run in names.tuples(stage, inference)],
         graph=inference.graph
         and {
-            "probability": _chance(inference.graph.probability),
+            "probability": _rounded(inference.graph.probability),
             "log10_probability": round(inference.graph.log_probability / math.log(10), 9) + 0.0,
         },
         nodes=nodes,
@@ -63,24 +63,24 @@ def inferred_answer(
     )
 
 
-def replay_report(survivors: list[float], neighbours: int) -> Entry:
+def replay_report(survivors: list[float], neighbours: int) -> JsonEntry:
     return {
         "outcome": ("none", "one", "several")[min(len(survivors), 2)],
         "survivors": len(survivors),
-        "probabilities": [_chance(chance) for chance in survivors[:MOST_ALTERNATIVES]],
+        "probabilities": [_rounded(probability) for probability in survivors[:MOST_ALTERNATIVES]],
         "neighbours": neighbours,
     }
 
 
-def _chance(probability: float) -> float:
+def _rounded(probability: float) -> float:
     return 1.0 if probability >= 1 - CLOSE else float(f"{probability:.12g}")
 
 
-class _Names:
-    def __init__(self, chain: Chain, views: Mapping[str, View]) -> None:
+class _AddressNamer:
+    def __init__(self, chain: TimedChain, views: Mapping[str, TopicView]) -> None:
         self._chain, self._views = chain, views
 
-    def entries(self, topic: str, spans: Spans) -> list[Entry]:
+    def entries(self, topic: str, spans: Spans) -> list[JsonEntry]:
         if not spans:
             return []
         view = self._views[topic]
@@ -96,20 +96,20 @@ class _Names:
             found.append({"topic": topic, "partition": int(partition), "ranges": ranges.tolist()})
         return found
 
-    def sources(self, source_set: SourceSet) -> list[Entry]:
+    def sources(self, source_set: SourceSet) -> list[JsonEntry]:
         pairs = zip(self._chain.sources, source_set, strict=True)
         return [entry for topic, spans in pairs for entry in self.entries(topic, spans)]
 
-    def by_certainty(self, inference: Inference) -> dict[str, list[Entry]]:
+    def by_certainty(self, inference: Inference) -> dict[str, list[JsonEntry]]:
         certain, possible = [], []
         for topic, shares in inference.records.items():
             groups: dict[float, list[tuple[int, int]]] = {}
             for start, end, probability in shares:
-                groups.setdefault(_chance(probability), []).append((start, end))
+                groups.setdefault(_rounded(probability), []).append((start, end))
             certain += self.entries(topic, joined(groups.pop(1.0, [])))
-            for chance, spans in sorted(groups.items(), reverse=True):
+            for probability, spans in sorted(groups.items(), reverse=True):
                 possible += [
-                    {**e, "probability": chance} for e in self.entries(topic, joined(spans))
+                    {**e, "probability": probability} for e in self.entries(topic, joined(spans))
                 ]
         return {"certain": certain, "possible": possible}
 
@@ -121,10 +121,10 @@ class _Names:
             stage = self._chain.named[stage.inputs[0].view]
         return key
 
-    def tuples(self, stage: Stage, inference: Inference) -> Iterator[Entry]:
+    def tuples(self, stage: Stage, inference: Inference) -> Iterator[JsonEntry]:
         """Runs of consecutive firings that are equally likely."""
-        keys, chances = inference.tuples[stage.name]
-        apart = (np.diff(keys) != stage.every) | (np.abs(np.diff(chances)) > CLOSE)
+        keys, probabilities = inference.tuples[stage.name]
+        apart = (np.diff(keys) != stage.every) | (np.abs(np.diff(probabilities)) > CLOSE)
         starts = [0, *(np.flatnonzero(apart) + 1).tolist()] if len(keys) else []
         for start, end in zip(starts, [*starts[1:], len(keys)], strict=False):
             yield {
@@ -132,13 +132,15 @@ class _Names:
                 "first": self.trigger(stage, int(keys[start])),
                 "last": self.trigger(stage, int(keys[end - 1])),
                 "count": end - start,
-                "probability": _chance(float(chances[start])),
+                "probability": _rounded(float(probabilities[start])),
             }
 
-    def graph(self, graph: Graph, source_set: SourceSet) -> tuple[list[Entry], list[Entry]]:
+    def graph(
+        self, graph: LikeliestGraph, source_set: SourceSet
+    ) -> tuple[list[JsonEntry], list[JsonEntry]]:
         """A node for each inner tuple or, where they are too many, for each PE."""
-        nodes: dict[str, Entry] = {}
-        edges: list[Entry] = []
+        nodes: dict[str, JsonEntry] = {}
+        edges: list[JsonEntry] = []
         if sum(map(len, graph.keys.values())) > MOST_NODES:
             return self._summary(graph, source_set)
         for stage in self._chain.stages:
@@ -159,9 +161,11 @@ class _Names:
                     return self._summary(graph, source_set)
         return list(nodes.values()), edges
 
-    def _summary(self, graph: Graph, source_set: SourceSet) -> tuple[list[Entry], list[Entry]]:
-        nodes: dict[str, Entry] = {}
-        edges: list[Entry] = []
+    def _summary(
+        self, graph: LikeliestGraph, source_set: SourceSet
+    ) -> tuple[list[JsonEntry], list[JsonEntry]]:
+        nodes: dict[str, JsonEntry] = {}
+        edges: list[JsonEntry] = []
         records = dict(zip(self._chain.sources, source_set, strict=True))
         for stage in (stage for stage in self._chain.stages if graph.keys[stage.name]):
             name = f"pe:{stage.name}"
@@ -176,11 +180,13 @@ class _Names:
         return list(nodes.values()), edges
 
 
-def _edge(cause: str, effect: str) -> Entry:
+def _edge(cause: str, effect: str) -> JsonEntry:
     return {"from": cause, "to": effect, "basis": "inferred"}
 
 
-def _record_edges(entries: list[Entry], reader: str, nodes: dict[str, Entry]) -> Iterator[Entry]:
+def _record_edges(
+    entries: list[JsonEntry], reader: str, nodes: dict[str, JsonEntry]
+) -> Iterator[JsonEntry]:
     for entry in entries:
         topic, partition = entry["topic"], entry["partition"]
         name = f"{topic}:{partition}"

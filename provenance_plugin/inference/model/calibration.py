@@ -1,4 +1,4 @@
-"""Measures a PE's phase and delays from a stretch in which its inputs and outputs were all kept.
+"""Measures a PE's phase and delays from a time range whose inputs and outputs were all kept.
 
 A stamp is trigger plus delay, so stamps alone cannot tell a later phase from a longer delay.
 Values can: only the true window gives the stored one. Where they do not settle it, the draft's
@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from provenance_plugin.errors import ProvenanceError, quoted
+from provenance_plugin.formats.journal import Ints
 from provenance_plugin.inference.model.chain import Delay, Stage
 from provenance_plugin.inference.model.cone import Level, firing_keys
 from provenance_plugin.inference.model.operators import Operator, rounding_error, same_value
-from provenance_plugin.inference.model.views import Flags, Ints, Output, View
+from provenance_plugin.inference.model.views import Flags, Output, TopicView
 
 FEWEST_OUTPUTS = 10
 MOST_PHASES = 1_000_000
@@ -37,8 +38,8 @@ class Measurement:
 
 def measure(
     stage: Stage,
-    inputs: Mapping[str, View],
-    own: View,
+    inputs: Mapping[str, TopicView],
+    own: TopicView,
     operator: Operator | None = None,
     tolerance: float = 0,
 ) -> Measurement:
@@ -70,8 +71,8 @@ class _Meter:
     def __init__(
         self,
         stage: Stage,
-        inputs: Mapping[str, View],
-        own: View,
+        inputs: Mapping[str, TopicView],
+        own: TopicView,
         operator: Operator | None,
         tolerance: float,
     ) -> None:
@@ -89,7 +90,7 @@ class _Meter:
         if len(self._outputs) < FEWEST_OUTPUTS:
             raise ProvenanceError(
                 f"{self._name} has {len(self._outputs)} outputs on {own.topic} whose inputs were "
-                f"also kept, and calibration needs {FEWEST_OUTPUTS}. Give a longer stretch."
+                f"also kept, and calibration needs {FEWEST_OUTPUTS}. Give a longer time range."
             )
 
     def measure(self) -> Measurement:
@@ -99,7 +100,7 @@ class _Meter:
         since = max(self._since, since - _LONGEST_STALL * stage.every)
         keys = firing_keys(stage, self._inputs, since, before)
         if len(keys) > MOST_FIRINGS:
-            raise ProvenanceError(f"{self._name} fires too often in this stretch. Shorten it.")
+            raise ProvenanceError(f"{self._name} fires too often in this time range. Shorten it.")
         level = self._level(np.arange(keys.start, keys.stop, keys.step))
         level = self._level(level.keys[_filled(level)])
         stamps = np.array([output.tick for output in self._outputs])
@@ -112,7 +113,7 @@ class _Meter:
         delays = Counter((stamps[matched] - level.times[rows[matched]]).tolist())
         return Measurement(replace(stage, delay=Delay.of(delays)), delays.total(), self._notes)
 
-    def _first_covered_tick(self, own: View) -> int:
+    def _first_covered_tick(self, own: TopicView) -> int:
         """The earliest firing time whose windows lie within what was read."""
         firsts = [int(view.ticks[0]) for view in (own, *self._inputs.values()) if len(view.ticks)]
         since = min(firsts, default=0) - self._least - _PERIODS_BACK * self._stage.every

@@ -12,10 +12,10 @@ UNIT_MS = {"s": 1000.0, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 
 @dataclass(frozen=True)
 class Delay:
-    """The ticks from a firing to its tuple's stamp, in rising order, and the chance of each."""
+    """The ticks from a firing to its tuple's stamp, in rising order, and how probable each is."""
 
     ticks: tuple[int, ...]
-    chances: tuple[float, ...]
+    probabilities: tuple[float, ...]
 
     @classmethod
     def of(cls, weights: Mapping[int, float]) -> Self:
@@ -33,25 +33,25 @@ class Delay:
 
     @property
     def likeliest(self) -> int:
-        return self.ticks[self.chances.index(max(self.chances))]
+        return self.ticks[self.probabilities.index(max(self.probabilities))]
 
     @cached_property
     def _cumulative(self) -> tuple[float, ...]:
-        return (0.0, *accumulate(self.chances))
+        return (0.0, *accumulate(self.probabilities))
 
     def mass(self, low: int, high: int) -> float:
-        """The chance of `ticks[low:high]`."""
-        if high - low <= 8:  # a difference of sums would lose a very small chance
-            return sum(self.chances[low:high])
+        """The probability of `ticks[low:high]`."""
+        if high - low <= 8:  # a difference of sums would lose a very small probability
+            return sum(self.probabilities[low:high])
         return self._cumulative[high] - self._cumulative[low]
 
-    def chance(self, ticks: int) -> float:
+    def probability(self, ticks: int) -> float:
         index = bisect_left(self.ticks, ticks)
-        return self.chances[index] if self.ticks[index : index + 1] == (ticks,) else 0.0
+        return self.probabilities[index] if self.ticks[index : index + 1] == (ticks,) else 0.0
 
 
 @dataclass(frozen=True)
-class Input:
+class StageInput:
     """A window on a source topic or on an earlier PE: `window` ticks, or records if `counted`."""
 
     view: str
@@ -64,7 +64,7 @@ class Stage:
     """One PE. It fires each `every` ticks or, if `counted`, records of its first input."""
 
     name: str
-    inputs: tuple[Input, ...]
+    inputs: tuple[StageInput, ...]
     every: int
     delay: Delay
     phase: int | None = None  # not given: 0 for a timer, unknown for a count
@@ -83,7 +83,7 @@ class Stage:
 
 
 @dataclass(frozen=True)
-class Chain:
+class TimedChain:
     sources: tuple[str, ...]
     output: str
     tick_ms: int
@@ -121,7 +121,7 @@ class Chain:
             stage.phase is not None and stage.inputs[0].view in self.sources
         )
 
-    def with_stage(self, stage: Stage) -> "Chain":
+    def with_stage(self, stage: Stage) -> "TimedChain":
         return replace(
             self, stages=tuple(stage if s.name == stage.name else s for s in self.stages)
         )

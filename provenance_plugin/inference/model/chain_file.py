@@ -9,7 +9,7 @@ from typing import Any
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats.address import TOPIC_NAME
-from provenance_plugin.inference.model.chain import UNIT_MS, Chain, Delay, Input, Stage
+from provenance_plugin.inference.model.chain import UNIT_MS, Delay, Stage, StageInput, TimedChain
 from provenance_plugin.inference.model.operators import BUILT_IN, FUNCTION_NAME
 
 CHAIN_VERSION = 1
@@ -75,7 +75,7 @@ class _Section:
         return fields
 
 
-def parse_chain(text: str, name: str, *, draft: bool = False) -> Chain:
+def parse_chain(text: str, name: str, *, draft: bool = False) -> TimedChain:
     """`name` is for messages. A draft, which calibration completes, may leave out delays."""
     try:
         data = tomllib.loads(text)
@@ -98,7 +98,7 @@ def parse_chain(text: str, name: str, *, draft: bool = False) -> Chain:
     tolerance = data.get("tolerance", 0)
     if not _is_number(tolerance) or not 0 <= tolerance < 1e300:
         raise top.wrong("tolerance", "Write a number of at least 0.")
-    return Chain(
+    return TimedChain(
         sources,
         output,
         tick_ms,
@@ -160,7 +160,7 @@ def _stage(pe: _Section, sources: tuple[str, ...], earlier: list[str], draft: bo
     return Stage(name, inputs, every, delay, phase, counted, operator, topic)
 
 
-def _input(pe: _Section, entry: Any, views: list[str]) -> Input:
+def _input(pe: _Section, entry: Any, views: list[str]) -> StageInput:
     inherited = {key: pe.data[key] for key in ("window", "window_unit") if key in pe.data}
     own = entry if isinstance(entry, dict) else {"from": entry}
     section = _Section(inherited | own, pe.where, _INPUT_KEYS)
@@ -169,7 +169,7 @@ def _input(pe: _Section, entry: Any, views: list[str]) -> Input:
         raise pe.wrong(
             "inputs", f"{quoted(view)} is no source or earlier PE. {choices(str(view), views)}"
         )
-    return Input(
+    return StageInput(
         view, section.whole("window", 1), section.option("window_unit", _UNITS) == "records"
     )
 
@@ -181,21 +181,23 @@ def _delay(pe: _Section) -> Delay:
         raise pe.wrong("delay", form)
     if len(table) > MOST_DELAYS:
         raise pe.wrong("delay", f"It has over {MOST_DELAYS:,} entries. Use a larger 'tick_ms'.")
-    for ticks, chance in table.items():
+    for ticks, probability in table.items():
         if not (
-            re.fullmatch("0|[1-9][0-9]{0,8}", ticks) and _is_number(chance) and 0 <= chance <= 1
+            re.fullmatch("0|[1-9][0-9]{0,8}", ticks)
+            and _is_number(probability)
+            and 0 <= probability <= 1
         ):
             raise pe.wrong("delay", form)
     if abs((total := math.fsum(table.values())) - 1) > 1e-6:
         raise pe.wrong("delay", f"Its probabilities sum to {total:.7g}. Make them sum to 1.")
-    return Delay.of({int(ticks): chance for ticks, chance in table.items()})
+    return Delay.of({int(ticks): probability for ticks, probability in table.items()})
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def format_chain(chain: Chain) -> str:
+def format_chain(chain: TimedChain) -> str:
     """The text of a file that `parse_chain` reads as this chain."""
     top = {
         "version": CHAIN_VERSION,
@@ -226,14 +228,14 @@ def _stage_keys(stage: Stage, previous: list[str]) -> dict[str, Any]:
         reads = {"inputs": None if views == previous else views, **windows[0]}
     else:
         reads = {"inputs": [{"from": v, **w} for v, w in zip(views, windows, strict=True)]}
-    chances = (float(f"{chance:.8g}") for chance in stage.delay.chances)
+    probabilities = (float(f"{probability:.8g}") for probability in stage.delay.probabilities)
     return {
         "name": stage.name,
         **reads,
         "every": stage.every,
         "every_unit": "records" if stage.counted else None,
         "phase": stage.phase,
-        "delay": dict(zip(map(str, stage.delay.ticks), chances, strict=True)),
+        "delay": dict(zip(map(str, stage.delay.ticks), probabilities, strict=True)),
         "operator": stage.operator,
         "topic": stage.topic,
     }

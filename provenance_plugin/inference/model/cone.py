@@ -17,30 +17,31 @@ from typing import NamedTuple
 import numpy as np
 
 from provenance_plugin.errors import ProvenanceError, quoted
-from provenance_plugin.inference.model.chain import Chain, Stage
+from provenance_plugin.formats.journal import Ints
+from provenance_plugin.inference.model.chain import Stage, TimedChain
 from provenance_plugin.inference.model.result import CLOSE, Spans, joined
-from provenance_plugin.inference.model.views import Flags, Ints, View
+from provenance_plugin.inference.model.views import Flags, TopicView
 
 MOST_CELLS = 12_000_000  # firings in a cone, times their possible delays
 MOST_STEPS = 30_000
 
 
-class Outcome(NamedTuple):
+class DelayClass(NamedTuple):
     """One class of a firing's delays: those that land in the same windows."""
 
-    chance: float
+    probability: float
     fixed: tuple[int, ...]  # identifies the fixed windows that it lands in; empty for none
     fixed_edges: int
     varying: int  # the bits of the varying ones
     delay: int
 
 
-class Step(NamedTuple):
+class ConeStep(NamedTuple):
     """A firing, or a run of source records that the same windows hold."""
 
     bit: int  # 0 for a fixed firing
     exists: bool  # for certain
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[DelayClass, ...]
     view: str
     row: int  # the firing's place in its level, or the run's first record
     depth: int  # the PE's distance from the end of the chain's list
@@ -52,18 +53,18 @@ class Level:
     """One PE's firings. A window is a range of ticks, or of indexes where it reads a source."""
 
     def __init__(
-        self, stage: Stage, depth: int, keys: Ints, times: Ints, views: Mapping[str, View]
+        self, stage: Stage, depth: int, keys: Ints, times: Ints, views: Mapping[str, TopicView]
     ) -> None:
         self.stage, self.depth, self.keys, self.times = stage, depth, keys, times
         self.windows = list(self._windows(views))
         self.may_exist, self.exists, self.may_be_demanded, self.demanded = np.zeros(
             (4, len(keys)), bool
         )
-        self.reaches: list[_Reach] = []
+        self.reaches: list[_WindowsReached] = []
         self.delays = np.full(len(keys), stage.delay.shortest)  # in the likeliest graph
         self.first_bit = 0
 
-    def _windows(self, views: Mapping[str, View]) -> Iterator[tuple[Ints, Ints]]:
+    def _windows(self, views: Mapping[str, TopicView]) -> Iterator[tuple[Ints, Ints]]:
         for number, source in enumerate(self.stage.inputs):
             view = views.get(source.view)
             if view is None:
@@ -87,7 +88,7 @@ class Level:
         return 1 << (self.first_bit + int(self.varying_rank[row])) if self.varying[row] else 0
 
 
-class _Reach:
+class _WindowsReached:
     """For each row and delay, the consumer's windows [low, high) that the tuple lands in."""
 
     def __init__(self, consumer: Level, number: int, landings: Ints) -> None:
@@ -109,14 +110,14 @@ class _Reach:
 
 class Cone:
     def __init__(
-        self, chain: Chain, views: Mapping[str, View], key: int, time: int, cones: int
+        self, chain: TimedChain, views: Mapping[str, TopicView], key: int, time: int, cones: int
     ) -> None:
         """`cones` is how many the answer needs, which share the limit on size."""
         self._chain, self._views = chain, views
         self._most_cells = min(MOST_CELLS, 4 * MOST_CELLS // cones)
         self.root = Level(chain.last, 0, np.array([key]), np.array([time]), views)
         self.levels = {chain.last.name: self.root}  # from the output towards the sources
-        self.steps: list[Step] = []
+        self.steps: list[ConeStep] = []
         self.certain: dict[str, Spans] = {}
         self.log_bulk = 0.0  # of the likeliest classes of the firings that need no step
         self._bits = 0
@@ -154,7 +155,9 @@ class Cone:
                 times = self._views[stage.inputs[0].view].ticks[keys] if stage.counted else keys
             level = self.levels[stage.name] = Level(stage, depth, keys, times, self._views)
             landings = times[:, None] + np.array(stage.delay.ticks)
-            level.reaches = [_Reach(reader, number, landings) for reader, number in readers]
+            level.reaches = [
+                _WindowsReached(reader, number, landings) for reader, number in readers
+            ]
 
     def _find_existence(self) -> None:
         for level in reversed(self.levels.values()):
@@ -186,13 +189,13 @@ class Cone:
         stepped = level.varying | (level.fixed & landing.interacts())
         self._choose_in_bulk(level, landing, np.flatnonzero(level.fixed & ~stepped))
         for row in self._rows(stepped, level.stage.name):
-            outcomes = landing.outcomes(row, delay.ticks, delay.chances)
+            outcomes = landing.outcomes(row, delay.ticks, delay.probabilities)
             if level.fixed[row]:
                 # The windows that hold it whatever its delay would tie independent steps together.
                 always = reduce(and_, (outcome.varying for outcome in outcomes))
                 outcomes = tuple(o._replace(varying=o.varying ^ always) for o in outcomes)
             self.steps.append(
-                Step(
+                ConeStep(
                     level.bit(row), bool(level.exists[row]), outcomes,
                     level.stage.name, row, level.depth, int(level.times[row]),
                 )
@@ -207,10 +210,10 @@ class Cone:
             return
         rows, same, delay = rows[ambiguous], same[ambiguous], level.stage.delay
         edges = landing.fixed_edges[rows]
-        run = best = np.full(len(rows), delay.chances[0])
+        run = best = np.full(len(rows), delay.probabilities[0])
         best_edges, best_delay = edges[:, 0], level.delays[rows]
         for column in range(1, len(delay.ticks)):
-            run = run * same[:, column - 1] + delay.chances[column]
+            run = run * same[:, column - 1] + delay.probabilities[column]
             better = (run > best + CLOSE) | ((run > best - CLOSE) & (edges[:, column] > best_edges))
             best = np.where(better, run, best)
             best_edges = np.where(better, edges[:, column], best_edges)
@@ -225,7 +228,9 @@ class Cone:
         cuts = np.unique(
             np.concatenate([edge for level, n in readers for edge in level.windows[n]])
         )
-        landing = _Landing([_Reach(level, number, cuts[:-1, None]) for level, number in readers])
+        landing = _Landing(
+            [_WindowsReached(level, number, cuts[:-1, None]) for level, number in readers]
+        )
         certain = landing.fixed_edges[:, 0] > 0
         changes = cuts[np.flatnonzero(np.diff(certain, prepend=False, append=False))].tolist()
         self.certain[topic] = joined(zip(changes[::2], changes[1::2], strict=True))
@@ -234,7 +239,9 @@ class Cone:
             start, end = cuts[row : row + 2].tolist()
             time = int(self._views[topic].ticks[start]) - 1  # before every firing that reads it
             outcomes = landing.outcomes(row, (0,), (1.0,))
-            self.steps.append(Step(1 << self._bits, True, outcomes, topic, start, depth, time, end))
+            self.steps.append(
+                ConeStep(1 << self._bits, True, outcomes, topic, start, depth, time, end)
+            )
             self._bits += 1
 
     def _rows(self, chosen: Flags, view: str) -> list[int]:
@@ -247,7 +254,7 @@ class Cone:
 class _Landing:
     """Where a view's tuples land: arrays by (low and high of each reader), row and delay."""
 
-    def __init__(self, reaches: list[_Reach]) -> None:
+    def __init__(self, reaches: list[_WindowsReached]) -> None:
         self._first_bits = [reach.consumer.first_bit for reach in reaches]
         self.fixed = np.array([end for r in reaches for end in r.among(r.consumer.fixed_rank)])
         self.varying = np.array([end for r in reaches for end in r.among(r.consumer.varying_rank)])
@@ -260,22 +267,22 @@ class _Landing:
         return np.asarray(straddles | (read != read[:, :, :1]).any(axis=(0, 2)))
 
     def outcomes(
-        self, row: int, delays: tuple[int, ...], chances: tuple[float, ...]
-    ) -> tuple[Outcome, ...]:
-        classes: dict[tuple[tuple[int, ...], int], Outcome] = {}
+        self, row: int, delays: tuple[int, ...], probabilities: tuple[float, ...]
+    ) -> tuple[DelayClass, ...]:
+        classes: dict[tuple[tuple[int, ...], int], DelayClass] = {}
         columns = self.fixed[:, row].T.tolist(), self.varying[:, row].T.tolist()
-        for fixed, varying, delay, chance in zip(*columns, delays, chances, strict=True):
+        for fixed, varying, delay, probability in zip(*columns, delays, probabilities, strict=True):
             bits = 0
             for first, low, high in zip(self._first_bits, varying[::2], varying[1::2], strict=True):
                 bits |= ((1 << high) - (1 << low)) << first
             edges = sum(fixed[1::2]) - sum(fixed[::2])
             key = (tuple(fixed) if edges else (), bits)
-            known = classes.get(key) or Outcome(0.0, key[0], edges, bits, delay)
-            classes[key] = Outcome(known.chance + chance, *known[1:])
+            known = classes.get(key) or DelayClass(0.0, key[0], edges, bits, delay)
+            classes[key] = DelayClass(known.probability + probability, *known[1:])
         return tuple(classes.values())
 
 
-def firing_keys(stage: Stage, views: Mapping[str, View], since: int, before: int) -> range:
+def firing_keys(stage: Stage, views: Mapping[str, TopicView], since: int, before: int) -> range:
     """The keys of the firings in [since, before), of a PE whose firing times are known."""
     if not stage.counted:
         return stage.triggers(since, before)

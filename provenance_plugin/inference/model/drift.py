@@ -9,7 +9,7 @@ from provenance_plugin.inference.model.chain import Stage
 
 # A calibrated distribution is itself a sample, so a small difference is not drift.
 _LEAST_DIFFERENCE = 0.1
-_Z = 3.72  # chance alone passes this once in 10,000 tests
+_Z = 3.72  # luck alone passes this once in 10,000 tests
 
 
 def drift(last: Stage, stamps: Sequence[int]) -> str | None:
@@ -17,8 +17,8 @@ def drift(last: Stage, stamps: Sequence[int]) -> str | None:
     if last.counted or not stamps:
         return None
     expected: dict[int, float] = defaultdict(float)
-    for ticks, chance in zip(last.delay.ticks, last.delay.chances, strict=True):
-        expected[((last.phase or 0) + ticks) % last.every] += chance
+    for ticks, probability in zip(last.delay.ticks, last.delay.probabilities, strict=True):
+        expected[((last.phase or 0) + ticks) % last.every] += probability
     seen = Counter(stamp % last.every for stamp in stamps)
     remedy = "The chain no longer fits the pipeline: calibrate it again."
     strays = sum(count for place, count in seen.items() if place not in expected)
@@ -30,7 +30,9 @@ def drift(last: Stage, stamps: Sequence[int]) -> str | None:
     total = len(stamps) - strays
     if len(expected) < 2 or not total:
         return None
-    difference = sum(abs(seen[place] / total - chance) for place, chance in expected.items()) / 2
+    difference = (
+        sum(abs(seen[place] / total - probability) for place, probability in expected.items()) / 2
+    )
     g = 2 * sum(seen[p] * math.log(seen[p] / total / c) for p, c in expected.items() if seen[p])
     if difference > _LEAST_DIFFERENCE and g > _chi_square_bound(len(expected) - 1):
         return (

@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from provenance_plugin.errors import quoted
 from provenance_plugin.inference.model import frontier, search
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.operators import Operator
-from provenance_plugin.inference.model.replay import Replayer
+from provenance_plugin.inference.model.replay import OperatorReplayer
 from provenance_plugin.inference.model.result import (
     ImpossibleOutputError,
     Inference,
     TooMuchWorkError,
 )
-from provenance_plugin.inference.model.views import Output, View
+from provenance_plugin.inference.model.views import Output, TopicView
 from provenance_plugin.inference.model.world import Scene
 
 
@@ -21,15 +21,15 @@ class Engine:
 
     def __init__(
         self,
-        chain: Chain,
-        views: Mapping[str, View],
+        chain: TimedChain,
+        views: Mapping[str, TopicView],
         operators: Mapping[str, Operator] | None = None,
     ) -> None:
         self._chain, self._views = chain, views
-        self._replayer = Replayer(chain, views, operators) if operators else None
+        self._replayer = OperatorReplayer(chain, views, operators) if operators else None
 
     def infer(self, output: Output, others: Sequence[Output] = ()) -> Inference:
-        """`others` is an unbroken stretch of the outputs around this one."""
+        """`others` is an unbroken run of the outputs around this one."""
         if self._replayer is None:
             inference = self.from_timing(output.tick)
         else:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from provenance_plugin.inference.model import likeliest, sums, sweep
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.cone import Cone, firing_keys
 from provenance_plugin.inference.model.result import (
-    Graph,
     Inference,
+    LikeliestGraph,
     Reads,
     Share,
     SourceSet,
@@ -20,7 +20,7 @@ from provenance_plugin.inference.model.result import (
     summed,
     totals,
 )
-from provenance_plugin.inference.model.views import View
+from provenance_plugin.inference.model.views import TopicView
 
 MOST_SETS = 1024  # source sets spelt out for each firing that can have made the output
 _SPANS_SPELT_OUT = 100_000
@@ -34,7 +34,7 @@ _BEAM_SETS = (
 _BEAM_GRAPH = "There are too many graphs to weigh them all: a likelier one may exist."
 
 
-def suits(chain: Chain) -> bool:
+def suits(chain: TimedChain) -> bool:
     return all(
         chain.knows_firings(stage)
         and all(source.view in chain.sources for source in stage.inputs if source.counted)
@@ -42,25 +42,27 @@ def suits(chain: Chain) -> bool:
     )
 
 
-def infer(chain: Chain, views: Mapping[str, View], stamp: int) -> Inference | None:
+def infer(chain: TimedChain, views: Mapping[str, TopicView], stamp: int) -> Inference | None:
     """None if no firing can have made an output with this stamp."""
     last, firings = chain.last, []
     since, before = stamp - last.delay.longest, stamp - last.delay.shortest + 1
     for key in firing_keys(last, views, since, before) if last.counted else last.triggers_of(stamp):
         time = int(views[last.inputs[0].view].ticks[key]) if last.counted else key
-        if chance := last.delay.chance(stamp - time):
-            firings.append((chance, key, time))
+        if probability := last.delay.probability(stamp - time):
+            firings.append((probability, key, time))
     options: list[Inference] = []
-    for chance, key, time in sorted(firings, reverse=True):
+    for probability, key, time in sorted(firings, reverse=True):
         cone = Cone(chain, views, key, time, len(firings))
         if cone.root.may_exist[0]:
             # Once the graph is only a good one, a search under less likely firings adds little.
             settled = any(o.graph and _BEAM_GRAPH in o.approximations for o in options)
-            options.append(_infer_firing(chain, cone, chance, with_graph=not settled))
+            options.append(_infer_firing(chain, cone, probability, with_graph=not settled))
     return _mixed(options) if len(options) > 1 else next(iter(options), None)
 
 
-def _infer_firing(chain: Chain, cone: Cone, chance: float, *, with_graph: bool) -> Inference:
+def _infer_firing(
+    chain: TimedChain, cone: Cone, probability: float, *, with_graph: bool
+) -> Inference:
     root = cone.root.bit(0)
     exists, exact_existence = _by_bit(cone, sums.existence)
     demanded, exact_demand = _by_bit(cone, sums.demand)
@@ -75,21 +77,23 @@ def _infer_firing(chain: Chain, cone: Cone, chance: float, *, with_graph: bool) 
     records = {
         topic: [Share(*span, 1.0) for span in cone.certain[topic]] for topic in chain.sources
     }
-    chances = {name: level.fixed.astype(np.float64) for name, level in cone.levels.items()}
-    chances[chain.last.name][0] = 1.0
+    probabilities = {name: level.fixed.astype(np.float64) for name, level in cone.levels.items()}
+    probabilities[chain.last.name][0] = 1.0
     for step in cone.steps:
         if step.view not in records:
-            chances[step.view][step.row] = used(step.bit) if step.bit else 1.0
+            probabilities[step.view][step.row] = used(step.bit) if step.bit else 1.0
         elif used(step.bit):
             records[step.view].append(Share(step.row, step.end, used(step.bit)))
     source_sets, exact_sets = _source_sets(chain, cone, given)
     graph, exact_graph = _graph(cone, given) if with_graph else (None, False)
     notes = ((_ESTIMATED, exact), (_BEAM_SETS, exact_sets), (_BEAM_GRAPH, exact_graph))
     return Inference(
-        evidence=chance * given,
+        evidence=probability * given,
         source_sets=source_sets,
         records={topic: sorted(shares) for topic, shares in records.items()},
-        tuples={name: (cone.levels[name].keys[p > 0], p[p > 0]) for name, p in chances.items()},
+        tuples={
+            name: (cone.levels[name].keys[p > 0], p[p > 0]) for name, p in probabilities.items()
+        },
         graph=graph,
         approximations=[note for note, is_exact in notes if not is_exact],
     )
@@ -99,11 +103,11 @@ def _by_bit(
     cone: Cone, programme: Callable[[sweep.Pass], sweep.Weights]
 ) -> tuple[sweep.Weights, bool]:
     parts, exact = sweep.solve(cone.steps, cone.root.bit(0), programme)
-    return {bit: chance for part in parts for bit, chance in part.items()}, exact
+    return {bit: probability for part in parts for bit, probability in part.items()}, exact
 
 
 def _source_sets(
-    chain: Chain, cone: Cone, given: float
+    chain: TimedChain, cone: Cone, given: float
 ) -> tuple[list[tuple[SourceSet, float]], bool]:
     runs = [step for step in cone.steps if step.view in chain.sources]
     spans = len(runs) + sum(map(len, cone.certain.values()))
@@ -129,7 +133,7 @@ def _source_sets(
     return ranked({spelt_out(state): min(math.exp(log) / given, 1.0) for log, state in best}), exact
 
 
-def _graph(cone: Cone, given: float) -> tuple[Graph | None, bool]:
+def _graph(cone: Cone, given: float) -> tuple[LikeliestGraph | None, bool]:
     firings = [step for step in cone.steps if step.view in cone.levels]
     parts, exact = sweep.solve(firings, cone.root.bit(0), likeliest.likeliest_graph, likeliest.COST)
     present = {name: level.fixed.copy() for name, level in cone.levels.items()}
@@ -161,7 +165,7 @@ def _graph(cone: Cone, given: float) -> tuple[Graph | None, bool]:
                 found.append(range(starts[row], ends[row]))
         return tuple(found)
 
-    return Graph(
+    return LikeliestGraph(
         min(log_probability, 0.0), {name: keys[name].tolist() for name in keys}, reads
     ), exact
 
@@ -173,8 +177,8 @@ def _mixed(options: list[Inference]) -> Inference:
     source_sets: dict[SourceSet, float] = defaultdict(float)
     graphs = []
     for option, weight in weighted:
-        for source_set, chance in option.source_sets:
-            source_sets[source_set] += weight * chance
+        for source_set, probability in option.source_sets:
+            source_sets[source_set] += weight * probability
         if graph := option.graph:
             graphs.append(graph._replace(log_probability=graph.log_probability + math.log(weight)))
     notes = [note for option in options for note in option.approximations]

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from provenance_plugin.inference.model.cone import Outcome, Step
+from provenance_plugin.inference.model.cone import ConeStep, DelayClass
 from provenance_plugin.inference.model.result import CLOSE
 from provenance_plugin.inference.model.sweep import Pass, Weights
 
@@ -15,7 +15,7 @@ COST = 24  # of one of its states, in those of a sum
 class Trail(NamedTuple):
     """The firings that a partial graph holds, as a list that its extensions share."""
 
-    step: Step
+    step: ConeStep
     delay: int
     earlier: "Trail | None"
 
@@ -69,9 +69,9 @@ def likeliest_graph(order: Pass) -> Partial | None:
     return next(iter(states.get((0, 0), [])), None)
 
 
-def _choices(step: Step, present: int) -> list[tuple[int, list[Outcome]]]:
+def _choices(step: ConeStep, present: int) -> list[tuple[int, list[DelayClass]]]:
     """Each set of edges that the firing can have: how many, and the outcomes that give them."""
-    classes: dict[tuple[tuple[int, ...], int, int], list[Outcome]] = defaultdict(list)
+    classes: dict[tuple[tuple[int, ...], int, int], list[DelayClass]] = defaultdict(list)
     for outcome in step.outcomes:
         read = outcome.varying & present
         if edges := outcome.fixed_edges + read.bit_count():
@@ -79,24 +79,24 @@ def _choices(step: Step, present: int) -> list[tuple[int, list[Outcome]]]:
     return [*((key[2], outcomes) for key, outcomes in classes.items()), (0, [])]
 
 
-def _taken_in(weights: Weights, outcomes: list[Outcome], keep: int) -> Weights:
+def _taken_in(weights: Weights, outcomes: list[DelayClass], keep: int) -> Weights:
     after: Weights = defaultdict(float)
     for empty, weight in weights.items():
         for outcome in outcomes:
             if not outcome.varying & empty:
-                after[empty & keep] += weight * outcome.chance
+                after[empty & keep] += weight * outcome.probability
     return after
 
 
-def _left_out(weights: Weights, step: Step, present: int, keep: int) -> Weights:
+def _left_out(weights: Weights, step: ConeStep, present: int, keep: int) -> Weights:
     """The firing misses every demanded window, or else its own window must be empty."""
     after: Weights = defaultdict(float)
     for empty, weight in weights.items():
         for outcome in step.outcomes:
             if not (outcome.fixed or outcome.varying & (present | empty)):
-                after[empty & keep] += weight * outcome.chance
+                after[empty & keep] += weight * outcome.probability
             elif not step.exists:
-                after[(empty | step.bit) & keep] += weight * outcome.chance
+                after[(empty | step.bit) & keep] += weight * outcome.probability
     return after
 
 

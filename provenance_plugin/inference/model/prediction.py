@@ -13,9 +13,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.inference.model.chain import Chain, Delay
+from provenance_plugin.inference.model.chain import Delay, TimedChain
 from provenance_plugin.inference.model.engine import Engine
-from provenance_plugin.inference.model.views import ReadEarlierError, View
+from provenance_plugin.inference.model.views import ReadEarlierError, TopicView
 
 MOST_OUTPUTS = 2000
 FEWEST_OUTPUTS = 3
@@ -44,7 +44,7 @@ class Prediction:
     approximations: list[str]
 
 
-def predict(chain: Chain, rate: float | None = None, seconds: float = 10) -> Prediction:
+def predict(chain: TimedChain, rate: float | None = None, seconds: float = 10) -> Prediction:
     """`rate` is each source's records per tick. Without it, no first window is empty."""
     if chain.counts and rate is None:
         raise ProvenanceError(
@@ -94,7 +94,7 @@ def predict(chain: Chain, rate: float | None = None, seconds: float = 10) -> Pre
     )
 
 
-def _stamps(chain: Chain, repeat: bool) -> tuple[Iterator[int], bool]:
+def _stamps(chain: TimedChain, repeat: bool) -> tuple[Iterator[int], bool]:
     """Stamps from one cycle in random order, and whether they are each of them once."""
     last = chain.last
     cycle = math.lcm(*(stage.every for stage in chain.stages if not stage.counted))
@@ -109,13 +109,13 @@ def _stamps(chain: Chain, repeat: bool) -> tuple[Iterator[int], bool]:
 
 
 def _weigh(
-    variants: list[Chain],
+    variants: list[TimedChain],
     stamp: int,
     rate: float | None,
     rng: np.random.Generator,
     notes: dict[str, None],
 ) -> list[tuple[float, float, float, float]]:
-    """For each variant: the output's chance, its graph's, its source set's, and the graph's log."""
+    """For each variant: how probable its output, graph and sources are, and the graph's log."""
     chain, seed = variants[0], int(rng.integers(2**32))
     since, before = chain.boundary(stamp)
     while True:
@@ -140,8 +140,13 @@ def _weigh(
 
 
 def _source(
-    chain: Chain, topic: str, since: int, before: int, rate: float | None, rng: np.random.Generator
-) -> View:
+    chain: TimedChain,
+    topic: str,
+    since: int,
+    before: int,
+    rate: float | None,
+    rng: np.random.Generator,
+) -> TopicView:
     if rate is None:
         # One record between each two window edges stands for any number of them.
         readers = [(s, i) for s in chain.stages for i in s.inputs if i.view == topic]
@@ -150,12 +155,12 @@ def _source(
         ticks, position = np.arange(since + -since % step, before, step), 0
     else:
         _check_size(expected := rate * (before - since))
-        # Drawn backwards from the end, so that a longer stretch keeps the same latest records.
+        # Drawn backwards from the end, so that a longer range keeps the same latest records.
         position = int(rng.integers(2**40))
         ages = rng.exponential(1 / rate, int(expected + 8 * math.sqrt(expected)) + 20).cumsum()
         ticks = before - 1 - ages[ages < before - since].astype(np.int64)[::-1]
         position -= len(ticks)
-    return replace(View.of(topic, ticks), since=since, position=position)
+    return replace(TopicView.of(topic, ticks), since=since, position=position)
 
 
 def _check_size(records: float) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from provenance_plugin.errors import quoted
 from provenance_plugin.inference.model import search
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.operators import Operator, rounding_error, same_value
 from provenance_plugin.inference.model.result import (
     Budget,
@@ -21,8 +21,8 @@ from provenance_plugin.inference.model.result import (
     TooMuchWorkError,
 )
 from provenance_plugin.inference.model.search import Candidate
-from provenance_plugin.inference.model.views import Output, View
-from provenance_plugin.inference.model.world import Box, Edges, Firing, Scene, Unknown
+from provenance_plugin.inference.model.views import Output, TopicView
+from provenance_plugin.inference.model.world import Box, Firing, ReadsByFiring, Scene, Unknown
 
 NEIGHBOURS = 3  # on each side
 _REMEMBERED = 4 * NEIGHBOURS
@@ -40,9 +40,9 @@ def neighbours_of(output: Output, others: Sequence[Output]) -> list[Output]:
     return before[-NEIGHBOURS:] + after[:NEIGHBOURS]
 
 
-class Replayer:
+class OperatorReplayer:
     def __init__(
-        self, chain: Chain, views: Mapping[str, View], operators: Mapping[str, Operator]
+        self, chain: TimedChain, views: Mapping[str, TopicView], operators: Mapping[str, Operator]
     ) -> None:
         self._chain, self._views, self._operators = chain, views, operators
         self._first_values: dict[tuple[str, int], Any] = {}
@@ -75,7 +75,7 @@ class Replayer:
             )
             weighed, constraints = survivors, []
         inference = search.summarise(self._chain, weighed)
-        inference.survivors = [chance for _, chance in search.distinct_graphs(weighed)]
+        inference.survivors = [probability for _, probability in search.distinct_graphs(weighed)]
         inference.neighbours, inference.warnings = len(constraints), warnings
         return inference
 
@@ -94,7 +94,7 @@ class Replayer:
             if value is not _FAILED and same_value(value, output.value, self._tolerance)
         ]
 
-    def _value(self, edges: Edges, budget: Budget) -> Any:
+    def _value(self, edges: ReadsByFiring, budget: Budget) -> Any:
         values: dict[tuple[str, int], Any] = {}
         for node, reads in edges.items():
             if node in self._first_values:
@@ -181,7 +181,7 @@ def _silences(scene: Scene, time: int, budget: Budget) -> list[Box]:
 def _weighed(
     scene: Scene, survivors: list[Candidate], constraints: list[list[Box]]
 ) -> list[Candidate]:
-    """The survivors, each weighted by the chance that it and all the constraints hold."""
+    """The survivors, each weighted by the probability that it and all the constraints hold."""
     budget = Budget(search.EXACT_STEPS)
     needed: list[set[Unknown]] = [{unknown for each in survivors for unknown in each.box}]
     for boxes in reversed(constraints[1:]):

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.inference.model.views import Floats, Ints
+from provenance_plugin.formats.journal import Ints
+from provenance_plugin.inference.model.views import Floats
 
 Spans = tuple[tuple[int, int], ...]  # of record indexes: half-open, sorted and apart
 SourceSet = tuple[Spans, ...]  # one entry for each source of the chain
@@ -43,7 +44,7 @@ class Budget:
             raise TooMuchWorkError
 
 
-class Graph(NamedTuple):
+class LikeliestGraph(NamedTuple):
     """The likeliest graph. Its edges are computed on demand: there can be 10^8 of them."""
 
     log_probability: float
@@ -56,7 +57,7 @@ class Graph(NamedTuple):
 
 
 class Share(NamedTuple):
-    """The chance that each of the records [start, end) is a source."""
+    """The probability that each of the records [start, end) is a source."""
 
     start: int
     end: int
@@ -68,8 +69,8 @@ class Inference:
     evidence: float  # the expected number of outputs with this stamp
     source_sets: list[tuple[SourceSet, float]]  # the likeliest first
     records: dict[str, list[Share]]  # by source
-    tuples: dict[str, tuple[Ints, Floats]]  # by PE: keys, and the chance that each was used
-    graph: Graph | None
+    tuples: dict[str, tuple[Ints, Floats]]  # by PE: keys, and the probability that each was used
+    graph: LikeliestGraph | None
     approximations: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     survivors: list[float] = field(default_factory=list)  # each graph that replay left
@@ -109,11 +110,11 @@ def totals(keys: Sequence[int] | Ints, weights: Sequence[float] | Floats) -> tup
     return distinct, np.bincount(places, weights, len(distinct)).astype(np.float64)
 
 
-def ranked(chances: Mapping[SourceSet, float]) -> list[tuple[SourceSet, float]]:
+def ranked(probabilities: Mapping[SourceSet, float]) -> list[tuple[SourceSet, float]]:
     """The likeliest first. A tie goes to the larger set, which misses fewer true causes."""
 
     def order(entry: tuple[SourceSet, float]) -> tuple[float, int, SourceSet]:
         size = sum(end - start for spans in entry[0] for start, end in spans)
         return -float(f"{entry[1]:.11e}"), -size, entry[0]
 
-    return sorted(chances.items(), key=order)
+    return sorted(probabilities.items(), key=order)

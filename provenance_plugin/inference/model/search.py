@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.result import (
     Budget,
-    Graph,
     Inference,
+    LikeliestGraph,
     Share,
     SourceSet,
     TooMuchWorkError,
@@ -20,7 +20,7 @@ from provenance_plugin.inference.model.result import (
     summed,
     totals,
 )
-from provenance_plugin.inference.model.world import Box, Edges, Firing, Scene, World
+from provenance_plugin.inference.model.world import Box, Firing, PossibleWorld, ReadsByFiring, Scene
 
 EXACT_STEPS = 400_000
 SAMPLING_STEPS = 800_000
@@ -33,18 +33,18 @@ T = TypeVar("T")
 
 class Candidate(NamedTuple):
     box: Box
-    edges: Edges
+    edges: ReadsByFiring
     weight: float
 
 
 def explore(
-    scene: Scene, box: Box, budget: Budget, question: Callable[[World], T]
+    scene: Scene, box: Box, budget: Budget, question: Callable[[PossibleWorld], T]
 ) -> Iterator[tuple[Box, T]]:
     """Cuts a box into parts that each give the question one answer."""
     boxes = [dict(box)]
     while boxes:
         budget.spend(_STEPS_TO_START)
-        world = World(scene, boxes.pop(), budget, boxes)
+        world = PossibleWorld(scene, boxes.pop(), budget, boxes)
         answer = question(world)
         yield world.box, answer
 
@@ -70,7 +70,7 @@ def candidates(scene: Scene, stamp: int, budget: Budget) -> list[Candidate]:
     found = []
     for start, firing in _beginnings(scene, stamp, budget):
 
-        def graph(world: World, firing: Firing = firing) -> Edges:
+        def graph(world: PossibleWorld, firing: Firing = firing) -> ReadsByFiring:
             return world.graph(scene.chain.last, firing)
 
         for box, edges in explore(scene, start, budget, graph):
@@ -140,15 +140,15 @@ def _draws(scene: Scene, stamp: int) -> Iterator[list[Candidate]]:
             box, firing = coin.choices(beginnings, masses)[0]
             starts = [(dict(box), firing, total)]
         else:
-            world = World(scene, {}, budget, coin)
+            world = PossibleWorld(scene, {}, budget, coin)
             starts = [
-                (_with_delay(scene, world.box, f, stamp), f, last.delay.chance(stamp - f.time))
+                (_with_delay(scene, world.box, f, stamp), f, last.delay.probability(stamp - f.time))
                 for f in world.stamped(last, stamp)
             ]
         yield [
             Candidate(box, edges, weight)
             for box, firing, weight in starts
-            if (edges := World(scene, box, budget, coin).graph(last, firing))
+            if (edges := PossibleWorld(scene, box, budget, coin).graph(last, firing))
         ]
 
 
@@ -157,22 +157,22 @@ def _log_sum(logs: Sequence[float]) -> float:
     return top + math.log(sum(math.exp(log - top) for log in logs))
 
 
-def distinct_graphs(found: Sequence[Candidate]) -> list[tuple[Edges, float]]:
+def distinct_graphs(found: Sequence[Candidate]) -> list[tuple[ReadsByFiring, float]]:
     """Each graph and its probability. A tie goes to more inner edges, then to earlier ones."""
     total = sum(candidate.weight for candidate in found)
-    graphs: dict[frozenset[object], tuple[Edges, float]] = {}
+    graphs: dict[frozenset[object], tuple[ReadsByFiring, float]] = {}
     for _, edges, weight in found:
         key = frozenset(edges.items())
         graphs[key] = (edges, graphs.get(key, (edges, 0.0))[1] + weight / total)
 
-    def order(entry: tuple[Edges, float]) -> tuple[float, int]:
+    def order(entry: tuple[ReadsByFiring, float]) -> tuple[float, int]:
         inner = (keys for reads in entry[0].values() for keys in reads if isinstance(keys, tuple))
         return -float(f"{entry[1]:.11e}"), -sum(map(len, inner))
 
     return sorted(graphs.values(), key=order)
 
 
-def summarise(chain: Chain, found: Sequence[Candidate]) -> Inference:
+def summarise(chain: TimedChain, found: Sequence[Candidate]) -> Inference:
     graphs = distinct_graphs(found)
     source_sets: dict[SourceSet, float] = defaultdict(float)
     used: dict[str, dict[int, float]] = {stage.name: defaultdict(float) for stage in chain.stages}
@@ -186,10 +186,14 @@ def summarise(chain: Chain, found: Sequence[Candidate]) -> Inference:
         source_sets[tuple(map(joined, spans.values()))] += probability
     return Inference(
         evidence=sum(candidate.weight for candidate in found),
-        source_sets=ranked({spans: min(chance, 1.0) for spans, chance in source_sets.items()}),
+        source_sets=ranked(
+            {spans: min(probability, 1.0) for spans, probability in source_sets.items()}
+        ),
         records={
             topic: summed(
-                Share(*span, chance) for spans, chance in source_sets.items() for span in spans[n]
+                Share(*span, probability)
+                for spans, probability in source_sets.items()
+                for span in spans[n]
             )
             for n, topic in enumerate(chain.sources)
         },
@@ -198,6 +202,6 @@ def summarise(chain: Chain, found: Sequence[Candidate]) -> Inference:
     )
 
 
-def _graph(chain: Chain, edges: Edges, log_probability: float) -> Graph:
+def _graph(chain: TimedChain, edges: ReadsByFiring, log_probability: float) -> LikeliestGraph:
     keys = {s.name: sorted(key for name, key in edges if name == s.name) for s in chain.stages}
-    return Graph(log_probability, keys, lambda name, key: edges[name, key])
+    return LikeliestGraph(log_probability, keys, lambda name, key: edges[name, key])

@@ -13,7 +13,7 @@ from collections.abc import Collection
 from itertools import accumulate
 from operator import xor
 
-from provenance_plugin.inference.model.cone import Step
+from provenance_plugin.inference.model.cone import ConeStep
 from provenance_plugin.inference.model.sweep import Pass, Weights, edges_of
 
 
@@ -43,7 +43,7 @@ class _Slots:
         """The outcomes that land in a window."""
         return self._effects[bisect_right(self._places, window.bit_length() - 1)]
 
-    def advance(self, states: Weights, step: Step) -> tuple[Weights, float]:
+    def advance(self, states: Weights, step: ConeStep) -> tuple[Weights, float]:
         """The states after a step, and the weight with which it is demanded."""
         self._order.budget.spend(len(states) * 4)
         first, effect = self.first[step.bit], self.effect(step.bit)
@@ -55,7 +55,9 @@ class _Slots:
             if (slots := state & own) not in splits:
                 splits[slots] = [0.0, 0.0]
                 for number, outcome in enumerate(step.outcomes):
-                    splits[slots][bool(outcome.fixed or slots & first << number)] += outcome.chance
+                    splits[slots][bool(outcome.fixed or slots & first << number)] += (
+                        outcome.probability
+                    )
             missed, hit = splits[slots]
             if hit:
                 after[state ^ slots | effect] += weight * hit
@@ -66,13 +68,13 @@ class _Slots:
 
 
 def demand(order: Pass) -> Weights:
-    """The chance that each varying step is demanded, by its bit."""
-    slots, chances = _Slots(order), {}
+    """The probability that each varying step is demanded, by its bit."""
+    slots, probabilities = _Slots(order), {}
     states = {slots.effect(order.root): 1.0}
     for step in slots.steps:
-        states, chances[step.bit] = slots.advance(states, step)
+        states, probabilities[step.bit] = slots.advance(states, step)
         states = _resampled(states, order.width)
-    return chances
+    return probabilities
 
 
 def record_sets(order: Pass, sources: Collection[str], most: int) -> list[tuple[float, int]]:
@@ -94,11 +96,11 @@ def record_sets(order: Pass, sources: Collection[str], most: int) -> list[tuple[
 
 
 def existence(order: Pass) -> Weights:
-    """The chance that something lands in each window that may be empty, by its bit."""
+    """The probability that something lands in each window that may be empty, by its bit."""
     doubtful = [(step.bit, place + 1) for place, step in enumerate(order.steps) if not step.exists]
-    chances = {}
+    probabilities = {}
     for bit, first in [(order.root, 0), *doubtful] if order.root else doubtful:
-        states, chances[bit] = {bit: 1.0}, 0.0
+        states, probabilities[bit] = {bit: 1.0}, 0.0
         for place in range(first, len(order.steps)):
             if not any(states):
                 break
@@ -108,13 +110,13 @@ def existence(order: Pass) -> Weights:
             for state, weight in states.items():
                 for outcome in step.outcomes:
                     if not outcome.varying & state:
-                        after[state & keep] += weight * outcome.chance
+                        after[state & keep] += weight * outcome.probability
                     elif step.exists:
-                        chances[bit] += weight * outcome.chance
+                        probabilities[bit] += weight * outcome.probability
                     else:
-                        after[(state | step.bit) & keep] += weight * outcome.chance
+                        after[(state | step.bit) & keep] += weight * outcome.probability
             states = _resampled(after, order.width)
-    return chances
+    return probabilities
 
 
 def _resampled(states: Weights, width: int | None) -> Weights:

@@ -15,7 +15,7 @@ from functools import cached_property, reduce
 from operator import or_
 from typing import TypeVar
 
-from provenance_plugin.inference.model.cone import Step
+from provenance_plugin.inference.model.cone import ConeStep
 from provenance_plugin.inference.model.result import Budget, TooMuchWorkError
 
 EXACT_WORK = 2_000_000  # states times outcomes, for each order
@@ -29,7 +29,7 @@ Weights = dict[int, float]
 class Pass:
     """One order of some steps. `root` is the output's bit, if it varies and is among theirs."""
 
-    def __init__(self, steps: Sequence[Step], root: int, work: int, width: int | None) -> None:
+    def __init__(self, steps: Sequence[ConeStep], root: int, work: int, width: int | None) -> None:
         self.steps, self.root, self.budget = steps, root, Budget(work)
         self.width = width  # how many states to keep, if they are thinned
 
@@ -43,14 +43,14 @@ class Pass:
 
 
 def solve(
-    steps: Sequence[Step], root: int, programme: Callable[[Pass], T], cost: int = 1
+    steps: Sequence[ConeStep], root: int, programme: Callable[[Pass], T], cost: int = 1
 ) -> tuple[list[T], bool]:
     """The programme's result for each independent part, and whether all are exact."""
     results, exact = [], True
     for part in _parts(steps):
         work = _LEAST_WORK + EXACT_WORK * len(part) // len(steps) // cost
         own_root = root & reduce(or_, map(_reach, part))
-        for order in orders(part):
+        for order in orderings(part):
             try:
                 results.append(programme(Pass(order, own_root, work, None)))
                 break
@@ -63,7 +63,7 @@ def solve(
     return results, exact
 
 
-def orders(steps: Sequence[Step]) -> Iterator[list[Step]]:
+def orderings(steps: Sequence[ConeStep]) -> Iterator[list[ConeStep]]:
     yield sorted(steps, key=lambda step: (step.depth, -step.time))
     yield sorted(steps, key=lambda step: (-step.time, step.depth))
 
@@ -77,11 +77,11 @@ def edges_of(bits: int) -> Iterator[int]:
         changes ^= lowest
 
 
-def _reach(step: Step) -> int:
+def _reach(step: ConeStep) -> int:
     return reduce(or_, (outcome.varying for outcome in step.outcomes))
 
 
-def _parts(steps: Sequence[Step]) -> list[list[Step]]:
+def _parts(steps: Sequence[ConeStep]) -> list[list[ConeStep]]:
     leaders: dict[int, int] = {}
     tied = 0  # a set bit is already in one part with the next bit up
 

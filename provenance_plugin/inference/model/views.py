@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from provenance_plugin.formats.journal import Ints
+
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
@@ -25,8 +26,8 @@ class Output(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class View:
-    """A stretch of a topic, in order of time."""
+class TopicView:
+    """Consecutive records of a topic, in order of time."""
 
     topic: str
     ticks: Ints
@@ -37,7 +38,7 @@ class View:
     position: int = 0  # how many of the topic's records come before the first one here
 
     @classmethod
-    def of(cls, topic: str, ticks: Sequence[int] | Ints, values: Sequence[Any] = ()) -> "View":
+    def of(cls, topic: str, ticks: Sequence[int] | Ints, values: Sequence[Any] = ()) -> "TopicView":
         """A whole topic of one partition."""
         offsets = np.arange(len(ticks))
         return cls(topic, np.asarray(ticks, np.int64), np.zeros_like(offsets), offsets, values)

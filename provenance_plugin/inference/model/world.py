@@ -14,13 +14,13 @@ from itertools import chain as chained
 from itertools import dropwhile, islice
 from typing import NamedTuple
 
-from provenance_plugin.inference.model.chain import Chain, Input, Stage
+from provenance_plugin.inference.model.chain import Stage, StageInput, TimedChain
 from provenance_plugin.inference.model.result import Budget, Reads
-from provenance_plugin.inference.model.views import View
+from provenance_plugin.inference.model.views import TopicView
 
 Unknown = tuple[str, int | None]  # a PE, and a firing's key or None for the phase
 Box = dict[Unknown, tuple[int, int]]  # ranges of places in `Delay.ticks`, or of phases
-Edges = dict[tuple[str, int], Reads]
+ReadsByFiring = dict[tuple[str, int], Reads]
 
 _LONG_AGO = -(2**62)
 
@@ -33,7 +33,7 @@ class Firing(NamedTuple):
 class Scene:
     """What all worlds share. Phases are counted from where `stamp` puts each view's boundary."""
 
-    def __init__(self, chain: Chain, views: Mapping[str, View], stamp: int) -> None:
+    def __init__(self, chain: TimedChain, views: Mapping[str, TopicView], stamp: int) -> None:
         self.chain, self.views = chain, views
         self.anchors = {view: before for view, (_, before) in chain.boundaries(stamp).items()}
         self.earliest = {topic: _first_tick(view) for topic, view in views.items()}
@@ -52,13 +52,13 @@ class Scene:
         return sum(math.log(self.mass(unknown, *span)) for unknown, span in box.items())
 
 
-def _first_tick(view: View) -> int:
+def _first_tick(view: TopicView) -> int:
     if view.since is not None:
         return _LONG_AGO
     return int(view.ticks[0]) if len(view.ticks) else -_LONG_AGO
 
 
-class World:
+class PossibleWorld:
     """`other_sides` is a list that takes the sides not chosen, or the coin that chooses."""
 
     def __init__(
@@ -72,11 +72,11 @@ class World:
     def stamped(self, stage: Stage, stamp: int) -> list[Firing]:
         """The firings that some delay would give this stamp."""
         near = self._firings(stage, stamp - stage.delay.longest, stamp - stage.delay.shortest + 1)
-        return [firing for firing in near if stage.delay.chance(stamp - firing.time)]
+        return [firing for firing in near if stage.delay.probability(stamp - firing.time)]
 
-    def graph(self, stage: Stage, firing: Firing) -> Edges:
+    def graph(self, stage: Stage, firing: Firing) -> ReadsByFiring:
         """What the firing read, and what those read in turn. Inputs come before their readers."""
-        edges: Edges = {}
+        edges: ReadsByFiring = {}
         self._trace(stage, firing, edges)
         return edges if any(edges[stage.name, firing.key]) else {}
 
@@ -89,7 +89,7 @@ class World:
             )
         return self._exists[node]
 
-    def _trace(self, stage: Stage, firing: Firing, edges: Edges) -> None:
+    def _trace(self, stage: Stage, firing: Firing, edges: ReadsByFiring) -> None:
         reads: list[Sequence[int]] = []
         for number, source in enumerate(stage.inputs):
             window = self._window(stage, firing, number)
@@ -147,7 +147,7 @@ class World:
         view.index(since)  # the view ran out, which is right only if it covers `since`
 
     def _fired_by_tuples(
-        self, stage: Stage, source: Input, since: int, before: int
+        self, stage: Stage, source: StageInput, since: int, before: int
     ) -> Iterator[Firing]:
         producer, anchor = self._stages[source.view], self._scene.anchors[source.view]
         count = None  # of the producer's tuples up to the one in hand, modulo `every`

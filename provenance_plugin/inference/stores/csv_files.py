@@ -7,9 +7,14 @@ from typing import Any
 from provenance_plugin.errors import ProvenanceError, quoted
 from provenance_plugin.formats.address import Address
 from provenance_plugin.inference.chains import read_file
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.views import Output
-from provenance_plugin.inference.stores.store import NoSuchRecordError, Row, Stretch, view_of
+from provenance_plugin.inference.stores.store import (
+    NoSuchRecordError,
+    TimedRow,
+    TopicExcerpt,
+    view_of,
+)
 from provenance_plugin.inference.tabular import Sheet, read_sheet
 
 TIME, VALUE = "timestamp", "value"  # the columns that stand for a record's own
@@ -17,7 +22,7 @@ MOST_MEGABYTES = 100
 
 
 class CsvStore:
-    def __init__(self, chain: Chain, topics: Sequence[str], paths: Sequence[Path]) -> None:
+    def __init__(self, chain: TimedChain, topics: Sequence[str], paths: Sequence[Path]) -> None:
         if len(paths) != len(topics):
             raise ProvenanceError(
                 f"--csv takes {len(topics)} files here, and has {len(paths)}. Give one for each "
@@ -25,7 +30,7 @@ class CsvStore:
             )
         self._chain = chain
         self._paths = dict(zip(topics, paths, strict=True))
-        self._loaded: dict[tuple[str, bool], list[Row]] = {}
+        self._loaded: dict[tuple[str, bool], list[TimedRow]] = {}
 
     def output(self, address: Address, *, values: bool) -> Output:
         rows = self._rows(address.topic, values)
@@ -37,7 +42,7 @@ class CsvStore:
             "Without columns named partition and offset, rows count from 0 in partition 0."
         )
 
-    def read(self, topic: str, since: int, before: int, *, values: bool) -> Stretch:
+    def read(self, topic: str, since: int, before: int, *, values: bool) -> TopicExcerpt:
         rows, tick_ms = self._rows(topic, values), self._chain.tick_ms
         ticks = [row.time_ms // tick_ms for row in rows]
         inside = [row for row, tick in zip(rows, ticks, strict=True) if since <= tick < before]
@@ -45,7 +50,7 @@ class CsvStore:
         firsts = {row.partition: row for row in sorted(rows, key=lambda row: -row.offset)}
         position = earlier + sum(row.offset for row in firsts.values())
         cut = [row.time_ms // tick_ms for row in firsts.values() if row.offset]
-        return Stretch(
+        return TopicExcerpt(
             view_of(topic, inside, tick_ms, since if earlier else None, position),
             lost_until=max(cut, default=None),
             covers=range(min(ticks, default=0), max(ticks, default=-1) + 1),
@@ -55,14 +60,14 @@ class CsvStore:
         rows = self._rows(topic, values=False)
         return max(row.time_ms for row in rows) // self._chain.tick_ms if rows else None
 
-    def _rows(self, topic: str, values: bool) -> list[Row]:
+    def _rows(self, topic: str, values: bool) -> list[TimedRow]:
         if (topic, True) in self._loaded:
             return self._loaded[topic, True]
         if (topic, values) not in self._loaded:
             self._loaded[topic, values] = self._load(topic, values)
         return self._loaded[topic, values]
 
-    def _load(self, topic: str, values: bool) -> list[Row]:
+    def _load(self, topic: str, values: bool) -> list[TimedRow]:
         chain, path = self._chain, self._paths[topic]
         time, value = chain.time_fields.get(topic), chain.value_fields.get(topic, VALUE)
         columns = [time or TIME, *([value] if values else [])]
@@ -82,7 +87,9 @@ class CsvStore:
                 "or rename the column if it is not a Kafka offset."
             )
         cells: Sequence[Any] = sheet.numbers(value) if values else [None] * len(times)
-        return [Row(t, *place, cell) for t, place, cell in zip(times, places, cells, strict=True)]
+        return [
+            TimedRow(t, *place, cell) for t, place, cell in zip(times, places, cells, strict=True)
+        ]
 
 
 def _whole_numbers(sheet: Sheet, column: str) -> list[int]:

@@ -1,4 +1,4 @@
-"""Reads a stretch of time from a topic, and never the topic from its start.
+"""Reads a time range from a topic, and never the topic from its start.
 
 The broker finds where Kafka timestamps reach a time. A time in a field is found by bisection.
 Either way a partition is only roughly in order of time, so the reading goes on for a margin, which
@@ -15,12 +15,12 @@ from typing import Any
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.records import Extent, Record
-from provenance_plugin.inference.model.chain import Chain
+from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.views import Output
 from provenance_plugin.inference.stores.store import (
     NoSuchRecordError,
-    Row,
-    Stretch,
+    TimedRow,
+    TopicExcerpt,
     UnreadableError,
     view_of,
 )
@@ -42,11 +42,11 @@ Wait = Callable[[Coroutine[Any, Any, Any]], Any]
 
 @dataclass
 class _Scan:
-    """What one partition holds of a stretch."""
+    """What one partition holds of a time range."""
 
     first: int
-    rows: list[Row] = field(default_factory=list)
-    earlier: int = 0  # records scanned that precede the stretch
+    rows: list[TimedRow] = field(default_factory=list)
+    earlier: int = 0  # records scanned that precede the time range
     first_ms: int | None = None
     disorder_ms: int = 0
     unreadable: list[str] = field(default_factory=list)
@@ -57,7 +57,7 @@ class KafkaStore:
     """Blocking. `wait` runs a call on the cluster's event loop."""
 
     def __init__(
-        self, chain: Chain, cluster: Cluster, wait: Wait, decoder: Decoder | None = None
+        self, chain: TimedChain, cluster: Cluster, wait: Wait, decoder: Decoder | None = None
     ) -> None:
         self._chain, self._cluster, self._wait = chain, cluster, wait
         self._decoder = decoder or Decoder()
@@ -85,7 +85,7 @@ class KafkaStore:
             times += [time for _, time in self._timed(tail, [])]
         return max(times) // self._chain.tick_ms if times else None
 
-    def read(self, topic: str, since: int, before: int, *, values: bool) -> Stretch:
+    def read(self, topic: str, since: int, before: int, *, values: bool) -> TopicExcerpt:
         tick_ms, extents, self.scanned = self._chain.tick_ms, self._extents(topic), 0
         warnings: list[str] = []
         scans = {
@@ -109,7 +109,7 @@ class KafkaStore:
             topic, rows, tick_ms, None if len(from_start) == len(scans) else since, position
         )
         unreadable = [problem for scan in scans.values() for problem in scan.unreadable]
-        return Stretch(view, max(lost, default=None), unreadable=unreadable, warnings=warnings)
+        return TopicExcerpt(view, max(lost, default=None), unreadable=unreadable, warnings=warnings)
 
     def _extents(
         self, topic: str, missing: type[ProvenanceError] = ProvenanceError
@@ -148,7 +148,7 @@ class KafkaStore:
                 scan.earlier += time < since_ms
                 if since_ms <= time < before_ms:
                     value = self._value_or_none(record, scan) if values else None
-                    scan.rows.append(Row(time, partition, record.offset, value))
+                    scan.rows.append(TimedRow(time, partition, record.offset, value))
                 past = past + 1 if time >= before_ms + margin else 0
                 if past == _RUN_PAST_MARGIN:
                     break
@@ -212,7 +212,7 @@ class KafkaStore:
             self.scanned += len(records)
             if self.scanned > MOST_RECORDS:
                 raise ProvenanceError(
-                    f"That stretch of {topic} has over {MOST_RECORDS:,} records, which is the "
+                    f"That time range of {topic} has over {MOST_RECORDS:,} records, which is the "
                     "limit. Check the windows and 'tick_ms', or set 'disorder_ms' if a few "
                     "records have times far from their neighbours'."
                 )
@@ -289,7 +289,7 @@ def _at(record: Record) -> Address:
 
 
 @contextlib.contextmanager
-def kafka_store(chain: Chain, connection: Connection) -> Iterator[KafkaStore]:
+def kafka_store(chain: TimedChain, connection: Connection) -> Iterator[KafkaStore]:
     """A store with an event loop and a connection of its own."""
     with asyncio.Runner() as runner:
         stack = contextlib.AsyncExitStack()

@@ -8,7 +8,7 @@ import numpy as np
 
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
-from provenance_plugin.inference.model.views import Output, View
+from provenance_plugin.inference.model.views import Output, TopicView
 
 
 class NoSuchRecordError(ProvenanceError):
@@ -19,7 +19,7 @@ class UnreadableError(ProvenanceError):
     """A record lacks its time or value. The message may quote what it holds."""
 
 
-class Row(NamedTuple):
+class TimedRow(NamedTuple):
     time_ms: int
     partition: int
     offset: int
@@ -27,19 +27,19 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Stretch:
-    view: View
+class TopicExcerpt:
+    view: TopicView
     lost_until: int | None = None  # records up to this tick may have been deleted
     covers: range | None = None  # the ticks of a file, which may have been cut at either end
     unreadable: list[str] = field(default_factory=list)  # why each skipped record has no time
     warnings: list[str] = field(default_factory=list)
 
 
-class Store(Protocol):
+class ViewStore(Protocol):
     def output(self, address: Address, *, values: bool) -> Output:
         """Raises NoSuchRecordError."""
 
-    def read(self, topic: str, since: int, before: int, *, values: bool) -> Stretch:
+    def read(self, topic: str, since: int, before: int, *, values: bool) -> TopicExcerpt:
         """The records of the ticks [since, before)."""
 
     def latest(self, topic: str) -> int | None:
@@ -47,11 +47,11 @@ class Store(Protocol):
 
 
 def view_of(
-    topic: str, rows: Sequence[Row], tick_ms: int, since: int | None, position: int
-) -> View:
+    topic: str, rows: Sequence[TimedRow], tick_ms: int, since: int | None, position: int
+) -> TopicView:
     """Records of the same millisecond are ordered by partition, and then by offset."""
     times, partitions, offsets = (np.array([row[n] for row in rows], np.int64) for n in range(3))
     order = np.lexsort((offsets, partitions, times))
     values = [rows[place].value for place in order.tolist()]
     ticks = times[order] // tick_ms
-    return View(topic, ticks, partitions[order], offsets[order], values, since, position)
+    return TopicView(topic, ticks, partitions[order], offsets[order], values, since, position)

@@ -1,4 +1,4 @@
-"""The warm replay process. It imports the app once, and forks a fresh copy for each lane.
+"""The warm replay process. It imports the app once, and forks a fresh copy for each replay.
 
     python -m provenance_plugin.replay.sandbox.child APP DESCRIPTOR MEMORY_BYTES
 
@@ -25,20 +25,20 @@ from provenance_plugin.replay.protocol import InputRecord, Restore, StepToRun
 from provenance_plugin.replay.sandbox import confinement, link, schemas, wiring
 from provenance_plugin.replay.sandbox.driver import Driver, StuckError
 from provenance_plugin.replay.sandbox.restoring import State
-from provenance_plugin.replay.sandbox.virtual_time import HurriedLoop
+from provenance_plugin.replay.sandbox.virtual_time import VirtualTimeLoop
 
 
-class _ReplayProcess:
-    current: "_ReplayProcess"  # the one of this process
+class _RequestLoop:
+    current: "_RequestLoop"  # the one of this process
 
     def __init__(
-        self, app: faust.App, loop: HurriedLoop, driver: Driver, parent: socket.socket
+        self, app: faust.App, loop: VirtualTimeLoop, driver: Driver, parent: socket.socket
     ) -> None:
         self._app, self._loop, self._driver, self._parent = app, loop, driver, parent
         self._state: State
 
     def serve(self) -> None:
-        _ReplayProcess.current = self
+        _RequestLoop.current = self
         actions: dict[str, Callable[..., Any]] = {
             "restore": self._restore,
             "run": lambda steps, watch: self._loop.run_until_complete(self._run(steps, watch)),
@@ -78,9 +78,13 @@ class _ReplayProcess:
         outcomes = []
         for pe, role, inputs, *rest in steps:
             step = StepToRun(pe, role, tuple(map(InputRecord._make, inputs)), *rest)
-            sends, problem, chance = await self._driver.run(step, watch=watch)
+            sends, problem, nondeterminism = await self._driver.run(step, watch=watch)
             outcomes.append(
-                ([*map(tuple, sends)], problem and tuple(problem), chance and tuple(chance))
+                (
+                    [*map(tuple, sends)],
+                    problem and tuple(problem),
+                    nondeterminism and tuple(nondeterminism),
+                )
             )
         return outcomes
 
@@ -94,14 +98,14 @@ class _ReplayProcess:
 
 def main(name: str, descriptor: str, memory_bytes: str) -> None:
     control = socket.socket(fileno=int(descriptor))
-    loop = HurriedLoop()
+    loop = VirtualTimeLoop()
     asyncio.set_event_loop(loop)
     try:
         app = load_app(name)
         pes = analysis.describe(app, vars(app).get("provenance_constants", ()))
         if schemas.has_schemas(app):
             schemas.relay_registry(
-                app, lambda *request: _ReplayProcess.current.ask("schema", *request)
+                app, lambda *request: _RequestLoop.current.ask("schema", *request)
             )
     except ProvenanceError as error:
         link.send(control, "failed", str(error))
@@ -110,8 +114,8 @@ def main(name: str, descriptor: str, memory_bytes: str) -> None:
     driver = Driver(app, loop)
     wiring.rewire(app, driver)
     confinement.confine(keep={control.fileno()})
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then clears away ended lanes
-    gc.freeze()  # or each lane's first collection would copy the whole heap
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then clears away ended forks
+    gc.freeze()  # or each fork's first collection would copy the whole heap
     link.send(control, "ready", {pe.name: pe.code for pe in pes})
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if os.fork() == 0:
@@ -119,7 +123,7 @@ def main(name: str, descriptor: str, memory_bytes: str) -> None:
                 control.close()
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
                 confinement.limit_memory(int(memory_bytes))
-                _ReplayProcess(app, loop, driver, socket.socket(fileno=descriptors[0])).serve()
+                _RequestLoop(app, loop, driver, socket.socket(fileno=descriptors[0])).serve()
             finally:
                 os._exit(0)
         os.close(descriptors[0])

@@ -22,10 +22,9 @@ from provenance_plugin.faust_private.typed import Skipped
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.replay.protocol import InputRecord, Outcome, Problem, Sent, StepToRun
-from provenance_plugin.replay.sandbox import confinement
-from provenance_plugin.replay.sandbox import nondeterminism as chance
+from provenance_plugin.replay.sandbox import confinement, nondeterminism
 from provenance_plugin.replay.sandbox.restoring import decode
-from provenance_plugin.replay.sandbox.virtual_time import HurriedLoop
+from provenance_plugin.replay.sandbox.virtual_time import VirtualTimeLoop
 
 # The list for the sends of the step that a task is in. One that outlives its step keeps the old.
 _SENDS: ContextVar[list[Sent]] = ContextVar("replayed_sends")
@@ -40,7 +39,7 @@ class _StepError(Exception):
 
 
 class Driver:
-    def __init__(self, app: faust.App, loop: HurriedLoop) -> None:
+    def __init__(self, app: faust.App, loop: VirtualTimeLoop) -> None:
         self.now = 0.0
         self._app, self._loop = app, loop
         self._timers = {timer.name: timer.function for timer in inventory.activations(app)}
@@ -67,7 +66,7 @@ class Driver:
         if not watch:
             problem = await self._attempt(step)
             return Outcome(tuple(self._sends), problem)
-        with chance.watching(self._packages) as uses:
+        with nondeterminism.watching(self._packages) as uses:
             problem = await self._attempt(step)
         use = Problem(uses[0].kind, f"{step.pe} {uses[0].message}.") if uses else None
         return Outcome(tuple(self._sends), problem, use)

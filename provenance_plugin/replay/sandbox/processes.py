@@ -1,4 +1,4 @@
-"""The provenance agent's side of replay: keeps the child warm, and holds lanes to their limits."""
+"""The service's side of replay: keeps the child warm, and holds its forks to their limits."""
 
 import os
 import signal
@@ -27,7 +27,7 @@ from provenance_plugin.replay.snapshot import ReadChunk
 from provenance_plugin.settings import number_setting, variable
 
 _POLL_SECONDS = 0.1
-_MAX_LANES = 64
+_MAX_FORKS = 64
 
 
 def _failure(message: str) -> ReplayError:
@@ -41,7 +41,7 @@ class ForkServer:
         self.app_id = app_id
         self.seconds = number_setting("REPLAY_SECONDS", 10, 0.01)
         self.megabytes = int(number_setting("REPLAY_MEMORY_MB", 1024, 1))
-        self.lanes = threading.BoundedSemaphore(_MAX_LANES)
+        self.free_forks = threading.BoundedSemaphore(_MAX_FORKS)
         self.registry = RegistryRelay()
         self._app_name = app_name
         self._lock = threading.Lock()
@@ -66,7 +66,7 @@ class ForkServer:
 
     def fork(self) -> socket.socket:
         ours, theirs = socket.socketpair()
-        with self._lock, theirs, suppress(OSError):  # the lane then reads as crashed
+        with self._lock, theirs, suppress(OSError):  # the fork then reads as crashed
             socket.send_fds(self._control, [b"+"], [theirs.fileno()])
         return ours
 
@@ -113,7 +113,7 @@ class ForkServer:
         assert self._process is not None
         if self._process.poll() is None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # its lanes too
+                os.killpg(self._process.pid, signal.SIGKILL)  # its forks too
         self._process.wait()
         self._control.close()
         self._process = self._code = None
@@ -131,38 +131,38 @@ def _is_readable(connection: socket.socket) -> bool:
 
 
 class ReplayBudget:
-    """One query's use of the nursery. Its lanes share one time limit."""
+    """One query's use of the fork server. Its forks share one time limit."""
 
     def __init__(
-        self, nursery: ForkServer | None, read: ReadChunk, pace: Callable[[], None]
+        self, server: ForkServer | None, read: ReadChunk, pace: Callable[[], None]
     ) -> None:
-        self.nursery, self.read, self.pace = nursery, read, pace
+        self.server, self.read, self.pace = server, read, pace
         self.spent = 0.0
 
     def code(self, app: str) -> Mapping[str, str]:
-        return self._nursery_of(app).code(self.pace)
+        return self._server_of(app).code(self.pace)
 
-    def open(self, app: str) -> "ChildLane":
-        nursery = self._nursery_of(app)
-        nursery.code(self.pace)
-        while not nursery.lanes.acquire(timeout=_POLL_SECONDS):
+    def open(self, app: str) -> "ForkedProcess":
+        server = self._server_of(app)
+        server.code(self.pace)
+        while not server.free_forks.acquire(timeout=_POLL_SECONDS):
             self.pace()
-        return ChildLane(nursery, self)
+        return ForkedProcess(server, self)
 
-    def _nursery_of(self, app: str) -> ForkServer:
-        if self.nursery is None or self.nursery.app_id != app:
+    def _server_of(self, app: str) -> ForkServer:
+        if self.server is None or self.server.app_id != app:
             message = f"The provenance agent lacks the code of {app}. Start it with `serve -A`."
             raise ReplayError(Problem("not_replayed", message))
-        return self.nursery
+        return self.server
 
 
-class ChildLane:
-    def __init__(self, nursery: ForkServer, allowance: ReplayBudget) -> None:
-        self._nursery, self._allowance = nursery, allowance
-        self._link: socket.socket | None = nursery.fork()
+class ForkedProcess:
+    def __init__(self, server: ForkServer, budget: ReplayBudget) -> None:
+        self._server, self._budget = server, budget
+        self._link: socket.socket | None = server.fork()
 
-    def restore(self, order: Restore) -> None:
-        self._ask("restore", *order)
+    def restore(self, state: Restore) -> None:
+        self._ask("restore", *state)
 
     def run(self, steps: Sequence[StepToRun], *, watch: bool = False) -> list[Outcome]:
         plain = [(pe, role, [*map(tuple, inputs)], *rest) for pe, role, inputs, *rest in steps]
@@ -170,9 +170,9 @@ class ChildLane:
             Outcome(
                 tuple(map(Sent._make, sends)),
                 problem and Problem(*problem),
-                chance and Problem(*chance),
+                nondeterminism and Problem(*nondeterminism),
             )
-            for sends, problem, chance in self._ask("run", plain, watch)
+            for sends, problem, nondeterminism in self._ask("run", plain, watch)
         ]
 
     def touched(self) -> list[Cell]:
@@ -185,11 +185,11 @@ class ChildLane:
         if self._link is not None:
             self._link.close()
             self._link = None
-            self._nursery.lanes.release()
+            self._server.free_forks.release()
 
     def _ask(self, action: str, *arguments: Any) -> Any:
-        nursery, allowance, began = self._nursery, self._allowance, time.monotonic()
-        left = nursery.seconds - allowance.spent
+        server, budget, began = self._server, self._budget, time.monotonic()
+        left = server.seconds - budget.spent
         kind, content = "late", ""
         try:
             if left > 0 and self._link is not None:
@@ -199,28 +199,28 @@ class ChildLane:
             if time.monotonic() < began + left:
                 kind, content = "failed", "The replay's process crashed."
         finally:
-            allowance.spent += time.monotonic() - began
+            budget.spent += time.monotonic() - began
         if kind == "done":
             return content
         self.close()
         if kind == "late":
-            content = f"Replay passed its limit of {nursery.seconds:g} seconds"
+            content = f"Replay passed its limit of {server.seconds:g} seconds"
             content += f" ({variable('REPLAY_SECONDS')})."
         elif kind == "memory":
-            content = f"Replay passed its limit of {nursery.megabytes:,} MB"
+            content = f"Replay passed its limit of {server.megabytes:,} MB"
             content += f" ({variable('REPLAY_MEMORY_MB')})."
         raise _failure(content)
 
     def _reply(self, connection: socket.socket, deadline: float) -> tuple[str, Any]:
         while time.monotonic() < deadline:
-            self._allowance.pace()
+            self._budget.pace()
             if _is_readable(connection):
                 kind, content, *more = link.receive(connection)
                 if kind == "chunk":
-                    link.send(connection, self._allowance.read(content))
+                    link.send(connection, self._budget.read(content))
                 elif kind == "schema":
                     try:
-                        link.send(connection, self._nursery.registry.ask(content, *more))
+                        link.send(connection, self._server.registry.ask(content, *more))
                     except ProvenanceError as error:
                         return "failed", str(error)
                 else:

@@ -12,8 +12,8 @@ from provenance_plugin.faust_private import replay
 from provenance_plugin.replay import objects, snapshot
 from provenance_plugin.replay.protocol import SAVED, Cell, Restore
 from provenance_plugin.replay.snapshot import Layer, Manifest, ReadChunk
+from provenance_plugin.replay.tracked_dict import TrackedDict, encode_cell
 from provenance_plugin.replay.worker.declare import Declaration, declarations
-from provenance_plugin.replay.worker.tracking import TrackedDict, encode_cell
 
 
 def find_class(module: str, name: str) -> type[Any]:
@@ -30,7 +30,7 @@ def decode(data: bytes | None) -> Any:
     return None if data is None else objects.decode(data, find_class)
 
 
-class Partition:
+class RestoredPartition:
     """A RocksDB partition: a sorted layer, read where it is needed, and what has changed since."""
 
     def __init__(self, base: Layer | None, read: ReadChunk) -> None:
@@ -67,7 +67,7 @@ class State:
     def __init__(self, app: faust.App, order: Restore, read: ReadChunk) -> None:
         self._app, self._read = app, read
         self._memory: dict[str, TrackedDict] = {}
-        self._partitions: dict[tuple[str, int], Partition] = {}
+        self._partitions: dict[tuple[str, int], RestoredPartition] = {}
         self._group = _group_of(app, order.pes)
         manifests = [Manifest.from_bytes(body) for body in order.manifests]
         bases = {(x.table, x.partition): x for m in manifests[:1] for x in m.layers}
@@ -120,9 +120,9 @@ class State:
             replay.use_memory(table)
             table.data.data = self._memory[name] = TrackedDict({})
 
-    def _partition(self, name: str, number: int, base: Layer | None) -> Partition:
+    def _partition(self, name: str, number: int, base: Layer | None) -> RestoredPartition:
         if (name, number) not in self._partitions:
-            self._partitions[name, number] = Partition(base, self._read)
+            self._partitions[name, number] = RestoredPartition(base, self._read)
         return self._partitions[name, number]
 
     def _write(self, cell: Cell, value: bytes | None) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 _MAX_SLEEPS = 1000
 
 
-class _Selector(selectors.SelectSelector):
+class _NonBlockingSelector(selectors.SelectSelector):
     def __init__(self, wait: Callable[[float | None], None]) -> None:
         super().__init__()
         self._wait = wait
@@ -22,12 +22,12 @@ class _Selector(selectors.SelectSelector):
         return []
 
 
-class HurriedLoop(asyncio.SelectorEventLoop):
+class VirtualTimeLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         self.on_standstill: Callable[[], None] = lambda: None
         self.sleeps = 0
         self._skipped = 0.0
-        super().__init__(_Selector(self._wait))
+        super().__init__(_NonBlockingSelector(self._wait))
 
     def time(self) -> float:
         return time.monotonic() + self._skipped

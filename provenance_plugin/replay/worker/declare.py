@@ -7,7 +7,6 @@ from typing import Any
 import faust
 from faust.types import AgentT, ChannelT, TopicT
 
-from provenance_plugin.capture.attach import attach
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats.address import TOPIC_NAME
 
@@ -67,10 +66,6 @@ def add_group(
                 f"{member} is in the groups {other.name} and {name}. Make them one group."
             )
     declarations(app).append(group)
-    if (service := attach(app)) is not None and "groups" not in service.extensions:
-        from provenance_plugin.replay.worker.extension import Groups
-
-        service.extensions["groups"] = Groups(service)
 
 
 def _agents(app: faust.App, name: str, agents: tuple[Any, ...]) -> tuple[Any, ...]:

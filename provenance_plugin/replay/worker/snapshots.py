@@ -30,7 +30,7 @@ class Odometer:
 
 
 @dataclass
-class _Chain:
+class _SnapshotChain:
     epoch: int
     whole_bytes: int | None = None  # known once it is published
     change_bytes: int = _LINK_BYTES
@@ -56,7 +56,7 @@ class Snapshots:
         self._publisher, self._save = publisher, save
         self._tables: dict[str, Any] = {name: capture.app.tables[name] for name in unit.tables}
         self._trackers = {name: track(table) for name, table in self._tables.items()}
-        self._chain: _Chain | None = None
+        self._chain: _SnapshotChain | None = None
         self._latest: int | None = None
         self._generation: int | None = None
         self._due_step, self._due_time = 0, 0.0
@@ -107,7 +107,7 @@ class Snapshots:
         chain, epoch = self._chain, self._publisher.epoch()
         overflowed = any(tracker.overflowed for tracker in trackers.values())
         if chain is None or overflowed or not chain.goes_on(epoch):
-            chain = self._chain = _Chain(epoch)
+            chain = self._chain = _SnapshotChain(epoch)
             self._latest = None
         writers = [
             LayerWriter(name, partition, entries)
@@ -150,7 +150,11 @@ class Snapshots:
         return saved, ""
 
     def _parts(
-        self, manifest: Manifest, chain: _Chain, writers: list[LayerWriter], saved: bytes | None
+        self,
+        manifest: Manifest,
+        chain: _SnapshotChain,
+        writers: list[LayerWriter],
+        saved: bytes | None,
     ) -> Iterator[Chunk | Manifest]:
         for writer in writers:
             try:

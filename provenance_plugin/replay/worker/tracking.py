@@ -10,16 +10,12 @@ from itertools import islice
 from typing import Any, Protocol
 from weakref import WeakSet
 
-from faust.tables.sets import ChangeloggedSet
-
 from provenance_plugin.faust_private import hooks, replay
-from provenance_plugin.replay import objects
-from provenance_plugin.replay.objects import SCALARS, UnsupportedError
+from provenance_plugin.replay.objects import UnsupportedError
 from provenance_plugin.replay.snapshot import Entry
+from provenance_plugin.replay.tracked_dict import MAX_CHANGED_KEYS, TrackedDict
 
-MAX_CHANGED_KEYS = 200_000
 _RESCUED_ENTRIES = 20_000
-_ABSENT = object()
 
 
 class Tracker(Protocol):
@@ -31,115 +27,7 @@ class Tracker(Protocol):
     def applying(self, batch: list[Any]) -> None: ...
 
 
-def encode_cell(value: Any) -> bytes:
-    return objects.encode(value.data if isinstance(value, ChangeloggedSet) else value)
-
-
-class _Frozen:
-    """A shallow copy. A value that the app is about to get hold of is encoded first."""
-
-    def __init__(self, contents: dict[Any, Any], moved: set[Any]) -> None:
-        self._contents, self._moved = contents, moved
-        self._encoded: dict[Any, bytes | UnsupportedError] = {}
-
-    def preserve(self, key: Any) -> None:
-        value = self._contents.get(key, _ABSENT)
-        if value is not _ABSENT and key not in self._encoded:
-            try:
-                self._encoded[key] = encode_cell(value)
-            except UnsupportedError as error:
-                self._encoded[key] = error
-
-    def __iter__(self) -> Iterator[Entry]:
-        for key, value in self._contents.items():
-            spelled = objects.encode(key)
-            if value is _ABSENT or key in self._moved:
-                yield spelled, None  # so that a key that came back goes to the end, as it did
-            if value is not _ABSENT:
-                encoded = self._encoded.get(key) or encode_cell(value)
-                if isinstance(encoded, UnsupportedError):
-                    raise encoded
-                yield spelled, encoded
-        self._contents = {}
-
-
-class TrackedDict(dict[Any, Any]):
-    """Stands in for the memory store's dict. Whoever gets a mutable value may change it."""
-
-    def __init__(self, contents: dict[Any, Any]) -> None:
-        super().__init__(contents)
-        self.overflowed = False
-        self.changed: dict[Any, bool] = {}  # whether the key is new, in the order of insertion
-        self._unread: WeakSet[_Frozen] = WeakSet()
-
-    def freeze(self, *, whole: bool) -> dict[int, Iterable[Entry]]:
-        changed, self.changed, self.overflowed = self.changed, {}, False
-        if whole:
-            frozen = _Frozen(dict.copy(self), set())
-        else:
-            contents = {key: dict.get(self, key, _ABSENT) for key in changed}
-            frozen = _Frozen(contents, {key for key, is_new in changed.items() if is_new})
-        self._unread.add(frozen)
-        return {-1: frozen}
-
-    def applying(self, batch: list[Any]) -> None:
-        """The store applies a changelog through this dict's own methods."""
-
-    def __getitem__(self, key: Any) -> Any:
-        value = super().__getitem__(key)
-        if type(value) not in SCALARS:
-            self._lend(key)
-        return value
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if key not in self:
-            self.changed.pop(key, None)
-            self.changed[key] = True
-        self._change(key)
-        super().__setitem__(key, value)
-
-    def __delitem__(self, key: Any) -> None:
-        super().__delitem__(key)
-        self._change(key)
-
-    def pop(self, key: Any, *default: Any) -> Any:
-        self._lend(key)
-        return super().pop(key, *default)
-
-    def update(self, *args: Any, **named: Any) -> None:
-        for key, value in dict(*args, **named).items():
-            self[key] = value
-
-    def clear(self) -> None:
-        self.overflowed = True
-        super().clear()
-
-    def items(self) -> Any:
-        self._lend_all()
-        return super().items()
-
-    def values(self) -> Any:
-        self._lend_all()
-        return super().values()
-
-    def _lend_all(self) -> None:
-        for key, value in super().items():
-            if type(value) not in SCALARS:
-                self._lend(key)
-
-    def _lend(self, key: Any) -> None:
-        self._change(key)
-        if self._unread:
-            for frozen in self._unread:
-                frozen.preserve(key)
-
-    def _change(self, key: Any) -> None:
-        self.changed.setdefault(key, False)
-        if len(self.changed) > MAX_CHANGED_KEYS:
-            self.changed, self.overflowed = {}, True
-
-
-class _Cursor:
+class _RocksScan:
     """A RocksDB iterator sees its database as it was. It also keeps that database locked."""
 
     def __init__(self, db: Any, keys: set[bytes] | None) -> None:
@@ -179,7 +67,7 @@ class RocksTracker:
         self.overflowed = False
         self._store = store
         self._changed: dict[int, set[bytes]] = defaultdict(set)
-        self._cursors: dict[int, WeakSet[_Cursor]] = defaultdict(WeakSet)
+        self._cursors: dict[int, WeakSet[_RocksScan]] = defaultdict(WeakSet)
         replay.watch_writes(store, self._change)
         replay.watch_closing(store, self._release)
 
@@ -189,7 +77,7 @@ class RocksTracker:
         frozen: dict[int, Iterable[Entry]] = {}
         for partition, db in hooks.databases(self._store):
             if partition in active and (whole or partition in changed):
-                cursor = frozen[partition] = _Cursor(db, None if whole else changed[partition])
+                cursor = frozen[partition] = _RocksScan(db, None if whole else changed[partition])
                 self._cursors[partition].add(cursor)
         return frozen
 

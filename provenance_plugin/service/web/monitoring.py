@@ -116,7 +116,7 @@ def _run_metrics(view: View, now_ms: int) -> list[Metric]:
     lineage = Lineage(view, now_ms)
     runs = Metric("runs", "gauge", "Lives of worker processes that the journal holds.")
     shed = Metric("shed_steps", "gauge", "Steps that those runs shed.")
-    holes = Metric("journal_gaps", "gauge", "Stretches of those runs that the journal lacks.")
+    holes = Metric("journal_gaps", "gauge", "Parts of those runs that the journal lacks.")
     age = Metric("journal_age_seconds", "gauge", "Age of the app's latest indexed batch.")
     for app in sorted({run.app for run in view.runs.values()}):
         own = [run for run in view.runs.values() if run.app == app]

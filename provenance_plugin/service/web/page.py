@@ -17,7 +17,7 @@ _TYPES = {
 }
 
 
-class Page:
+class PageRoutes:
     def __init__(self, answerer: Answerer) -> None:
         self._answerer = answerer
         # Requests are looked up here, so no path from a request ever reaches the file system.

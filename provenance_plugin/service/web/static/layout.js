@@ -3,7 +3,7 @@
 const ROW_GAP = 30;
 const BOX_GAP = 14;
 const MARGIN = 18;
-const SHELF_WIDTH = 600; // unconnected parts go side by side, up to this
+const ROW_WIDTH = 600; // unconnected parts go side by side, up to this
 
 // A box has id, width and height, and gets x (its centre) and y (its top). A link has `above` and
 // `below`, and gets `route`, the points that it passes, and `flipped` if it closes a cycle.
@@ -14,7 +14,7 @@ export function layOut(boxes, links, roots) {
     const ownBoxes = boxes.filter(({ id }) => ids.has(id));
     const ownLinks = links.filter(({ above }) => ids.has(above));
     const { width, height } = layOutPart(ownBoxes, ownLinks, roots);
-    if (left + width > SHELF_WIDTH) [left, top] = [0, size.height];
+    if (left + width > ROW_WIDTH) [left, top] = [0, size.height];
     for (const point of [...ownBoxes, ...ownLinks.flatMap(({ route }) => route.flat())]) {
       point.x += left;
       point.y += top;

@@ -172,7 +172,7 @@ function scale(points, name, start, end, slack) {
   return { low, high, to: (value) => start + ((value - low) / (high - low)) * (end - start) };
 }
 
-// The stretch of time that the marked samples cover.
+// The period that the marked samples cover.
 function band(points, x, height) {
   const [from, to] = extent(
     points.filter((point) => point.marked),
