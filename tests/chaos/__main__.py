@@ -1,9 +1,12 @@
 """Kills processes at random on three brokers, and checks that no answer is silently wrong.
 
-    python -m tests.chaos [--seed 1] [--seconds 300] [--answers 10000]
+    python -m tests.chaos [--seed 1] [--seconds 300] [--answers 10000] [--keep]
+    python -m tests.chaos --again FOLDER
 
 The seed fixes the readings and the order of the faults; where each lands depends on timing.
-A failed run keeps its folder, with Kafka's data, every log and the wrong answers.
+A failed run keeps its folder, with Kafka's data, every log and the wrong answers. `--again`
+starts its brokers and one service, with a new index, and asks the questions of the end once more.
+truth.py says what an answer may lack, and doubt.py what it may doubt.
 """
 
 import argparse
@@ -26,13 +29,17 @@ from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.local.kafka import Kafka
 from provenance_plugin.local.maven import QUICK_START
 from provenance_plugin.local.process import signals_as_interrupts
-from tests.chaos.storm import Storm, is_ready
-from tests.chaos.truth import Tally, Truth
+from tests.chaos.doubt import Doubt
+from tests.chaos.journaled import Journaled
+from tests.chaos.storm import CHANGELOGS, DERIVED, Storm, is_ready
+from tests.chaos.tally import Tally
+from tests.chaos.truth import Truth
 from tests.support.rig import Rig
 
 _QUIET_SECONDS = 25
 _SETTLE_SECONDS = 300
 _ASK_SECONDS = 2400
+_SETTINGS = "run.json"
 _UNANSWERED = {"status": "unanswered"}
 
 
@@ -56,7 +63,8 @@ def ask_during(rig, storm, seed, over):
 def settle(rig, storm):
     """Waits until the workers have written nothing for a while."""
     deadline, ends, changed = time.monotonic() + _SETTLE_SECONDS, None, time.monotonic()
-    while time.monotonic() < min(deadline, changed + _QUIET_SECONDS):
+    while time.monotonic() < changed + _QUIET_SECONDS:
+        assert time.monotonic() < deadline, f"The workers were not quiet in {_SETTLE_SECONDS} s"
         storm.mend()
         try:
             now = [rig.kafka.ends(topic) for topic in storm.derived]
@@ -88,14 +96,37 @@ async def ask_after(rig, questions):
     return asked
 
 
-def choose(truth, readings, count, seed):
+def choose(truth, count, seed):
     """Each question once, with the repartition's copies last: they have the least history."""
     chance = random.Random(seed)
-    questions = [("impact", reading.address) for reading in readings]
+    questions = [("impact", address) for address in truth.readings.values()]
     questions += [("why", address) for address in truth.causes]
     chance.shuffle(questions)
     questions.sort(key=lambda question: question[1].topic.endswith("by-user"))
     return questions[:count]
+
+
+def read(rig, names):
+    return [record for name in names for record in rig.kafka.read(rig.named(name))]
+
+
+def ask_and_judge(rig, count, seed, during=()):
+    quiet = Truth(read(rig, ["readings"]), read(rig, DERIVED))
+    questions = choose(quiet, count, seed)
+    print(f"Asking {len(questions):,} questions", flush=True)
+    after = asyncio.run(ask_after(rig, questions))
+    truth = Truth(read(rig, ["readings"]), read(rig, DERIVED))
+    doubt = Doubt(truth, read(rig, CHANGELOGS), Journaled(read(rig, ["journal"])))
+    tally = Tally(truth, doubt, set(quiet.causes))
+    for phase, asked in (("during", during), ("after", after)):
+        for kind, record, answer in asked:
+            tally.add(phase, kind, record, answer)
+    print(f"\nSeed {seed}: {len(truth.readings):,} readings, {len(truth.causes):,} derived")
+    if late := len(truth.causes) - len(quiet.causes):
+        print(f"{late:,} of those were sent after the quiet, so no answer was held to them.")
+    print(tally.report())
+    (rig.folder / "wrong.json").write_text(json.dumps(tally.wrong, indent=1))
+    return tally
 
 
 def run(args, kafka, rig):
@@ -106,52 +137,60 @@ def run(args, kafka, rig):
             storm.rage(args.seconds, args.calm)
         finally:
             over.set()
-    settle(rig, storm)
-    readings = rig.kafka.read(storm.readings)
     answered = sum(answer["status"] in ("complete", "partial") for *_, answer in asking.result())
     # Some are asked once all is quiet in any case, and a few more for those that are refused.
     count = max(args.answers - answered, args.answers // 2) + args.answers // 100
-    questions = choose(_truth(rig, storm), readings, count, args.seed)
-    print(f"Asking {len(questions):,} questions", flush=True)
-    after = asyncio.run(ask_after(rig, questions))
-    tally = Tally(_truth(rig, storm))
-    for phase, asked in (("during", asking.result()), ("after", after)):
-        for kind, record, answer in asked:
-            tally.add(phase, kind, record, answer)
-    print(f"\nSeed {args.seed}: {len(readings):,} readings, {len(tally.truth.causes):,} derived")
+    settings = {"name": rig.name, "seed": args.seed, "count": count}
+    (rig.folder / _SETTINGS).write_text(json.dumps(settings))
+    settle(rig, storm)
+    tally = ask_and_judge(rig, count, args.seed, asking.result())
     print("\n".join(f"{count:4} {fault}" for fault, count in sorted(storm.faults.items())))
-    print(tally.report())
-    (rig.folder / "wrong.json").write_text(json.dumps(tally.wrong, indent=1))
+    for worker in storm.workers:
+        worker.child.stop(60)  # or else --again would meet four more crashes
     enough = tally.total("answers") >= args.answers
     if not enough:
         print(f"There were fewer than {args.answers:,} answers. Give more --seconds.")
     return enough and not tally.wrong and not storm.faults["agent ended by itself"]
 
 
-def _truth(rig, storm):
-    derived = [record for topic in storm.derived for record in rig.kafka.read(topic)]
-    return Truth(rig.kafka.read(storm.readings), derived)
+def run_again(args, kafka, rig):
+    settings = json.loads((args.again / _SETTINGS).read_text())
+    rig.name = rig.env["FAUST_PROVENANCE_PREFIX"] = settings["name"]
+    rig.serve(wait=False).child.wait_for("Ready", 600)
+    tally = ask_and_judge(rig, min(settings["count"], args.answers), settings["seed"])
+    return not tally.wrong and not tally.total("refused")
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m tests.chaos",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=300, help="how long the faults go on")
     parser.add_argument("--calm", type=float, default=10, help="mean seconds between faults")
     parser.add_argument("--answers", type=int, default=10_000, help="how many to check")
+    parser.add_argument("--keep", action="store_true", help="keep the folder of a run that passes")
+    parser.add_argument("--again", type=Path, metavar="FOLDER", help="ask again about a kept run")
     args = parser.parse_args()
+    if args.again and not (args.again / _SETTINGS).is_file():
+        parser.error(
+            f"{args.again} has no {_SETTINGS}. Give the folder of a run whose faults ended"
+        )
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    folder = Path(tempfile.mkdtemp(prefix="chaos-"))
+    prefix = "again-" if args.again else "chaos-"
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=args.again)).absolute()
     print(f"Data and logs are in {folder}", flush=True)
     kafka = Kafka(
-        folder / "kafka",
+        (args.again or folder) / "kafka",
         brokers=3,
         properties={"min.insync.replicas": "2"},
         java_options=(*QUICK_START, "-Xmx384m"),
     )
     with signals_as_interrupts(), kafka, Rig(kafka.address, folder) as rig:
-        passed = run(args, kafka, rig)
-    if passed:
+        passed = (run_again if args.again else run)(args, kafka, rig)
+    if passed and not args.keep:
         shutil.rmtree(folder)
     print("Passed." if passed else f"FAILED. See {folder}")
     return not passed

@@ -1,16 +1,19 @@
-"""A stateful app in which every value and cell carries the ids of the readings that it came from.
+"""A stateful app in which every cell and output lists the steps that made it.
 
     readings -> (repartition by user) -> gather -> batches -> merge -> reports
                                                 -> recents
 
+An entry of that list names the step's process, time and input, and the readings behind the input.
 So a record says what its true causes are, whatever crashed on the way, and without the plugin.
 """
 
 import os
+import time
 
 from tests.support.app import make_app, named
 
 STORE = os.environ["CHAOS_STORE"]
+PID = os.getpid()
 
 app = make_app(
     STORE,
@@ -36,27 +39,36 @@ def user_of(reading):
     return reading["user"]
 
 
+def entry(message, ids):
+    return f"{PID}:{int(time.time() * 1000)}:{message.partition}:{message.offset}:{ids},"
+
+
+def ids_in(steps):
+    return "+".join(step.rpartition(":")[2] for step in steps.split(",")[:-1])
+
+
 @app.agent(readings)
 async def gather(stream):
-    async for reading in stream.group_by(user_of, name="user", topic=by_user):
-        user = reading["user"]
+    async for event in stream.group_by(user_of, name="user", topic=by_user).events():
+        reading = event.value
+        user, step = reading["user"], entry(event.message, reading["id"])
         if reading["recent"]:
-            recent[user] += reading["ids"]
-            await recents.send(key=user, value={"ids": recent[user].current()})
+            recent[user] += step
+            await recents.send(key=user, value={"steps": recent[user].current()})
             continue
-        held[user] += reading["ids"]
-        ids = held[user]
-        if ids.count(",") >= 3:
-            await batches.send(key=reading["team"], value={"ids": ids, "team": reading["team"]})
+        held[user] += step
+        steps = held[user]
+        if steps.count(",") >= 3:
+            await batches.send(key=reading["team"], value={"steps": steps, "team": reading["team"]})
             del held[user]
 
 
 @app.agent(batches)
 async def merge(stream):
-    async for batch in stream:
-        team = batch["team"]
-        merged[team] += batch["ids"]
-        ids = merged[team]
-        if ids.count(",") >= 9:
-            await reports.send(key=team, value={"ids": ids})
+    async for event in stream.events():
+        team = event.value["team"]
+        merged[team] += entry(event.message, ids_in(event.value["steps"]))
+        steps = merged[team]
+        if steps.count(",") >= 3:
+            await reports.send(key=team, value={"steps": steps})
             merged[team] = ""

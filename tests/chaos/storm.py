@@ -9,8 +9,11 @@ from collections import Counter
 import confluent_kafka
 
 from provenance_plugin.local.programs import WORKER_READY
+from tests.chaos.truth import OUTPUTS, TABLES
 
 STORES = ("memory", "rocksdb")
+DERIVED = [f"{store}-{kind}" for store in STORES for kind in OUTPUTS]
+CHANGELOGS = [f"{store}-{table}-changelog" for store in STORES for table in TABLES]
 _USERS = 24
 _READINGS_A_SECOND = 12
 
@@ -25,8 +28,7 @@ class Storm:
         self._down = {}  # what was killed, and when it is to start again
         self._sent = 0
         (self.readings,) = rig.topics("readings", partitions=3)
-        kinds = ("by-user", "batches", "recents", "reports")
-        self.derived = rig.topics(*(f"{s}-{kind}" for s in STORES for kind in kinds), partitions=3)
+        self.derived = rig.topics(*DERIVED, partitions=3)
         self.agents = [rig.serve(wait=False) for _ in range(2)]
         self.workers = {
             rig.worker("tests.chaos.app", env={"CHAOS_STORE": store}, wait=False): store
@@ -74,7 +76,7 @@ class Storm:
         chance = self._readings_random
         user = chance.randrange(_USERS)
         reading = {
-            "ids": f"{self._sent},",
+            "id": self._sent,
             "user": f"user-{user}",
             "team": f"team-{user % 7}",
             "recent": chance.random() < 0.25,

@@ -1,87 +1,106 @@
-"""Judges answers by the ids that the app's own records carry."""
+"""What came from what, by the steps that the app's own records list."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from typing import NamedTuple
 
-from provenance_plugin.formats.address import Address, parse_address
+from provenance_plugin.formats.address import Address
+from provenance_plugin.formats.answer import entry_ranges
+
+# The table whose value each output shows. The repartition's copies show none.
+OUTPUTS = {"by-user": None, "batches": "held", "recents": "recent", "reports": "merged"}
+# The topic that the steps of each table read.
+TABLES = {"held": "by-user", "recent": "by-user", "merged": "batches"}
+READERS = {"readings": "gather", "by-user": "gather", "batches": "merge"}
+
+
+class Step(NamedTuple):
+    pid: int
+    time_ms: int
+    input: Address
+    ids: tuple[int, ...]  # of the readings behind the input
 
 
 def addresses(entries):
     return {
         Address(entry["topic"], entry["partition"], offset)
         for entry in entries
-        for first, last in entry["ranges"]
+        for first, last in entry_ranges(entry)
         for offset in range(first, last + 1)
     }
 
 
-def _ids(record):
-    return record.json["ids"].rstrip(",").split(",")
+def split_topic(topic):
+    """A topic's app, and the rest of its name. For a changelog, that is the table's name."""
+    topic = topic.removesuffix("-changelog")
+    kind = next(kind for kind in ("readings", *OUTPUTS, *TABLES) if topic.endswith(f"-{kind}"))
+    return topic.removesuffix(f"-{kind}"), kind
+
+
+def steps_in(text, app, table):
+    steps = []
+    for entry in text.split(",")[:-1]:
+        *numbers, ids = entry.split(":")
+        pid, time_ms, partition, offset = map(int, numbers)
+        read = Address(f"{app}-{TABLES[table]}", partition, offset)
+        steps.append(Step(pid, time_ms, read, tuple(map(int, ids.split("+")))))
+    return steps
 
 
 class Truth:
     def __init__(self, readings, derived):
-        by_id = {_ids(reading)[0]: reading.address for reading in readings}
-        assert len(by_id) == len(readings), "A reading was written twice"
-        self.causes = {record.address: {by_id[i] for i in _ids(record)} for record in derived}
-        self.sent_at = {record.address: record.timestamp_ms for record in derived}
+        self.readings = {reading.json["id"]: reading.address for reading in readings}
+        assert len(self.readings) == len(readings), "A reading was written twice"
+        self.records = {record.address: record for record in (*readings, *derived)}
+        self.steps = {}  # of each derived record, oldest first
+        self.parents = {}  # the records that those steps read
+        self.causes = {}  # the readings
         self.effects = defaultdict(set)
-        for effect, causes in self.causes.items():
-            for cause in causes:
-                self.effects[cause].add(effect)
+        for record in derived:
+            address, (app, kind) = record.address, split_topic(record.topic)
+            if table := OUTPUTS[kind]:
+                steps = self.steps[address] = steps_in(record.json["steps"], app, table)
+                self.parents[address] = {step.input for step in steps}
+                self.causes[address] = self.causes_of(steps)
+            else:
+                self.steps[address] = []
+                self.parents[address] = self.causes[address] = {self.readings[record.json["id"]]}
+            for cause in self.causes[address]:
+                self.effects[cause].add(address)
 
-    def differences(self, kind, record, answer):
-        """What the answer must hold and lacks, and what it holds that is not true."""
-        record = parse_address(record)
-        if kind == "why":
-            given = addresses(answer["sources"])
-            return self.causes[record] - given, given - self.causes[record]
-        given, true = addresses(answer["derived"]), self.effects[record]
-        due = {effect for effect in true if self.sent_at[effect] < answer["as_of"]}
-        return set() if answer["pending"] else due - given, given - true
+    def causes_of(self, steps):
+        return {self.readings[i] for step in steps for i in step.ids}
+
+    def excused(self, reading, answer):
+        """The effects that an `impact` answer lacks and may lack, as the app was still at work."""
+        given, effects = addresses(answer["derived"]) | {reading}, self.effects[reading]
+        pending = answer["pending"]
+
+        def is_excused(address):
+            app, _ = split_topic(address.topic)
+            if self.records[address].timestamp_ms >= answer["as_of"]:
+                return True
+            if any(_is_sending(entry, address) for entry in pending):
+                return True
+            return any(
+                any(_has_yet_to_finish(entry, app, parent) for entry in pending)
+                if parent in given
+                else is_excused(parent)
+                for parent in self.parents[address]
+                if parent == reading or parent in effects
+            )
+
+        return set(filter(is_excused, effects - given))
 
 
-class Tally:
-    def __init__(self, truth):
-        self.truth = truth
-        self.counts = defaultdict(Counter)
-        self.gaps = Counter()
-        self.wrong = []
+def _is_sending(entry, address):
+    """Such an entry names no PE. Some step has yet to learn where its output went."""
+    return entry["state"] == "sending" and entry["topic"] == address.topic
 
-    def add(self, phase, kind, record, answer):
-        counts, status = self.counts[f"{kind} {phase}"], answer["status"]
-        if status not in ("complete", "partial"):
-            counts["refused"] += 1
-            return
-        missing, extra = self.truth.differences(kind, record, answer)
-        counts.update(["answers", status])
-        counts["exact"] += answer["exact"]
-        counts["pending"] += bool(answer.get("pending"))
-        counts["lacking"] += status == "partial" and bool(missing)
-        self.gaps.update({gap["kind"] for gap in answer["gaps"]})
-        silent, overclaimed = status == "complete" and missing, answer["exact"] and extra
-        counts["silent"] += bool(silent)
-        counts["overclaimed"] += bool(overclaimed)
-        if silent or overclaimed:
-            differences = {"missing": sorted(map(str, missing)), "extra": sorted(map(str, extra))}
-            self.wrong.append({"phase": phase, "record": record, **differences, "answer": answer})
 
-    def total(self, name):
-        return sum(counts[name] for counts in self.counts.values())
-
-    def report(self):
-        shares = ("complete", "exact", "partial", "lacking", "pending")
-        numbers = ("answers", "silent", "overclaimed", "refused")
-        rows = {**dict(sorted(self.counts.items())), "all": sum(self.counts.values(), Counter())}
-        lines = [f"{'':14}" + "".join(f"{name:>12}" for name in (*numbers, *shares))]
-        for title, counts in rows.items():
-            cells = [f"{counts[name]:>12,}" for name in numbers]
-            cells += [f"{counts[name] / max(counts['answers'], 1):>12.1%}" for name in shares]
-            lines.append(f"{title:14}{''.join(cells)}")
-        return "\n".join(
-            [
-                *lines,
-                "silent: complete, and lacks a true record. overclaimed: exact, and holds a false",
-                "one. lacking: partial, and does lack one. refused: an error, or no answer.",
-                f"Answers with each kind of gap: {dict(self.gaps.most_common())}",
-            ]
-        )
+def _has_yet_to_finish(entry, app, address):
+    return (
+        entry["app"] == app
+        and entry.get("pe", "").rpartition(".")[2] == READERS[split_topic(address.topic)[1]]
+        and entry.get("topic", address.topic) == address.topic
+        and entry.get("partition", address.partition) == address.partition
+    )
