@@ -229,6 +229,7 @@ def set_attribute(at: Cursor, refs: Refs, name: str, values: Refs) -> None:
             ref.kind is Kind.HARMLESS and library.among(peek.class_name(ref.cls or object), _QUIET)
         ):
             continue
+        at.world.renames_topics |= ref.kind is Kind.CHANNEL and name in ("topics", ITEMS)
         for cls in classes_of(at, ref, name):
             thing = peek.lookup(cls, name)
             if peek.is_a(thing, property) and at.world.own.function(thing.fset):

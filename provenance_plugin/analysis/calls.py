@@ -63,6 +63,7 @@ def _call(at: Cursor, callee: Ref, arguments: Arguments) -> Refs:
             if function.kind is Kind.FUNCTION or hidden_functions(world, thing.__func__):
                 return call(at, [function], arguments.after([receiver]))
             name = thing.__func__.__name__ if type(thing.__func__) is FunctionType else ""
+            listing.member(at, receiver, name)
             return library_calls.method(at, objects.notice(at, [receiver])[0], name, arguments)
         case Kind.PARTIAL:
             functions, given = _partial(world, callee)

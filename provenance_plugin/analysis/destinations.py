@@ -33,7 +33,7 @@ class _UnresolvedError(Exception):
 
 def resolve(world: AppModel, found: Observations) -> None:
     """Adds to the outputs, or leaves the PE not fully listed."""
-    found.is_listed &= found.unresolved_sends <= found.resolved_sends
+    found.is_listed &= found.unresolved_sends <= found.resolved_sends and not world.renames_topics
     for origin in found.addressees:
         try:
             for thing in _Resolver(world).origin(origin):

@@ -276,6 +276,8 @@ def _class_method(at: Cursor, cls: Ref, name: str, arguments: Arguments) -> Refs
         rest = Arguments(
             arguments.positional[1:], arguments.keywords, arguments.spread, arguments.has_spread
         )
+        for ref in arguments.at(0):
+            listing.member(at, ref, name)
         return [x for ref in arguments.at(0) for x in method(at, objects.whole(ref), name, rest)]
     if kinds.of_instances(cls.value, at.world.own) is Kind.OPAQUE and not _is_known(cls.key):
         return _outside(at, f"{cls.key}.{name}", arguments)

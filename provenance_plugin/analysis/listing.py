@@ -7,6 +7,7 @@ changes the model, so nothing here changes a PE's variables or its digest.
 
 import gc
 from collections import deque
+from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -156,9 +157,15 @@ def use(at: Cursor, ref: Ref) -> None:
         if ref.is_live and (ref.kind is Kind.STREAM or owner is not world.app):
             at.unlist()
     elif ref.is_live and ((is_declared and ref.kind is Kind.CONSTANT) or _is_sealed(ref)):
-        if ("conceals", ref) not in world.memo:
-            world.memo["conceals", ref] = _conceals(world, thing)
-        at.found.is_listed &= not world.memo["conceals", ref]
+        _check_unread(at, ref, thing)
+    elif peek.is_a(thing, Enum):
+        _check_unread(at, ref, peek.instance_dict(thing).get("_value_"))
+
+
+def _check_unread(at: Cursor, ref: Ref, contents: object) -> None:
+    if ("conceals", ref) not in at.world.memo:
+        at.world.memo["conceals", ref] = _conceals(at.world, contents)
+    at.found.is_listed &= not at.world.memo["conceals", ref]
 
 
 def _is_faust_machinery(dotted: str) -> bool:

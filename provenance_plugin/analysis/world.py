@@ -62,6 +62,7 @@ class AppModel:
         self.changed: set[Ref] = set()  # even if only within the step that made it
         self.data_classes: dict[int, type] = {}  # of which events and table values may be
         self.changed_classes: set[int] = set()
+        self.renames_topics = False
         self.reached: set[ast.AST] = set()
         self.modules: dict[int, Ref] = {}
         self.known: dict[int, Ref] = {}
