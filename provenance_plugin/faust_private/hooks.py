@@ -151,14 +151,19 @@ def databases(store: Any) -> Iterable[tuple[int, Any]]:
 
 def producer_connection(app: faust.App) -> tuple[list[str], Mapping[str, Any]]:
     """The servers that the app sends to, and aiokafka's arguments for its credentials."""
-    servers = server_list(app.conf.broker_producer, 9092)
-    return servers, credentials_to_aiokafka_auth(app.conf.broker_credentials, app.conf.ssl_context)
+    auth = credentials_to_aiokafka_auth(app.conf.broker_credentials, app.conf.ssl_context)
+    return _servers(app.producer), auth
+
+
+def _servers(producer: Any) -> list[str]:
+    """Not the setting `broker_producer`, which Faust takes and does not use."""
+    return server_list(producer.transport.url, producer.transport.default_port)
 
 
 def known_brokers(app: Any) -> set[str]:
     """The addresses that the app's producer starts from, and those that its cluster has given."""
     producer = app.producer
-    addresses = set(server_list(producer.transport.url, producer.transport.default_port))
+    addresses = set(_servers(producer))
     if client := getattr(getattr(producer, "_producer", None), "client", None):
         addresses |= {f"{broker.host}:{broker.port}" for broker in client.cluster.brokers()}
     return addresses

@@ -153,7 +153,10 @@ async def test_producer_connection():
     context = ssl.create_default_context()
     credentials = faust.SASLCredentials(username="u", password="p", ssl_context=context)
     app = faust.App(
-        "private", broker="kafka://never-started.invalid:1", broker_credentials=credentials
+        "private",
+        broker="kafka://never-started.invalid:1",
+        broker_producer="kafka://unused.invalid:1",
+        broker_credentials=credentials,
     )
     servers, auth = hooks.producer_connection(app)
     assert servers == ["never-started.invalid:1"]
