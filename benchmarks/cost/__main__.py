@@ -136,4 +136,5 @@ def main():
             PARTS[part](kafka.address, Path(folder), args)
 
 
-main()
+if __name__ == "__main__":
+    main()
