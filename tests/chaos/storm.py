@@ -29,6 +29,8 @@ class Storm:
         self._sent = 0
         (self.readings,) = rig.topics("readings", partitions=3)
         self.derived = rig.topics(*DERIVED, partitions=3)
+        # A worker that makes these itself can miss one in the metadata, and its agent then crashes.
+        rig.topics(*CHANGELOGS, partitions=3, config={"cleanup.policy": "compact"})
         self.agents = [rig.serve(wait=False) for _ in range(2)]
         self.workers = {
             rig.worker("tests.chaos.app", env={"CHAOS_STORE": store}, wait=False): store
