@@ -1,0 +1,131 @@
+"""What is true at one moment of a world, and which omissions and doubts are allowed."""
+
+from functools import cached_property
+
+from tests.simulator.scheduler import START_MS
+
+
+class Oracle:
+    def __init__(self, world):
+        self.world, self.facts = world, world.facts
+        changelogs = {topic for app in world.apps for topic in app.changelogs.values()}
+        self.records = [fact for fact in self.facts.records if fact.record.topic not in changelogs]
+        self.journal = [header for _, header in world.cluster.kept_journal()]
+        self._journaled = {(header.run, header.number) for header in self.journal}
+
+    def sources(self, fact, rules):
+        taint = fact.taint(rules) | fact.bit if fact else 0
+        return [record for record in self.records if record.bit & taint and record.is_source]
+
+    def derived(self, source, rules):
+        return [record for record in self.records if record.taint(rules) & source.bit]
+
+    def live_cells(self, source, rules):
+        values = {cell: held[-1].value for cell, held in self.world.cells.histories().items()}
+        return {cell: v for cell, v in values.items() if v and v.taint(rules) & source.bit}
+
+    def live_variables(self, source, rules):
+        values = [v for worker in self.world.running() for v in worker.variables.cells.values()]
+        return [value for value in values if value.taint(rules) & source.bit]
+
+    def values_since(self, cell, as_of):
+        """The cell's present value, and then those that it has held since that time."""
+        history = self.world.cells.histories()[cell]
+        first = next(
+            (at for at, held in enumerate(history) if held.since_ms >= as_of), len(history)
+        )
+        return [held.value for held in reversed(history[max(first - 1, 0) :])]
+
+    def path(self, source, target, rules, avoids=lambda fact: False):
+        """One way by which the source reached the target, through no fact that is avoided."""
+        before, waiting = {target: None}, [] if avoids(target) else [target]
+        for fact in waiting:
+            if fact is source:
+                path = []
+                while fact:
+                    path.append(fact)
+                    fact = before[fact]
+                return path
+            for parent in fact.parents(rules):
+                leads_there = parent is source or (
+                    parent.taint(rules) & source.bit and not avoids(parent)
+                )
+                if parent not in before and leads_there:
+                    before[parent] = fact
+                    waiting.append(parent)
+        return None
+
+    def is_lost(self, step):
+        """The journal lacks some of it, for now or for ever."""
+        return step.unacked > 0 or not all(self._has(step.worker, n) for n in step.batches)
+
+    def broke_ownership(self, fact):
+        return bool(fact.step and fact.step.broke and self.is_lost(fact.step))
+
+    def may_be_doubted(self, record):
+        return self._is_suspect(record, self._suspect_steps)
+
+    def describe(self, path):
+        lines = []
+        for fact in path:
+            step, maker = fact.step, "from a foreign producer"
+            if step:
+                state = "LOST" if step.worker.is_captured else "UNCAPTURED"
+                maker = f"in {step}, batches {sorted(step.batches)}"
+                maker += f" {state}" * self.is_lost(step)
+                maker += f", broke {sorted(step.broke)}" * bool(step.broke)
+            lines.append(f"      {(fact.true_ms - START_MS) / 1000:8.3f} {fact} {maker}")
+        return "\n".join(lines)
+
+    def _has(self, worker, batch):
+        return (worker.capture.recorder.run, batch) in self._journaled
+
+    @cached_property
+    def _first_holes(self):
+        return {
+            worker: next(n for n in range(worker.capture.batch + 1) if not self._has(worker, n))
+            for worker in self.world.workers
+        }
+
+    @cached_property
+    def _suspect_steps(self):
+        """Lost steps, those that read what a lost step could have written, and what follows."""
+        suspects = {s for s in self.facts.steps if self.is_lost(s) or self._read_after_loss(s)}
+        while True:
+            found = {
+                step
+                for step in self.facts.steps
+                if step not in suspects
+                and any(self._is_suspect(fact, suspects) for fact in _seen_by(step))
+            }
+            if not found:
+                return suspects
+            suspects |= found
+
+    def _read_after_loss(self, step):
+        return (step.has_state and self._first_holes[step.worker] <= max(step.batches)) or any(
+            not self._has(*change)
+            for folder, count in step.folders.items()
+            for change in folder.changes[:count]
+        )
+
+    def _is_suspect(self, fact, suspects):
+        if fact.step:
+            return fact.step in suspects
+        # A foreign record looks like the output of a worker that the journal knows nothing of.
+        return any(
+            fact.record.topic in worker.app.outputs and self._may_be_unknown(worker)
+            for worker in self.world.workers
+        )
+
+    def _may_be_unknown(self, worker):
+        batches = worker.capture.batch + (not worker.is_alive and not worker.is_closed)
+        return not worker.is_captured or self._first_holes[worker] < max(batches, 1)
+
+
+def _seen_by(step):
+    if step.trigger:
+        yield step.trigger
+    yield from step.reads
+    for store, count in step.views.items():
+        yield from store.values[:count]

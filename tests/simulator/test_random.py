@@ -1,0 +1,53 @@
+"""A quick share of the seeds. `python -m tests.simulator` plays as many as you like."""
+
+import pytest
+
+from tests.simulator.explore import KINDS, explore
+
+ANSWERED = ("exact", "complete")
+
+
+@pytest.fixture(scope="module")
+def tally():
+    tally = explore(range(120))
+    print(tally)
+    return tally
+
+
+def test_no_answer_is_wrong(tally):
+    assert not tally.failed, f"{tally}\n\n{min(tally.reports.values(), key=len)}"
+
+
+# Answering `partial` or `doubtful` to everything is never wrong, so the answers are counted too.
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_restarts_and_rebalances_leave_every_answer_complete(tally, kind):
+    assert tally.share("calm", kind, True, grades=ANSWERED) == 1
+    assert tally.share("calm", kind, True, grades=["exact"]) > 0.5
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_faults_that_lose_nothing_leave_answers_complete(tally, kind):
+    assert tally.share("harmless", kind, True, grades=ANSWERED) > 0.9
+    assert tally.share("harmless", kind, True, grades=["exact"]) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("kind", "answered"), [("why", 0.75), ("why --table", 0.5), ("impact", 0.9)]
+)
+def test_most_answers_are_complete_after_crashes(tally, kind, answered):
+    assert tally.share("lossy", kind, True, grades=ANSWERED) > answered
+    assert tally.share("lossy", kind, True, grades=["exact"]) > 0.35
+    assert tally.width("lossy", kind, True) < 2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_cannot_be_read_makes_some_answers_partial_and_not_all(tally, kind):
+    assert tally.share("blind", kind, True, grades=["partial"]) > 0.05
+    assert tally.share("blind", kind, True, grades=["exact"]) > 0.2
+
+
+def test_most_impacts_are_complete_while_workers_run(tally):
+    assert tally.share("calm", "impact", False, grades=ANSWERED) > 0.9
+    assert tally.share("lossy", "impact", False, grades=ANSWERED) > 0.6

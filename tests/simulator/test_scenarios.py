@@ -1,0 +1,304 @@
+"""Histories written out by hand. Each asks every question there is, and then its own."""
+
+import pytest
+
+from tests.simulator.app import PE, App
+from tests.simulator.checks import addresses
+from tests.simulator.examiner import Examiner
+from tests.simulator.worker import UNDECODABLE
+from tests.simulator.world import World
+
+RELAY = PE("relay", "in", (("send", "out"),))
+TOTAL = PE("total", "in", (("update", "t"), ("read", "t"), ("send", "out")))
+LOOKUP = PE("lookup", "asks", (("read", "t"), ("send", "replies")))
+CELL = ("app", "t", b'"k0-0"')
+STORES = pytest.mark.parametrize("store", ["memory", "rocksdb"])
+
+
+def new_world(*pes, store="memory", **conditions):
+    return World(App("app", pes, store), **conditions)
+
+
+def ready(world, **options):
+    """Starts a worker, and waits until it has its partitions and has journaled its positions."""
+    worker = world.start(**options)
+    world.drain()
+    world.run(1)
+    return worker
+
+
+def processed(world, topic="in", partition=0):
+    record = world.feed(topic, partition)
+    world.drain()
+    world.run(0.7)
+    return record
+
+
+def restarted(world, worker, **options):
+    worker.stop()
+    world.run(6)
+    return ready(world, folders_of=worker, **options)
+
+
+def crash_on_a_record(world, worker):
+    """The record's outputs reach Kafka, and its step never reaches the journal."""
+    worker.set_journal(is_down=True)
+    record = world.feed("in", worker.partitions[0])
+    world.run(0.05)
+    worker.kill()
+    return record
+
+
+def shed_a_record(world, worker, topic="in"):
+    worker.set_journal(is_down=True)
+    world.run(2.5)  # a heartbeat now fills the outbox
+    record = processed(world, topic)
+    worker.set_journal()
+    world.run(3)
+    assert worker.capture.outbox.counters.shed_steps
+    return record
+
+
+def examined(world):
+    examiner = Examiner(world).catch_up()
+    results = [
+        method(target, rules=rules)
+        for method, targets in examiner.questions().items()
+        for target in targets
+        for rules in ((True, False) if world.apps[0].has_rules else (True,))
+    ]
+    wrong = [str(result) for result in results if result.verdict.faults]
+    assert results
+    assert not wrong, "\n\n".join([*wrong, world.story()])
+    return examiner
+
+
+def settled(world):
+    world.settle()
+    return examined(world)
+
+
+def outputs(world, record):
+    return [
+        fact
+        for fact in world.facts.records
+        if fact.read_taint & record.bit and not fact.record.topic.endswith("changelog")
+    ]
+
+
+def gaps(result):
+    return {gap["kind"] for gap in result.answer["gaps"]}
+
+
+def assert_finds(examiner, record, count):
+    """Its impact is complete with no excuse, and is these many records."""
+    result, truth = examiner.impact(record), outputs(examiner.world, record)
+    assert len(truth) == count
+    assert result.answer["status"] == "complete", result
+    assert addresses(result.answer["derived"]) == {fact.address for fact in truth}, result
+
+
+def test_a_worker_without_capture_finishes_a_record_that_only_some_agents_had_taken():
+    world = new_world(RELAY, PE("slow", "in", (("pause", 900), ("send", "late"))))
+    first = ready(world)
+    world.feed("in")
+    record = world.feed("in")
+    world.run(0.2)
+    restarted(world, first, is_captured=False)
+    makers = {(fact.step.pe, fact.step.worker.is_captured) for fact in outputs(world, record)}
+    assert makers == {("relay", True), ("relay", False), ("slow", False)}
+    assert "unjournaled" in gaps(settled(world).impact(record))
+
+
+def test_all_that_one_agent_did_was_shed():
+    world = new_world(TOTAL, LOOKUP, budget_bytes=2000)
+    worker = ready(world)
+    record = processed(world)
+    shed_a_record(world, worker, "asks")
+    assert_finds(settled(world), record, 2)
+
+
+@STORES
+def test_a_worker_without_capture_follows_one_that_shed_a_batch(store):
+    world = new_world(TOTAL, store=store, budget_bytes=2000)
+    worker = ready(world)
+    shed = shed_a_record(world, worker)
+    restarted(world, worker, is_captured=False)
+    unseen = processed(world)
+    assert len(outputs(world, shed)) == 2
+    assert "unjournaled" in gaps(settled(world).impact(unseen))
+
+
+def test_a_store_is_opened_twice_with_no_operation_between():
+    world = new_world(TOTAL, store="rocksdb", partitions=2)
+    first = ready(world)
+    records = [processed(world, partition=partition) for partition in (0, 1)]
+    for _ in range(2):
+        other = ready(world)
+        assert len(first.partitions) == 1
+        other.stop()
+        world.drain()
+    for partition in (0, 1):
+        processed(world, partition=partition)
+    examiner = settled(world)
+    for record in records:
+        assert_finds(examiner, record, 2)
+        assert examiner.why(outputs(world, record)[-1]).grade == "exact"
+
+
+def test_a_worker_dies_before_it_writes_to_a_store_and_the_next_ones_use_it():
+    world = new_world(TOTAL, store="rocksdb")
+    first = ready(world)
+    first.kill()
+    second = ready(world, folders_of=first)
+    record = processed(world)
+    restarted(world, second)
+    processed(world)
+    assert_finds(settled(world), record, 2)
+
+
+def test_a_worker_without_capture_recovers_a_store_and_leaves_it_to_the_next():
+    world = new_world(TOTAL, store="rocksdb")
+    first = ready(world)
+    record = processed(world)
+    first.stop()
+    restarted(world, ready(world, is_captured=False))
+    processed(world)
+    assert len(outputs(world, record)) == 2
+    assert settled(world).why(outputs(world, record)[-1]).grade == "partial"
+
+
+def after_a_group_reset(world):
+    worker = ready(world)
+    for _ in range(2):
+        worker = restarted(world, worker)
+    processed(world)
+    worker.stop()
+    world.run(60)
+    world.groups["app"].delete()
+    successor = ready(world)
+    assert successor.generation < worker.generation
+    return successor
+
+
+@STORES
+def test_a_cell_has_what_was_written_after_its_group_was_deleted(store):
+    world = new_world(TOTAL, store=store)
+    after_a_group_reset(world)
+    processed(world)
+    result = settled(world).why_cell(CELL)
+    assert result.grade == "exact"
+    assert addresses(result.answer["sources"]) == {("in", 0, 0), ("in", 0, 1)}
+
+
+def test_a_crash_after_a_group_was_deleted_hides_no_output():
+    world = new_world(RELAY)
+    record = crash_on_a_record(world, after_a_group_reset(world))
+    assert_finds(settled(world), record, 2)
+
+
+@pytest.mark.parametrize("fate", ["kill", "stop", "reconnect"])
+@pytest.mark.parametrize("journals", [True, False])
+def test_a_zombie_takes_records_beside_its_successor(fate, journals):
+    world = new_world(TOTAL)
+    zombie = ready(world)
+    processed(world)
+    zombie.cut_off()
+    zombie.set_journal(is_down=not journals)
+    successor = world.start()
+    world.run(8)
+    record = world.feed("in")
+    world.run(1)
+    assert {fact.step.worker for fact in outputs(world, record)} == {zombie, successor}
+    examined(world)
+    getattr(zombie, fate)()
+    world.run(6)
+    assert settled(world).impact(record).answer["status"] == "complete"
+
+
+def test_a_worker_whose_clock_is_ahead_is_killed():
+    world = new_world(RELAY, partitions=2)
+    ahead = ready(world, skew_seconds=300)
+    ready(world)
+    record = crash_on_a_record(world, ahead)
+    world.drain()
+    world.run(40)
+    assert_finds(examined(world), record, 2)
+    assert_finds(settled(world), record, 2)
+
+
+def test_a_healthy_worker_whose_clock_is_behind_leaves_no_gap():
+    world = new_world(TOTAL)
+    ready(world, skew_seconds=-60)
+    first, last = processed(world), processed(world)
+    examiner = examined(world)
+    assert [examiner.impact(record).grade for record in (first, last)] == ["exact", "exact"]
+    assert examiner.why_cell(CELL).grade == "exact"
+
+
+def test_the_crash_of_an_idle_worker_leaves_its_folder_in_no_doubt():
+    world = new_world(TOTAL, LOOKUP, store="rocksdb")
+    worker = ready(world)
+    record = processed(world)
+    world.run(6)
+    worker.kill()
+    ready(world, folders_of=worker)
+    processed(world, "asks")
+    examiner = settled(world)
+    assert examiner.why(outputs(world, record)[-1]).grade == "exact"
+    assert examiner.why_cell(CELL).grade == "exact"
+    assert_finds(examiner, record, 2)
+
+
+def test_a_record_reaches_a_new_partition_before_the_worker_notices_it():
+    world = new_world(TOTAL)
+    ready(world)
+    world.add_partition(noticed_within=20)
+    record = world.feed("in", 1)
+    world.run(3)
+    early = examined(world).impact(record)
+    assert not outputs(world, record)
+    assert (early.answer["status"], bool(early.answer["pending"])) == ("complete", True)
+    world.run(20)
+    assert settled(world).impact(record).grade == "exact"
+    assert outputs(world, record)
+
+
+@pytest.mark.parametrize("topic", ["in", "out"])
+def test_a_truncated_log_gives_its_offsets_to_other_records(topic):
+    world = new_world(RELAY)
+    worker = ready(world)
+    records = [processed(world) for _ in range(4)]
+    worker.stop()
+    world.run(1)
+    world.elect(topic, 0, end=2)
+    for _ in range(2):
+        world.feed("in")
+    examiner = settled(world)
+    assert examiner.why(outputs(world, records[0])[0]).grade == "exact"
+    if topic == "in":
+        assert "truncated" in gaps(examiner.why(outputs(world, records[3])[0]))
+    else:
+        assert ("out", 0, 3) not in addresses(examiner.impact(records[3]).answer["derived"])
+
+
+def test_an_undecodable_record_is_not_blamed_on_capture():
+    world = new_world(RELAY)
+    worker = ready(world)
+    record = world.feed("in", value=UNDECODABLE)
+    processed(world)
+    restarted(world, worker)
+    assert "unjournaled" not in gaps(settled(world).impact(record))
+
+
+@STORES
+def test_a_rule_follows_a_rolling_buffer_across_a_restart(store):
+    world = new_world(PE("recent", "in", (("buffer", "t"), ("send", "out")), last=2), store=store)
+    worker = ready(world)
+    records = [processed(world) for _ in range(2)]
+    restarted(world, worker)
+    records.append(processed(world))
+    examiner, output = settled(world), outputs(world, records[-1])[0]
+    ruled, observed = examiner.why(output), examiner.why(output, rules=False)
+    assert (ruled.grade, observed.grade) == ("exact", "complete")
+    assert addresses(ruled.answer["sources"]) == {record.address for record in records[1:]}
