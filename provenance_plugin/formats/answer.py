@@ -5,11 +5,12 @@ import json
 import sys
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.gaps import Gap
 
 Answer = dict[str, Any]
 
@@ -19,7 +20,7 @@ MAX_ANSWER_BYTES = 64 << 20
 # An entry of `sources` or `derived` is cut at this many ranges, so that it fits in a part.
 ENTRY_RANGES = 16_000
 
-_RANGE_LISTS = ("sources", "derived")
+_RANGE_LISTS = ("sources", "derived", "doubtful")
 
 
 def new_answer(query_id: str, status: str, **fields: Any) -> Answer:
@@ -37,6 +38,19 @@ def new_answer(query_id: str, status: str, **fields: Any) -> Answer:
         "error": None,
         **fields,
     }
+
+
+def judged_answer(
+    query_id: str, gaps: Sequence[Gap], *, exact: bool = True, **fields: Any
+) -> Answer:
+    """The one place where an answer becomes complete or partial."""
+    return new_answer(
+        query_id,
+        "partial" if gaps else "complete",
+        exact=exact and not gaps,
+        gaps=[gap.to_json() for gap in gaps],
+        **fields,
+    )
 
 
 def error_answer(query_id: str, message: str, status: str = "error") -> Answer:

@@ -7,6 +7,7 @@ Columns are differences from a predictable value, zigzag-coded and split into by
 leaves mostly zeros for zlib. Version 2 adds the header's `Evidence`.
 """
 
+import base64
 import json
 import struct
 import zlib
@@ -132,6 +133,7 @@ class Header:
     shed: int = 0  # steps that this run has shed so far
     closed: bool = False
     evidence: Evidence = field(default_factory=Evidence)
+    version: int = JOURNAL_VERSION  # from the envelope
 
 
 @dataclass
@@ -147,7 +149,8 @@ def run_name(run: int) -> str:
 
 def encode(header: Header, packed_columns: bytes) -> bytes:
     evidence = {name: value for name, value in vars(header.evidence).items() if value}
-    text = json.dumps(vars(header) | {"evidence": evidence}, separators=(",", ":")).encode()
+    fields = {name: value for name, value in vars(header).items() if name != "version"}
+    text = json.dumps(fields | {"evidence": evidence}, separators=(",", ":")).encode()
     head = _deflate(text)
     body = head + packed_columns
     return _ENVELOPE.pack(_MAGIC, JOURNAL_VERSION, zlib.crc32(body), len(head)) + body
@@ -166,7 +169,7 @@ def decode(data: bytes) -> tuple[Header, Columns]:
     if zlib.crc32(body) != checksum:
         raise FormatError("A journal batch fails its checksum.")
     try:
-        header = _header(json.loads(_inflate(body[:length])))
+        header = _header(json.loads(_inflate(body[:length])) | {"version": version})
         columns = _unpack(_inflate(body[length:]), header.first)
         _check(header, columns)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, zlib.error) as e:
@@ -296,6 +299,9 @@ def _header(data: dict[str, Any]) -> Header:
         fields = {"kind": str, "seq": int, **_EVENT_FIELDS.get(event["kind"], {})}
         _typed([event[name] for name in fields], list(fields.values()))
         _typed([event.get("ordinal", 0), event.get("after_ms", 0)], [int, int])
+        _typed([event.get("logged_after", 0)], [int])
+        for write in event.get("logged", ()):
+            base64.b64decode(_typed(write, [int, str])[1], validate=True)
         if types := _PARTITION_FIELDS.get(event["kind"]):
             for partition in event["partitions"]:
                 _typed(partition, types)
@@ -326,13 +332,13 @@ def _check(header: Header, columns: Columns) -> None:
     code, step, a, b = columns.ops
     kind = code & ops.KIND
     keyed = (kind == ops.CELL) | (kind == ops.APPLY)
-    inlets = [i for i, port in header.ports.items() if port.pe or port.role]
-    outlets = list(header.ports.keys() - inlets)
+    inlets = {i for i, port in header.ports.items() if port.pe or port.role}
+    outlets = header.ports.keys() - inlets
     own = ~_foreign(code)
     if (
-        not np.isin(a[kind <= ops.INPUT], inlets).all()
-        or not np.isin(np.concatenate([a[kind == ops.SEND], columns.acks[1]]), outlets).all()
-        or not np.isin(a[keyed | (kind == ops.SCAN)], list(header.shards)).all()
+        not inlets.issuperset(a[kind <= ops.INPUT].tolist())
+        or not outlets.issuperset(a[kind == ops.SEND].tolist() + columns.acks[1].tolist())
+        or not header.shards.keys() >= set(a[keyed | (kind == ops.SCAN)].tolist())
         or max(map(len, columns.keys), default=0) > 255
         or ((b[keyed] < 0) | (b[keyed] >= len(columns.keys))).any()
         or ((step < 0) | (own & (step > np.arange(len(code)) + header.first))).any()

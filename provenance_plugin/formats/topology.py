@@ -76,6 +76,11 @@ class Topology:
     # Rules, bindings and groups, each in the JSON form of the module that owns it.
     declared: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def has_rules(self) -> bool:
+        rules = self.declared.get("rules")
+        return bool(rules) and not (isinstance(rules, dict) and rules.get("rules") == [])
+
     def pe(self, name: str) -> PE | None:
         return next((pe for pe in self.pes if pe.name == name), None)
 

@@ -1,8 +1,9 @@
-"""Writes the index. One thread calls it; any number read the views that it publishes.
+"""Writes the index. One thread calls it; any number use the readers that it publishes.
 
 Each commit is one atomic write that includes the journal position, so a crash loses nothing and
 repeats nothing. Keys in the store begin with a letter: v the format, j the progress, n a name,
-r a run, t its topology, k a batch's table keys, s a segment, g a retired one, p a page.
+r a run, t its topology, h its assignments and sessions, k a batch's table keys, c a log's coverage,
+a the changelog offsets applied of one origin, s a segment, g a retired one, p a page.
 """
 
 import json
@@ -12,25 +13,38 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from provenance_plugin.errors import FormatError
 from provenance_plugin.formats import journal, ops
+from provenance_plugin.formats.journal import Columns, Header
+from provenance_plugin.formats.ops import Port
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.topology import Topology
-from provenance_plugin.index import ingest
-from provenance_plugin.index.catalog import Catalog, Progress, Run
+from provenance_plugin.index import headers, ingest, migration
+from provenance_plugin.index.catalog import Catalog, Progress
+from provenance_plugin.index.columns import COLUMNS, keys_key, pack_keys
+from provenance_plugin.index.coverage import Coverage
+from provenance_plugin.index.ownership import Generations, generations_of
 from provenance_plugin.index.pages import Pages, Store, paginate
-from provenance_plugin.index.rows import Rows
+from provenance_plugin.index.reader import IndexReader
+from provenance_plugin.index.rows import Rows, distinct
+from provenance_plugin.index.runs import Run, TopicPartition
 from provenance_plugin.index.series import Segment, Series, SeriesName
-from provenance_plugin.index.view import COLUMNS, View, keys_key, pack_keys
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 
 _RUN_NAME = re.compile(rb"[0-9a-f]{11}")
+
+_NewRows = dict[SeriesName, list[Rows]]
 
 
 def _key(letter: bytes, number: int) -> bytes:
     return struct.pack(">cQ", letter, number)
+
+
+def _applied_key(app: str, origin: int) -> bytes:
+    return _key(b"a", origin) + app.encode(errors="surrogatepass")
 
 
 class Index:
@@ -40,21 +54,27 @@ class Index:
         self._catalog = Catalog()
         self._progress = Progress(journal_id)
         self._runs: dict[int, Run] = {}
+        self._generations: dict[str, Generations] = {}
+        self._coverage: dict[int, Coverage] = {}
+        self._applied: dict[tuple[str, int], dict[TopicPartition, int]] = {}  # by app and origin
         self._series: dict[SeriesName, Series] = {}
         self._changes: dict[bytes, bytes | None] = {}
-        self._changed_runs: set[int] = set()
-        # Keys of retired segments that no view can reach any more.
+        # Keys of retired segments that no reader can reach any more.
         self._unreachable: deque[list[bytes]] = deque()
+        # What the store has. Ingest copies a thing before it changes it, so identity tells.
+        self._saved: dict[bytes, object] = {}
+        self._changed_runs: set[int] = set()
         self._load()
         self._saved_names = [len(names.names) for names, _ in self._catalog.tables()]
         self._commit()
 
     def add(self, records: Iterable[Record]) -> list[FormatError]:
         """Indexes journal records, and returns what was wrong with those that it skipped."""
-        new_rows: dict[SeriesName, list[Rows]] = defaultdict(list)
+        new_rows: _NewRows = defaultdict(list)
         errors = []
         for record in records:
             self._progress.positions[record.partition] = record.offset + 1
+            self._progress.horizons.setdefault(record.partition, record.timestamp_ms)
             try:
                 self._add_batch(record, new_rows)
             except FormatError as error:
@@ -63,20 +83,34 @@ class Index:
                 if record.key and _RUN_NAME.fullmatch(record.key):
                     self._progress.unreadable[record.key.decode()] = [*record[1:3]]
         for name, parts in new_rows.items():
-            self._append(name, parts)
+            rows = Rows.join(parts)
+            self._append(name, rows)
+            if name[0] == "outputs":
+                self._coverage[name[1]] = self._covered(name[1]).with_sends(distinct(rows.offset))
         self._commit()
         return errors
 
     def expire(self, starts: Mapping[int, int]) -> None:
         """Drops what the journal no longer holds, given where each partition now starts."""
-        self._progress.starts.update(starts)
-        self._progress.unreadable = {
-            name: at
-            for name, at in self._progress.unreadable.items()
-            if at[1] >= starts.get(at[0], 0)
+        progress = self._progress
+        for partition, start in starts.items():
+            if start > progress.starts.get(partition, 0):
+                progress.horizons.pop(partition, None)
+        progress.starts.update(starts)
+        progress.unreadable = {
+            name: at for name, at in progress.unreadable.items() if at[1] >= starts.get(at[0], 0)
         }
         for run in list(self._runs.values()):
-            self._expire_run(run, starts.get(run.journal_partition, 0))
+            self._expire_run(run, progress.starts.get(run.journal_partition, 0))
+        self._generations = generations_of(self._runs.values())
+        for app, origin in [
+            name for name in self._applied if name[1] and name[1] not in self._runs
+        ]:
+            # What a forgotten run wrote is as little explained as what has no stamp.
+            self._changes[key := _applied_key(app, origin)] = None
+            self._saved.pop(key, None)
+            for changelog, offset in self._applied.pop((app, origin)).items():
+                self._note_applied(app, 0, changelog, offset)
         for name, series in list(self._series.items()):
             kept = []
             for segment in series.segments:
@@ -90,7 +124,7 @@ class Index:
                 self._series[name] = replace(series, segments=tuple(kept))
         self._commit()
 
-    def _add_batch(self, record: Record, new_rows: dict[SeriesName, list[Rows]]) -> None:
+    def _add_batch(self, record: Record, new_rows: _NewRows) -> None:
         header, columns = journal.decode(record.value or b"")
         topology = None if header.topology is None else Topology.from_json(header.topology)
         known = self._runs.get(header.run)
@@ -99,37 +133,87 @@ class Index:
             return
         if known and header.first < known.next_seq:
             raise FormatError("A journal batch overlaps the one before it.")
-        if known is None:
-            run = self._runs[header.run] = Run(
-                header.run, header.app, header.time_ms, record.partition
-            )
-            self._changed_runs.add(run.id)
-            lost = header.shed or journal.run_name(run.id) in self._progress.unreadable
-            if self._progress.starts.get(record.partition) and not lost:
-                run.floor = run.next_seq = header.first
-                run.next_number = header.number
-        run = self._changeable(header.run)
+        run = self._changeable(header.run) if known else self._new_run(header, record)
         run.journal_partition, run.position = record.partition, record.offset
-        count = columns.ops.shape[1]
-        ingest.advance(run, header, count)
+        count, after_ms, sealed_ms = columns.ops.shape[1], run.after_ms, run.latest_ms
+        self._take_header(run, header, count, record.timestamp_ms)
         if topology and topology != run.topology:
             run.topology = topology
             ingest.learn_topics(self._catalog, topology)
             self._changes[_key(b"t", run.id)] = json.dumps(header.topology).encode()
+        sorter = ingest.Sorter(self._catalog, run, header, columns)
         if count or columns.acks.size:
-            for name, rows in ingest.Sorter(self._catalog, run, header, columns).rows():
+            for name, rows in sorter.rows():
                 new_rows[name].append(rows)
         if count:
             self._progress.steps += int((columns.ops[0] & ops.KIND == ops.BEGIN).sum())
-            batch = Rows.of(
-                first=header.first,
-                position=record.offset,
-                time_ms=header.time_ms,
-                appended_ms=record.timestamp_ms,
-            )
+            times = {"time_ms": header.time_ms, "appended_ms": record.timestamp_ms}
+            batch = Rows.of(first=header.first, position=record.offset, **times)
             new_rows["batches", run.id, 0].append(batch)
+            opened_ms = header.evidence.opened_ms or sealed_ms
+            beginning = Rows.of(first=header.first, opened_ms=opened_ms, after_ms=after_ms)
+            new_rows["beginnings", run.id, 0].append(beginning)
         if columns.keys:
             self._changes[keys_key(run.id, header.first)] = pack_keys(columns.keys)
+        if run.has_evidence:
+            self._take_evidence(run, header, columns, sorter)
+        if header.evidence.watermarks:
+            number = self._progress.watermarks.get(run.app, 0)
+            self._progress.watermarks[run.app] = number + 1
+            rows = ingest.watermark_rows(self._catalog, header.evidence.watermarks)
+            rows = rows.plus(number=number, run=run.id, after_ms=after_ms, until_ms=run.appended_ms)
+            name = "watermarks", self._catalog.apps.id(run.app), 0
+            new_rows[name].append(rows.only(*COLUMNS["watermarks"]))
+
+    def _new_run(self, header: Header, record: Record) -> Run:
+        run = self._runs[header.run] = Run(header.run, header.app, header.time_ms, record.partition)
+        self._changed_runs.add(run.id)
+        lost = header.shed or journal.run_name(run.id) in self._progress.unreadable
+        if self._progress.starts.get(record.partition) and not lost:
+            run.floor = run.next_seq = header.first
+            run.next_number = header.number
+        return run
+
+    def _take_header(self, run: Run, header: Header, count: int, appended_ms: int) -> None:
+        ids = header.topic_ids
+        if remade := {topic for topic in ids if run.topic_ids.get(topic, ids[topic]) != ids[topic]}:
+            headers.forget_offsets(run, remade)
+            self._generations = generations_of(self._runs.values())
+        headers.advance(run, header, count, appended_ms)
+        for event in header.events:
+            known = self._generations.get(run.app, ())
+            self._generations[run.app] = headers.take_event(run, known, event, header.time_ms)
+
+    def _take_evidence(
+        self, run: Run, header: Header, columns: Columns, sorter: ingest.Sorter
+    ) -> None:
+        evidence = header.evidence
+        run.sequences.update(((table, p), number) for table, p, number in evidence.stores)
+        run.committed.update(((topic, p), offset) for topic, p, offset in evidence.committed)
+        for topic, partition, epoch, offset in evidence.fetched:
+            if topic in run.topic_ids:
+                log = self._catalog.log(topic, run.topic_ids[topic], partition)
+                self._coverage[log] = self._covered(log).with_fetch(epoch, offset)
+                run.leader_epochs[log] = epoch
+        acked: dict[int, list[int]] = defaultdict(list)
+        for port, offset in columns.acks[1:].T.tolist():
+            acked[port].append(offset)
+        for port, offsets in acked.items():
+            if (log := sorter.log_of(header.ports.get(port, Port("")))) >= 0:
+                since = evidence.leader_epochs.get(port)
+                self._coverage[log] = self._covered(log).with_acks(
+                    since, min(offsets), max(offsets)
+                )
+        for topic, partition, origin, offset in evidence.applied:
+            self._note_applied(run.app, origin, (topic, partition), offset)
+
+    def _note_applied(self, app: str, origin: int, partition: TopicPartition, offset: int) -> None:
+        known = self._applied.get((app, origin), {})
+        if offset > known.get(partition, -1):
+            self._applied[app, origin] = known | {partition: offset}
+
+    def _covered(self, log: int) -> Coverage:
+        return self._coverage.get(log) or Coverage()
 
     def _changeable(self, number: int) -> Run:
         if number not in self._changed_runs:
@@ -138,28 +222,34 @@ class Index:
         return self._runs[number]
 
     def _expire_run(self, run: Run, start: int) -> None:
-        batches = self.view.series("batches", run.id)
+        batches = self._series.get(("batches", run.id, 0)) or Series(
+            COLUMNS["batches"], self._pages
+        )
         oldest = batches.first_from(start)
         floor = int(oldest.first[0]) if len(oldest) else run.next_seq
         expired = batches.between(run.floor, floor - 1).first.tolist() if floor > run.floor else []
         self._changes.update(dict.fromkeys(keys_key(run.id, first) for first in expired))
         if run.position < start:
             del self._runs[run.id]
-            self._changes[_key(b"r", run.id)] = self._changes[_key(b"t", run.id)] = None
-        elif expired:
+            for key in (_key(letter, run.id) for letter in (b"r", b"t", b"h")):
+                self._changes[key] = None
+                self._saved.pop(key, None)
+            return
+        horizons, partition = self._progress.horizons, run.journal_partition
+        oldest_ms = int(oldest.appended_ms.min(initial=run.appended_ms))
+        horizons[partition] = min(oldest_ms, horizons.get(partition, oldest_ms))
+        if expired:
             run = self._changeable(run.id)
             run.floor = floor
-            run.holes = [hole for hole in run.holes if hole.end >= floor]
-            run.events = ingest.events_in_force(run.events, floor)
+            headers.drop_expired(run)
 
-    def _append(self, name: SeriesName, parts: list[Rows]) -> None:
+    def _append(self, name: SeriesName, rows: Rows) -> None:
         series = self._series.get(name) or Series(COLUMNS[name[0]], self._pages)
-        split = len(series.segments) - series.mergeable(sum(map(len, parts)))
+        split = len(series.segments) - series.mergeable(len(rows))
         kept, merged = series.segments[:split], series.segments[split:]
         if merged:
-            parts = [replace(series, segments=merged).between(), *parts]
-        rows = Rows.join(parts).sorted_by(series.columns[0])
-        pages, fences = paginate(rows)
+            rows = Rows.join([replace(series, segments=merged).between(), rows])
+        pages, fences = paginate(rows.sorted_by(series.columns[0]))
         positions = {p: end - 1 for p, end in self._progress.positions.items()}
         segment = Segment(self._progress.next_segment, name, len(rows), positions, fences)
         self._progress.next_segment += 1
@@ -180,40 +270,54 @@ class Index:
         changes = self._changes
         while self._unreachable:
             changes.update(dict.fromkeys(self._unreachable.popleft()))
-        for number in self._changed_runs:
-            changes[_key(b"r", number)] = json.dumps(self._runs[number].to_json()).encode()
+        stored: dict[bytes, Any] = {b"j": vars(self._progress)}
+        for run in map(self._runs.__getitem__, self._changed_runs):
+            stored[_key(b"r", run.id)] = run.to_json()
+            if self._is_new(_key(b"h", run.id), (run.assignments, run.sessions)):
+                stored[_key(b"h", run.id)] = run.history_to_json()
+        for log, coverage in self._coverage.items():
+            if self._is_new(_key(b"c", log), coverage):
+                stored[_key(b"c", log)] = coverage.to_json()
+        for (app, origin), applied in self._applied.items():
+            if self._is_new(key := _applied_key(app, origin), applied):
+                stored[key] = [app, origin, [[*name, offset] for name, offset in applied.items()]]
         for table, (names, _) in enumerate(self._catalog.tables()):
             count = len(names.names)
             for number in range(self._saved_names[table], count):
-                changes[struct.pack(">cBQ", b"n", table, number)] = json.dumps(
-                    names[number]
-                ).encode()
+                stored[struct.pack(">cBQ", b"n", table, number)] = names[number]
             self._saved_names[table] = count
-        changes[b"j"] = json.dumps(vars(self._progress)).encode()
-        self._store.write(changes)
-        self._changes, self._changed_runs = {}, set()
-        self.view = View(
-            self._catalog, self._progress.copy(), dict(self._runs), dict(self._series), self._pages
+        self._store.write(
+            changes | {key: json.dumps(value).encode() for key, value in stored.items()}
         )
+        self._changes, self._changed_runs = {}, set()
+        self.view = IndexReader(
+            self._catalog,
+            self._progress.copy(),
+            dict(self._runs),
+            dict(self._generations),
+            dict(self._coverage),
+            dict(self._applied),
+            dict(self._series),
+            self._pages,
+        )
+
+    def _is_new(self, key: bytes, value: object) -> bool:
+        saved, self._saved[key] = self._saved.get(key), value
+        return saved is not value and saved != value
 
     def _load(self) -> None:
         store = self._store
         version, progress = store.get(b"v"), store.get(b"j")
+        self._changes[b"v"] = str(INDEX_VERSION).encode()
         if version is None and progress is None:
-            self._changes[b"v"] = str(INDEX_VERSION).encode()
             return
-        if version != str(INDEX_VERSION).encode():
+        if version not in (b"1", self._changes[b"v"]):
             raise FormatError(f"The index has format {version!r}, not {INDEX_VERSION}.")
         try:
             self._progress = Progress.from_json(json.loads(progress or b""))
             for table, (names, restore) in enumerate(self._catalog.tables()):
                 for _, data in store.items(b"n" + bytes([table])):
                     names.id(restore(json.loads(data)))
-            for _, data in store.items(b"r"):
-                run = Run.from_json(json.loads(data))
-                if topology := store.get(_key(b"t", run.id)):
-                    run.topology = Topology.from_json(json.loads(topology))
-                self._runs[run.id] = run
             segments = defaultdict(list)
             for _, data in store.items(b"s"):
                 segment = Segment.from_bytes(data)
@@ -222,5 +326,25 @@ class Index:
                 self._series[name] = Series(COLUMNS[name[0]], self._pages, tuple(found))
             for key, data in store.items(b"g"):
                 self._unreachable.append([key, *Segment.from_bytes(data).page_keys()])
+            self._load_runs(is_format_1=version == b"1")
+            for key, data in store.items(b"c"):
+                self._coverage[int.from_bytes(key[1:])] = Coverage.from_json(json.loads(data))
+            for app, origin, rows in (json.loads(data) for _, data in store.items(b"a")):
+                self._applied[app, origin] = {(topic, p): offset for topic, p, offset in rows}
         except (ValueError, TypeError, LookupError) as error:
             raise FormatError(f"The index is damaged: {error!r}.") from error
+
+    def _load_runs(self, *, is_format_1: bool) -> None:
+        store = self._store
+        stored = [json.loads(data) for _, data in store.items(b"r")]
+        if is_format_1:
+            self._runs = migration.runs_from_1(stored, self._progress, self._series)
+            self._coverage = migration.coverage_from_1(self._series)
+            self._changed_runs.update(self._runs)
+        for data in () if is_format_1 else stored:
+            history = json.loads(store.get(_key(b"h", data["id"])) or b"")
+            self._runs[data["id"]] = Run.from_json(data, history)
+        for run in self._runs.values():
+            if topology := store.get(_key(b"t", run.id)):
+                run.topology = Topology.from_json(json.loads(topology))
+        self._generations = generations_of(self._runs.values())

@@ -1,57 +1,18 @@
-"""Sorts one journal batch into the rows of each series, and brings its run up to date."""
+"""Sorts one journal batch into the rows of each series."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from provenance_plugin.formats import ops
-from provenance_plugin.formats.journal import Columns, Header
+from provenance_plugin.formats.journal import Columns, Header, Watermark
 from provenance_plugin.formats.ops import Port
 from provenance_plugin.formats.topology import Topology
-from provenance_plugin.index.catalog import Catalog, Hole, InputPort, PartitionLog, Run, TableShard
+from provenance_plugin.index.catalog import Catalog, InputPort, PartitionLog, TableShard
+from provenance_plugin.index.columns import COLUMNS, cell_ids
 from provenance_plugin.index.rows import Ints, Rows, has
+from provenance_plugin.index.runs import Run
 from provenance_plugin.index.series import SeriesName
-from provenance_plugin.index.view import COLUMNS, cell_ids
-
-
-def advance(run: Run, header: Header, count: int) -> None:
-    """Notes any hole before this batch, then takes in its header."""
-    if header.number > run.next_number:
-        run.holes.append(
-            Hole(
-                kind="shed" if header.shed > run.shed else "unreadable",
-                first=run.next_seq,
-                end=header.first,
-                open_steps=run.open_steps,
-                generations=(run.generation, header.generation),
-                ended_ms=header.time_ms,
-                before=dict(run.latest),
-            )
-        )
-    if header.generation != run.generation:
-        run.latest = {}
-    run.next_number = header.number + 1
-    run.next_seq = header.first + count
-    run.latest_ms = header.time_ms
-    run.generation = header.generation
-    run.shed = header.shed
-    run.closed = header.closed
-    run.open_steps = header.open_steps
-    run.topic_ids.update(header.topic_ids)
-    if new := [event for event in header.events if event not in run.events]:
-        run.events = sorted(run.events + new, key=lambda e: (e["seq"], e.get("ordinal", 0)))
-
-
-def events_in_force(events: list[dict[str, Any]], floor: int) -> list[dict[str, Any]]:
-    """Of the events below the floor, only the latest about each thing still matters."""
-    latest = {
-        (event["kind"], str(event.get("table")), str(event.get("partition"))): number
-        for number, event in enumerate(events)
-        if event["seq"] < floor
-    }
-    kept = set(latest.values())
-    return [event for i, event in enumerate(events) if event["seq"] >= floor or i in kept]
 
 
 def learn_topics(catalog: Catalog, topology: Topology) -> None:
@@ -131,7 +92,7 @@ class Sorter:
     def _inputs(self, taken: Rows) -> Iterator[tuple[SeriesName, Rows]]:
         run = self._run
         # What was taken before a rebalance says nothing of where the consumer is after it.
-        since = max((event["seq"] for event in run.events_of("assigned")), default=0)
+        since = run.assignments[-1].seq if run.assignments else 0
         for number, rows in taken.groups("a"):
             port = self._catalog.ports[number]
             if port.role in ops.STRAY:
@@ -142,7 +103,8 @@ class Sorter:
                 run.latest[number] = int(rows.b[-1])
             run.highest[number] = max(run.highest.get(number, -1), int(rows.b.max()))
             for hole in run.holes:
-                hole.after.setdefault(number, int(rows.b[0]))
+                if since < hole.end:
+                    hole.after.setdefault(number, int(rows.b[0]))
             rows = rows.plus(offset=rows.b, port=number, run=run.id)
             yield ("inputs", port.log, 0), rows
             yield ("taken", run.id, port.log), rows
@@ -150,13 +112,13 @@ class Sorter:
     def _acks(self) -> Iterator[tuple[SeriesName, Rows]]:
         seq, port, offset = self._columns.acks
         ports = self._header.ports.items()
-        logs = {i: self._log(p) for i, p in ports if not (p.pe or p.role)}
+        logs = {i: self.log_of(p) for i, p in ports if not (p.pe or p.role)}
         acks = Rows.of(seq=seq, offset=offset, log=_renumber(port, logs), run=self._run.id)
         yield ("acks", self._run.id, 0), acks
         for log, rows in acks[(acks.offset >= 0) & (acks.log >= 0)].groups("log"):
             yield ("outputs", log, 0), rows
 
-    def _log(self, port: Port) -> int:
+    def log_of(self, port: Port) -> int:
         if not port.topic or port.partition < 0:
             return -1
         self._catalog.topics.id(port.topic)
@@ -164,7 +126,9 @@ class Sorter:
         return self._catalog.logs.id(PartitionLog(port.topic, topic_id, port.partition))
 
     def _port(self, port: Port) -> int:
-        return self._catalog.ports.id(InputPort(self._run.app, port.pe, port.role, self._log(port)))
+        return self._catalog.ports.id(
+            InputPort(self._run.app, port.pe, port.role, self.log_of(port))
+        )
 
     def _output(self, port: Port) -> int:
         self._catalog.writers.id((self._run.app, port.topic))
@@ -175,6 +139,12 @@ class Sorter:
         if number not in self._run.shards:
             self._run.shards.append(number)
         return number
+
+
+def watermark_rows(catalog: Catalog, watermarks: list[Watermark]) -> Rows:
+    logs = [catalog.logs.id(PartitionLog(*watermark[:3])) for watermark in watermarks]
+    epoch, first, second = np.array([watermark[3:] for watermark in watermarks]).T
+    return Rows.of(log=logs, first=first, second=second, epoch=epoch)
 
 
 def _renumber(values: Ints, numbers: dict[int, int]) -> Ints:

@@ -1,9 +1,7 @@
 """Pages: a few thousand rows as they are stored, each column in as few bytes as its range needs."""
 
 import struct
-import threading
 from bisect import bisect_left, bisect_right
-from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +10,7 @@ from numpy.typing import NDArray
 
 from provenance_plugin.errors import FormatError
 from provenance_plugin.index.rows import NO_INTS, Ints, Rows
+from provenance_plugin.lru import LruCache
 
 PAGE_ROWS = 2048
 _CACHE_BYTES = 24 << 20
@@ -104,22 +103,15 @@ class Pages:
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._cache: OrderedDict[tuple[int, int], Page] = OrderedDict()
-        self._cached_bytes = 0
-        self._lock = threading.Lock()
+        self._cache: LruCache[tuple[int, int], Page] = LruCache(_CACHE_BYTES)
 
     def read(self, segment: int, number: int, columns: int, *, keep: bool) -> Page:
-        with self._lock:
-            if (page := self._cache.get((segment, number))) is not None:
-                self._cache.move_to_end((segment, number))
-                return page
+        if (page := self._cache.get((segment, number))) is not None:
+            return page
         data = self.store.get(page_key(segment, number))
         if data is None:
             raise FormatError("A page of the index is missing.")
         page = _open_page(data, columns)
-        with self._lock:
-            if keep and self._cache.setdefault((segment, number), page) is page:
-                self._cached_bytes += page.size
-                while self._cached_bytes > _CACHE_BYTES:
-                    self._cached_bytes -= self._cache.popitem(last=False)[1].size
+        if keep:
+            self._cache.put((segment, number), page, page.size)
         return page

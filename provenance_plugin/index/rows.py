@@ -1,6 +1,6 @@
 """A table of int64 columns, and the array idioms that the index and the tracer share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,13 @@ class Rows:
     @classmethod
     def of(cls, **columns: Any) -> "Rows":
         """Takes lists too, and repeats single numbers to the others' length."""
-        arrays = (np.atleast_1d(np.asarray(column, np.int64)) for column in columns.values())
-        return cls(**dict(zip(columns, np.broadcast_arrays(*arrays), strict=True)))
+        arrays = {name: np.asarray(column, np.int64) for name, column in columns.items()}
+        count = next((len(array) for array in arrays.values() if array.ndim), 1)
+        return cls(**{n: a if a.ndim else np.full(count, a) for n, a in arrays.items()})
+
+    @classmethod
+    def none(cls, *names: str) -> "Rows":
+        return cls(**dict.fromkeys(names, NO_INTS))
 
     @classmethod
     def join(cls, parts: Sequence["Rows"]) -> "Rows":
@@ -60,6 +65,14 @@ class Rows:
         """Rows that tie keep their order."""
         column = self.columns[name]
         return self if is_sorted(column) else self[np.argsort(column, kind="stable")]
+
+    def tuples(self, *names: str) -> Iterator[tuple[int, ...]]:
+        return zip(*(self.columns[name].tolist() for name in names), strict=True)
+
+    def unique(self, name: str) -> "Rows":
+        """The first row with each value, in the order of the values."""
+        ordered = self.sorted_by(name)
+        return ordered[firsts(ordered.columns[name])]
 
     def groups(self, name: str) -> Iterator[tuple[int, "Rows"]]:
         if not len(self):
@@ -104,6 +117,21 @@ def covered(starts: Ints, ends: Ints, length: int) -> Mask:
     """Marks the positions that lie in any half-open interval."""
     change = np.bincount(starts, minlength=length + 1) - np.bincount(ends, minlength=length + 1)
     return np.cumsum(change[:length]) > 0
+
+
+def ranges_of(offsets: Ints) -> Ints:
+    """Sorted, distinct offsets as rows of first and last."""
+    begins = firsts(offsets - np.arange(len(offsets)))
+    return np.stack([offsets[begins], offsets[np.roll(begins, -1)]], axis=1)
+
+
+def ints(values: Iterable[int]) -> Ints:
+    """Sorted and distinct."""
+    return np.array(sorted(set(values)), np.int64)
+
+
+def union(parts: Iterable[Ints]) -> Ints:
+    return distinct(np.concatenate([NO_INTS, *parts]))
 
 
 class Seen:

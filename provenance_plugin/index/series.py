@@ -58,8 +58,8 @@ class Series:
 
         Rows with equal keys come in the order in which they were added.
         """
-        if not len(keys):
-            return self._rows([], low, high)
+        if not len(keys) or not self.segments:
+            return Rows.none(*self.columns)
         near = self._overlapping(keys[0], keys[-1], low, high)
         first = np.searchsorted(keys, self._fences[0, near], "left")
         last = np.searchsorted(keys, self._fences[1, near], "right")
@@ -113,6 +113,21 @@ class Series:
         """The first row with column two at least this, in a series where both only grow."""
         pages = np.flatnonzero(self._fences[3] >= low)[:1]
         return self._rows([(page, slice(None)) for page in self._read(pages)], low, NEVER)[:1]
+
+    def newest_first(self) -> Iterator["Series"]:
+        """A segment at a time, for a search that can stop early."""
+        if len(self.segments) == 1:
+            yield self
+        else:
+            yield from (Series(self.columns, self.pages, (s,)) for s in reversed(self.segments))
+
+    def key_range(self) -> range:
+        fences = self._fences
+        return range(int(fences[0].min()), int(fences[1].max()) + 1) if self.segments else range(0)
+
+    def page_bounds(self) -> tuple[Ints, Ints]:
+        """For each page, its least key, and the greatest value of column two up to its end."""
+        return self._fences[0], np.maximum.accumulate(self._fences[3])
 
     def mergeable(self, new_rows: int) -> int:
         """How many of the newest segments to merge with this many new rows."""

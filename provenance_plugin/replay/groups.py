@@ -6,7 +6,6 @@ from typing import Any
 
 from provenance_plugin.errors import FormatError, quoted
 from provenance_plugin.formats.topology import PE, Topology
-from provenance_plugin.index.view import View
 from provenance_plugin.rules.language.algebra import Carries, Flow
 from provenance_plugin.rules.language.compose import Member, Route, compose
 from provenance_plugin.rules.language.predicate import Field
@@ -98,15 +97,6 @@ def readable_groups(topology: Topology | None) -> list[Group]:
         return groups_of(topology)
     except FormatError:
         return []
-
-
-def discarded_topics(view: View) -> set[str]:
-    groups = (group for run in view.runs.values() for group in readable_groups(run.topology))
-    return {topic for group in groups for topic in group.discard}
-
-
-def is_discarded(view: View, topic: str) -> bool:
-    return topic in discarded_topics(view)
 
 
 def time_fields(rules: Iterable[Rule]) -> list[Field]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from provenance_plugin.errors import ProvenanceError
+
 Headers = tuple[tuple[str, bytes | None], ...]
 Cell = tuple[str, int, bytes]  # a table, a partition and a key, as in a snapshot
 SAVED = ""  # the table of the one cell that stands for what a group's `save` returns
@@ -56,7 +58,7 @@ class Outcome(NamedTuple):
     chance: Problem | None = None  # a use of the clock or of randomness, where that is watched
 
 
-class ReplayError(Exception):
+class ReplayError(ProvenanceError):
     """A lane can do no more."""
 
     def __init__(self, problem: Problem) -> None:

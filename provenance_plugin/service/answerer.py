@@ -6,14 +6,12 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from provenance_plugin.errors import FormatError, ProvenanceError
 from provenance_plugin.formats.answer import Answer, error_answer
 from provenance_plugin.formats.query import Query
-from provenance_plugin.formats.records import Records
-from provenance_plugin.formats.values import Presenter
-from provenance_plugin.index.view import View
 from provenance_plugin.kafka.blocking import BlockingRecords
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.service.disclosure import Disclosure
@@ -21,13 +19,13 @@ from provenance_plugin.service.finding import find
 from provenance_plugin.service.indexer import Indexer
 from provenance_plugin.service.pacing import Pace
 from provenance_plugin.settings import number_setting
+from provenance_plugin.trace.context import NotYetError, TraceContext
 from provenance_plugin.trace.overview import overview
-from provenance_plugin.trace.tracer import NotYetError, Tracer, check_topic
+from provenance_plugin.trace.tracer import check_topic
 
 logger = logging.getLogger("faust_provenance")
 
 Handler = Callable[[Query], Awaitable[Answer]]
-TracerFactory = Callable[[View, Records, int, Callable[[], None], Presenter], Tracer]
 
 _Result = TypeVar("_Result")
 _SLOW_LANES = 2
@@ -40,13 +38,7 @@ class Answerer:
         self.indexer = indexer
         self.cluster = cluster
         self.disclosure = disclosure
-        self.handlers: dict[str, Handler] = {
-            "why": self._trace,
-            "impact": self._trace,
-            "find": self._find,
-            "topology": self._topology,
-        }
-        self.new_tracer: TracerFactory = Tracer
+        self.handlers: dict[str, Handler] = {"find": self._find, "topology": self._topology}
         # Each is called with a query, its answer and the seconds that it took.
         self.observers: list[Callable[[Query, Answer, float], None]] = []
         self.running = 0
@@ -70,25 +62,28 @@ class Answerer:
             finally:
                 self.running -= 1
         answer["kind"] = query.kind
-        if not self.disclosure.shows_all:
-            for node in answer["nodes"]:
-                if node.get("kind") == "table":
-                    node["keys"] = []
         for observe in self.observers:
             observe(query, answer, time.monotonic() - started)
         return answer
 
-    async def in_thread(self, work: Callable[[Tracer], _Result]) -> _Result:
+    async def in_thread(self, work: Callable[[TraceContext], _Result]) -> _Result:
         """Runs work off the event loop, on the index as it is now, within the time limit."""
         loop = asyncio.get_running_loop()
-        view, records = self.indexer.view, BlockingRecords(self.cluster, loop)
+        index, records = self.indexer.view, BlockingRecords(self.cluster, loop)
 
         def paced() -> _Result:
             with Pace(self._lanes, self.seconds, self._stopping) as pace:
                 now_ms = int(time.time() * 1000)
-                return work(self.new_tracer(view, records, now_ms, pace, self.disclosure.present))
+                shown = self.disclosure.present, self.disclosure.shows_all
+                return work(TraceContext(index, records, now_ms, pace, *shown))
 
         return await loop.run_in_executor(self._threads, paced)
+
+    def in_threads(self, work: Callable[[Query, TraceContext], tuple[Answer, bool]]) -> Handler:
+        """A handler that tries `work` again for as long as it says that the journal is behind."""
+        return lambda query: self.retry_until_indexed(
+            query, lambda: self.in_thread(partial(work, query))
+        )
 
     async def retry_until_indexed(
         self, query: Query, attempt: Callable[[], Awaitable[tuple[Answer, bool]]]
@@ -135,11 +130,6 @@ class Answerer:
                 query.id, "The provenance agent failed on this query. Its log has the cause."
             )
 
-    async def _trace(self, query: Query) -> Answer:
-        return await self.retry_until_indexed(
-            query, lambda: self.in_thread(lambda tracer: tracer.answer(query))
-        )
-
     async def _find(self, query: Query) -> Answer:
         async def attempt() -> tuple[Answer, bool]:
             check_topic(self.indexer.view, query.topic or "")
@@ -148,4 +138,6 @@ class Answerer:
         return await self.retry_until_indexed(query, attempt)
 
     async def _topology(self, query: Query) -> Answer:
-        return await self.in_thread(lambda tracer: overview(query.id, tracer.view, tracer.now_ms))
+        return await self.in_thread(
+            lambda context: overview(query.id, context.index, context.now_ms)
+        )

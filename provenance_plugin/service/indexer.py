@@ -6,7 +6,7 @@ from pathlib import Path
 from provenance_plugin.errors import FormatError, ProvenanceError
 from provenance_plugin.formats.records import Record
 from provenance_plugin.index.index import Index
-from provenance_plugin.index.view import View
+from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.topics import create_journal
@@ -31,7 +31,7 @@ class Indexer(TopicFollower):
         self._compacted_at = -float(_COMPACT_SECONDS)
 
     @property
-    def view(self) -> View:
+    def view(self) -> IndexReader:
         return self._opened().view
 
     def _opened(self) -> Index:

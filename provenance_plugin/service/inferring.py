@@ -8,7 +8,7 @@ from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import Query
 from provenance_plugin.inference.queries import Chains
 from provenance_plugin.service.parts import Service
-from provenance_plugin.trace.tracer import Tracer
+from provenance_plugin.trace.context import TraceContext
 
 
 async def install(agent: Service) -> None:
@@ -16,10 +16,10 @@ async def install(agent: Service) -> None:
     chains = Chains(agent.options.chains, answerer.disclosure.decoder, answerer.disclosure.shows)
 
     async def infer(query: Query) -> Answer:
-        def work(tracer: Tracer) -> Answer:
+        def work(context: TraceContext) -> Answer:
             def wait(call: Coroutine[Any, Any, Any]) -> Any:
                 result = asyncio.run_coroutine_threadsafe(call, loop).result()
-                tracer.pace()  # reading is what can take long: the solvers have budgets
+                context.pace()  # reading is what can take long: the solvers have budgets
                 return result
 
             return chains.answer(query, answerer.cluster, wait)

@@ -5,7 +5,7 @@ import time
 from types import TracebackType
 from typing import Self
 
-from provenance_plugin.trace.lineage import LimitError
+from provenance_plugin.trace.context import LimitError
 
 _QUICK_SECONDS = 0.25
 

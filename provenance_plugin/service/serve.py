@@ -10,12 +10,14 @@ import faust
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.topics import check_agent_rights, create_journal, create_query_topics
-from provenance_plugin.service import avro, declared, inferring, replaying, website
+from provenance_plugin.service import avro, conversion, inferring, website
 from provenance_plugin.service.answerer import Answerer
 from provenance_plugin.service.disclosure import Disclosure
 from provenance_plugin.service.indexer import Indexer
 from provenance_plugin.service.parts import Options, Service
 from provenance_plugin.service.queries import QueryService
+from provenance_plugin.service.replaying import Replayer
+from provenance_plugin.service.tracing import Tracing
 
 _STOP_SECONDS = 10
 
@@ -37,7 +39,11 @@ async def _run(options: Options, app: faust.App | None) -> None:
         indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
         agent = Service(options, Answerer(indexer, cluster, Disclosure(options.values)), exits, app)
         exits.callback(agent.answerer.close)
-        for part in (declared, replaying, inferring, avro, website):
+        replayer = Replayer(agent)
+        trace = Tracing(conversion.start(agent), replayer.new_replay).answer
+        work = {"why": trace, "impact": trace, "verify": replayer.verify, "whatif": replayer.whatif}
+        agent.answerer.handlers |= {kind: agent.answerer.in_threads(work[kind]) for kind in work}
+        for part in (inferring, avro, website):
             await part.install(agent)
         await _first(indexer.run(), _answer_queries(agent))
 

@@ -1,38 +1,48 @@
-"""Finds the write that gave a table cell its present value."""
+"""Finds the write that gave a table cell its value: now, or at a time.
+
+A cell's value is the one in the store of the run that holds its partition, so it looks there.
+"""
 
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.keys import spellings
 from provenance_plugin.formats.topology import Table
-from provenance_plugin.index.catalog import Run
-from provenance_plugin.index.rows import distinct, has
-from provenance_plugin.index.view import View, cell_ids
-from provenance_plugin.trace import gaps, spells, tenure
-from provenance_plugin.trace.history import FIRST_SPAN, GROWTH
+from provenance_plugin.index.catalog import TableShard
+from provenance_plugin.index.columns import cell_ids
+from provenance_plugin.index.ownership import UnownedInterval
+from provenance_plugin.index.reader import IndexReader
+from provenance_plugin.index.rows import NEVER, Ints, Rows, distinct, has, ints
+from provenance_plugin.index.runs import Run, TopicPartition
+from provenance_plugin.trace import folders, notes
+from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.lineage import Lineage
 
 
+class _Holder(NamedTuple):
+    run: Run
+    partitions: frozenset[TopicPartition] | None  # None for a run with no journaled assignment
+    end: int  # its store is wanted as it was before this seq
+    unsure_from: int  # or before any seq from this one on
+
+
 class CellWrite(NamedTuple):
-    generation: int
-    own: bool  # and not a copy from the changelog, which may lag
-    time_ms: int
+    run: Run  # whose operation it is
     seq: int
-    run: int
-    shard: int
+    code: int
     cell: int
-    gone: bool
+    shard: int
+    holder: _Holder
+    partition: TopicPartition | None  # of the step that wrote it
 
 
-def find_table(view: View, name: str, app: str | None) -> tuple[str, Table]:
+def find_table(index: IndexReader, name: str, app: str | None) -> tuple[str, Table]:
     tables = {
         (run.app, table.name): table
-        for run in sorted(view.runs.values(), key=lambda run: run.latest_ms)
+        for run in sorted(index.runs.values(), key=lambda run: run.appended_ms)
         if run.topology and app in (None, run.app)
         for table in run.topology.tables
     }
@@ -46,7 +56,185 @@ def find_table(view: View, name: str, app: str | None) -> tuple[str, Table]:
     return apps[0], tables[apps[0], name]
 
 
-def cell_key(table: Table, key: Any, time: float | None) -> Any:
+class CellSearch:
+    """For a table with windows, `time` picks the window. For any other, it is when to look."""
+
+    def __init__(
+        self, lineage: Lineage, app: str, table: Table, key: Any, time: float | None
+    ) -> None:
+        self._lineage, self._index, self._app, self._table = lineage, lineage.index, app, table
+        self._ownership = lineage.index.ownership(app)
+        self._time_ms = NEVER if table.window or time is None else round(time * 1000)
+        self._cells = distinct(cell_ids(sorted(spellings(_stored_key(table, key, time))))[:, 0])
+        self._holders = list(self._find_holders())
+
+    def writes(self) -> list[CellWrite]:
+        """One for each store that holds the key for a partition of its own."""
+        found = [write for holder in self._holders for write in self._last_writes(holder)]
+        own = [
+            write
+            for write in found
+            if write.partition is None
+            or write.holder.partitions is None
+            or write.partition in write.holder.partitions
+            or self._index.catalog.shards[write.shard].partition >= 0
+        ]
+        return own or found
+
+    def values(self, writes: list[CellWrite]) -> Batch:
+        """What to trace. With no write, that is every store, for the gaps that it may show."""
+        values: Batch = []
+        for write in writes:
+            holder = write.holder
+            seqs = [holder.end - 1, *self._unsure_writes(holder, write.shard, write.cell)]
+            values.append((holder.run, Rows.of(shard=write.shard, cell=write.cell, seq=seqs)))
+        for holder in () if writes else self._holders:
+            for shard in self._shards(holder):
+                values.append(
+                    (holder.run, Rows.of(shard=shard, cell=self._cells, seq=holder.end - 1))
+                )
+        self._check_holders(writes)
+        return values
+
+    def as_of_ms(self) -> int:
+        now_ms = self._lineage.now_ms
+        live = (h.run for h in self._holders if self._index.is_live(h.run, now_ms))
+        return min([now_ms, *(run.journaled_until_ms for run in live)])
+
+    def _find_holders(self) -> Iterator[_Holder]:
+        ownership, runs = self._ownership, self._index.runs_by_app[self._app]
+        held: dict[tuple[int, int], set[TopicPartition]] = {}
+        for partition in self._partitions():
+            self._lineage.pace()
+            latest = ownership.latest_holders(partition, self._time_ms)
+            late = ownership.late_arrivals(partition, latest[-1]) if latest else []
+            for holder in [*latest[-1:], *(each for each in late if each.time_ms <= self._time_ms)]:
+                following = self._index.runs[holder.run].next_assignment(holder)
+                held.setdefault((holder.run, following.seq if following else NEVER), set()).add(
+                    partition
+                )
+            if late:
+                message = f"The journal does not show which run of {self._app} had the cell last."
+                self._lineage.widen(
+                    "overlap", message, "Ask again after a rebalance.", app=self._app
+                )
+        unassigned = [run for run in runs if not run.assignments and run.shards]
+        if not held and unassigned:
+            run = max(unassigned, key=lambda run: run.appended_ms)
+            yield self._holder(run, None, NEVER)
+        for (number, end), partitions in held.items():
+            yield self._holder(self._index.runs[number], frozenset(partitions), end)
+
+    def _partitions(self) -> set[TopicPartition]:
+        pes = (
+            pe
+            for run in self._index.runs_by_app[self._app]
+            if run.topology
+            for pe in run.topology.pes
+        )
+        users = [pe for pe in pes if self._table.name in pe.tables or not pe.is_fully_listed]
+        topics = {topic for pe in users for topic in pe.inputs}
+        known = self._ownership.partitions
+        return {name for name in known if name[0] in topics} or known
+
+    def _holder(self, run: Run, partitions: frozenset[TopicPartition] | None, end: int) -> _Holder:
+        end = min(end, run.next_seq)
+        unsure = (
+            self._index.seqs_at(run, self._time_ms) if self._time_ms < NEVER else range(end, end)
+        )
+        return _Holder(run, partitions, min(end, unsure.stop), min(end, unsure.start))
+
+    def _shards(self, holder: _Holder) -> list[int]:
+        ids, name = self._index.catalog.shards.ids, self._table.name
+        if holder.partitions is None:
+            return [s for s in holder.run.shards if self._index.catalog.shards[s].table == name]
+        numbers = {number for _, number in holder.partitions}
+        table = holder.run.topology.table(name) if holder.run.topology else None
+        is_memory = table.store == "memory" if table else not holder.run.sessions
+        return [
+            ids[s]
+            for n in ([-1] if is_memory else numbers)
+            if (s := TableShard(self._app, name, n)) in ids
+        ]
+
+    def _last_writes(self, holder: _Holder) -> Iterator[CellWrite]:
+        index = self._index
+        for shard in self._shards(holder):
+            sessions = folders.sessions_of(index, holder.run, shard)
+            begun = (each for each in reversed(sessions) if each.first <= holder.end)
+            session, end, others = next(begun, None), holder.end, None
+            while session:
+                self._lineage.pace()
+                run = index.runs[session.run]
+                row = index.last_write(run, shard, self._cells, session.first, end)
+                if len(row):
+                    ((seq, code, cell),) = row.tuples("seq", "code", "cell")
+                    yield CellWrite(
+                        run, seq, code, cell, shard, holder, self._partition_of(run, row)
+                    )
+                    break
+                others = others or folders.all_sessions(index, shard)
+                if session := folders.inheritance(index, shard, session, others).writer:
+                    end = folders.end_of(index, session)
+
+    def _partition_of(self, run: Run, write: Rows) -> TopicPartition | None:
+        index, origin = self._index, run
+        if write.code[0] & ops.KIND == ops.APPLY:
+            if (found := index.runs.get(int(write.step[0]))) is None:
+                return None
+            origin, write = found, index.effects(found, write.offset).cells
+        port = int(index.with_ports(origin, write).port.max(initial=-1))
+        log = index.catalog.ports[port].log if port >= 0 else -1
+        name = (
+            (index.catalog.logs[log].topic, index.catalog.logs[log].partition) if log >= 0 else None
+        )
+        return name if name in self._ownership.partitions else None
+
+    def _unsure_writes(self, holder: _Holder, shard: int, cell: int) -> Ints:
+        """The journal has the time of each batch, and not of each step within it."""
+        rows = self._index.accesses(holder.run, shard, ints([cell]), holder.unsure_from, holder.end)
+        if len(seqs := rows.seq[has(rows.code, ops.WRITES)]):
+            message = "The cell was written so near to that time that the write may be after it."
+            self._lineage.widen(
+                "time", message, "Ask about a time a second either side.", app=self._app
+            )
+        return seqs - 1
+
+    def _check_holders(self, writes: list[CellWrite]) -> None:
+        """Whoever had a partition since may have written the cell unseen."""
+        lineage, index, ownership = self._lineage, self._index, self._ownership
+        for holder in self._holders:
+            for partition in holder.partitions or ():
+                lineage.pace()
+                latest = ownership.latest_holders(partition, self._time_ms)
+                for each in latest:
+                    run = index.runs[each.run]
+                    following = run.next_assignment(each)
+                    for hole in index.holes(run, lineage.now_ms):
+                        is_later = hole.end > each.seq and (not each.is_recovered or hole.is_tail)
+                        is_held = following is None or hole.first < following.seq
+                        if (
+                            is_later
+                            and is_held
+                            and (not hole.is_tail or run.latest_ms <= self._time_ms)
+                        ):
+                            notes.hole_gap(lineage, run, hole)
+                for interval in ownership.unowned(partition, lineage.now_ms):
+                    if interval.after >= latest[-1].order and self._has_worker(partition, interval):
+                        lineage.behind |= any(
+                            index.is_live(r, lineage.now_ms) for r in index.runs_by_app[self._app]
+                        )
+                        notes.uncaptured_worker(lineage, self._app)
+        if not any(index.is_live(run, lineage.now_ms) for run in index.runs_by_app[self._app]):
+            lineage.warn(f"No worker of {self._app} is running with capture on.")
+
+    def _has_worker(self, partition: TopicPartition, interval: UnownedInterval) -> bool:
+        if self._time_ms < NEVER and interval.committed < NEVER:
+            return interval.committed > interval.low and interval.after_ms <= self._time_ms
+        return interval.is_witnessed and interval.after_ms <= self._time_ms
+
+
+def _stored_key(table: Table, key: Any, time: float | None) -> Any:
     if not table.window:
         return key
     if time is None:
@@ -56,54 +244,3 @@ def cell_key(table: Table, key: Any, time: float | None) -> Any:
     size, step = table.window
     start = float(math.floor(time / step) * step)
     return [key, [start, start + size - 0.1]]
-
-
-def current_writes(lineage: Lineage, app: str, table: str, key: Any) -> list[CellWrite]:
-    """The cell's latest write, for each partition of a RocksDB table that has the key."""
-    view = lineage.view
-    latest: dict[int, CellWrite] = {}
-    for run in view.runs.values():
-        for write in _last_writes(lineage, run, table, key) if run.app == app else ():
-            partition = view.catalog.shards[write.shard].partition
-            latest[partition] = max(latest.get(partition, write), write)
-    writes = list(latest.values())
-    # An app that changed its store has the cell in both kinds.
-    if -1 in latest and len(latest) > 1:
-        in_memory = max(writes) is latest[-1]
-        writes = [write for partition, write in latest.items() if (partition == -1) == in_memory]
-    for write in writes:
-        run = view.runs[write.run]
-        own = [(run, hole) for hole in tenure.holes_of(lineage, run) if hole.end > write.seq]
-        for other, hole in [*own, *tenure.holes_since(lineage, run, write.seq)]:
-            gaps.hole_gap(lineage, other, hole)
-        spells.check_since(lineage, run, write.seq)
-    return [write for write in writes if not write.gone]
-
-
-def _last_writes(lineage: Lineage, run: Run, table: str, key: Any) -> Iterator[CellWrite]:
-    view = lineage.view
-    cells = distinct(cell_ids(sorted(spellings(key)))[:, 0])
-    for shard in run.shards:
-        if view.catalog.shards[shard].table != table:
-            continue
-        high, span = run.next_seq, FIRST_SPAN
-        while high > run.floor:
-            low = max(run.floor, high - span)
-            rows = view.series("cells", run.id, shard).select(cells, low, high)
-            writes = rows[has(rows.code, ops.WRITES)]
-            if len(writes):
-                last = int(np.argmax(writes.seq))
-                seq, code = int(writes.seq[last]), int(writes.code[last])
-                yield CellWrite(
-                    generation=run.generation_at(seq),
-                    own=code & ops.KIND == ops.CELL,
-                    time_ms=view.time_ms(run, seq),
-                    seq=seq,
-                    run=run.id,
-                    shard=shard,
-                    cell=int(writes.cell[last]),
-                    gone=bool(code & ops.GONE),
-                )
-                break
-            high, span = low, span * GROWTH
-            lineage.pace()

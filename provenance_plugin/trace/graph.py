@@ -5,6 +5,7 @@ node. The full graph has one for each record, step and cell.
 """
 
 from collections import defaultdict
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,26 +14,27 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.keys import key_text
-from provenance_plugin.index.rows import Ints, Rows, distinct, firsts
-from provenance_plugin.trace.lineage import OBSERVED, Edges, Lineage
+from provenance_plugin.index.rows import Ints, Rows, distinct, firsts, ranges_of, union
+from provenance_plugin.trace.lineage import (
+    INFERRED,
+    MAX_SHOWN_RANGES,
+    OBSERVED,
+    Edges,
+    Lineage,
+    LostSteps,
+    merged,
+)
 
 MAX_FULL_EDGES = 20_000
-MAX_NODE_RANGES = 1000
 _SHOWN_KEYS = 5
 
 Node = dict[str, Any]
 
 
-def ranges_of(offsets: Ints) -> Ints:
-    """Sorted, distinct offsets as rows of first and last."""
-    begins = firsts(offsets - np.arange(len(offsets)))
-    return np.stack([offsets[begins], offsets[np.roll(begins, -1)]], axis=1)
-
-
 class Graph:
     def __init__(self, lineage: Lineage, *, full: bool) -> None:
         self._lineage = lineage
-        self._catalog = lineage.view.catalog
+        self._catalog = lineage.index.catalog
         self._full = full and lineage.edge_count <= MAX_FULL_EDGES
         if full and not self._full:
             lineage.warn(
@@ -74,7 +76,7 @@ class Graph:
 
     def build(self) -> tuple[list[Node], list[dict[str, str]]]:
         lineage = self._lineage
-        for run, rows, basis in lineage.consumed:
+        for run, rows, basis in merged(lineage.consumed):
             for port, part in self._parts(rows, "port"):
                 if self._catalog.ports[port].role == ops.COLLECT:
                     continue
@@ -83,19 +85,22 @@ class Graph:
                     self._edges[self.add_records(log, part.offset), step, basis] = None
                     if basis == OBSERVED:  # a rule's windows overlap, which is no reprocessing
                         self._taken[step].setdefault(log, {}).setdefault(run, []).append(part)
-        for run, rows, basis in lineage.produced:
+        for run, rows, basis in merged(lineage.produced):
             for log, in_log in rows.groups("log"):
                 for port, part in self._parts(in_log, "port"):
                     step = self._add_steps(run, port, part)
                     self._edges[step, self.add_records(log, part.offset), basis] = None
         for edges, is_write in ((lineage.wrote, True), (lineage.read, False)):
-            for run, rows, _ in edges:
-                for port, part in self._parts(rows, "port"):
+            for run, rows, _ in merged(edges):
+                by_shard = (self._parts(part, "port") for _, part in rows.groups("shard"))
+                for port, part in chain.from_iterable(by_shard):
                     step = self._add_steps(run, port, part)
                     table = self.add_table(run, int(part.shard[0]), part)
                     self._edges[
                         (step, table, OBSERVED) if is_write else (table, step, OBSERVED)
                     ] = None
+        for (app, run), steps in lineage.lost.items():
+            self._add_lost(app, run, steps)
         for node in self._nodes.values():
             self._describe(node)
         return (
@@ -106,13 +111,46 @@ class Graph:
             ],
         )
 
+    def _add_lost(self, app: str, run: int, steps: LostSteps) -> None:
+        name = f"lost:{app}/{run_name(run)}"
+        pe = f"(lost steps of {app})" if run else f"(steps of {app} outside the journal)"
+        count = sum(len(union(parts)) for parts in steps.sent.values())
+        node: Node = {
+            "id": name,
+            "kind": "steps",
+            "app": app,
+            "pe": pe,
+            "relay": False,
+            "lost": True,
+        }
+        self._nodes[name] = node | {"count": max(count, 1), "repeated": 0, "run": run_name(run)}
+        for log, offsets in steps.took.items():
+            self._edges[self.add_records(log, offsets), name, INFERRED] = None
+        for log, parts in steps.sent.items():
+            for _, rows in self._parts(Rows.of(offset=union(parts), log=log), "log"):
+                self._edges[name, self.add_records(log, rows.offset), INFERRED] = None
+        for table in steps.read:
+            self._edges.update(
+                ((other, name, INFERRED), None) for other in self._tables(app, table)
+            )
+        for table in steps.wrote:
+            self._edges.update(
+                ((name, other, INFERRED), None) for other in self._tables(app, table)
+            )
+
+    def _tables(self, app: str, table: str) -> list[str]:
+        nodes = self._nodes.values()
+        return [
+            node["id"] for node in nodes if (node.get("app"), node.get("table")) == (app, table)
+        ]
+
     def _parts(self, rows: Rows, column: str) -> list[tuple[int, Rows]]:
         if self._full:
             return [(int(rows.columns[column][i]), rows[i : i + 1]) for i in range(len(rows))]
         return list(rows.groups(column))
 
     def _add_steps(self, run: int, number: int, rows: Rows) -> str:
-        app = self._lineage.view.runs[run].app
+        app = self._lineage.index.runs[run].app
         port = self._catalog.ports[number] if number >= 0 else None
         pe = port.pe if port and port.pe else "(unknown)"
         relay = port is not None and port.role == ops.RELAY
@@ -131,14 +169,14 @@ class Graph:
             offsets = distinct(np.concatenate(self._offsets[name]))
             self.records[name] = (self._logs[name], offsets)
             ranges = ranges_of(offsets)
-            node |= {"count": len(offsets), "ranges": ranges[:MAX_NODE_RANGES].tolist()}
-            if len(ranges) > MAX_NODE_RANGES:
+            node |= {"count": len(offsets), "ranges": ranges[:MAX_SHOWN_RANGES].tolist()}
+            if len(ranges) > MAX_SHOWN_RANGES:
                 node["truncated"] = True
         elif name in self._steps:
             steps = self._steps[name].values()
             node["count"] = sum(len(distinct(np.concatenate(parts))) for parts in steps)
             node["repeated"] = sum(map(_repeats, self._taken[name].values()))
-        else:
+        elif name in self._cells:
             cells = distinct(
                 np.concatenate([distinct(edges.rows.cell) for edges in self._cells[name]])
             )
@@ -151,11 +189,11 @@ class Graph:
             }
 
     def _key(self, accesses: list[Edges], cell: int) -> str:
-        view = self._lineage.view
+        index = self._lineage.index
         for run, rows, _ in accesses:
             at = int(np.argmax(rows.cell == cell))
             if rows.cell[at] == cell and (
-                key := view.key_of(view.runs[run], int(rows.seq[at]), cell)
+                key := index.key_of(index.runs[run], int(rows.seq[at]), cell)
             ):
                 return key_text(key)
         return "?"

@@ -1,20 +1,17 @@
 """What a trace has found so far: its edges, as arrays, and everything that it could not see."""
 
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.index.catalog import Run
-from provenance_plugin.index.rows import Ints, Rows
-from provenance_plugin.index.view import View
+from provenance_plugin.formats.gaps import Assumption, Gap, GapKind, Widening
+from provenance_plugin.index.rows import Ints, Rows, among, ints, ranges_of, union
+from provenance_plugin.index.runs import Run
+from provenance_plugin.trace.context import LimitError, TraceContext
 
-OBSERVED = "observed"
+OBSERVED, DECLARED, REPLAYED, INFERRED = "observed", "declared", "replayed", "inferred"
 MAX_EDGES = 20_000_000
-
-
-class LimitError(ProvenanceError):
-    """A trace ran past a limit. What it found until then still holds."""
+MAX_SHOWN_RANGES = 1000
 
 
 class Edges(NamedTuple):
@@ -23,37 +20,55 @@ class Edges(NamedTuple):
     basis: str = OBSERVED
 
 
-@dataclass
-class Gap:
-    kind: str
-    message: str
-    details: dict[str, Any]
-    offsets: list[Ints] = field(default_factory=list)
+def merged(edges: list[Edges]) -> list[Edges]:
+    """One for each run and basis, so that what reads them has few rounds however long the walk."""
+    parts: dict[tuple[int, str], list[Rows]] = {}
+    for run, rows, basis in edges:
+        parts.setdefault((run, basis), []).append(rows)
+    return [Edges(run, Rows.join(rows), basis) for (run, basis), rows in parts.items()]
+
+
+class Pending(NamedTuple):
+    app: str
+    state: str  # waiting, processing or sending
+    pe: str | None = None
+    topic: str | None = None
+    partition: int | None = None
 
 
 @dataclass
+class LostSteps:
+    """Steps that the journal lacks, with what they may have taken in and what they gave out."""
+
+    took: dict[int, Ints] = field(default_factory=dict)  # offsets by log
+    read: set[str] = field(default_factory=set)  # tables
+    sent: dict[int, list[Ints]] = field(default_factory=dict)
+    wrote: set[str] = field(default_factory=set)
+
+
 class Lineage:
-    view: View
-    now_ms: int
-    # Called often. It may wait, to let other queries go first, or raise LimitError.
-    pace: Callable[[], None] = lambda: None
-
-    # Columns: step, port, offset, code. `port` says which PE took the record, and from where.
-    consumed: list[Edges] = field(default_factory=list)
-    # Columns: step, port, seq, log, offset. `port` is that of the step's trigger.
-    produced: list[Edges] = field(default_factory=list)
-    # Columns: step, port, seq, shard, cell. A scan's cell is 0.
-    wrote: list[Edges] = field(default_factory=list)
-    read: list[Edges] = field(default_factory=list)
-    # The answer's sources, or derived records: offsets by log.
-    found: dict[int, list[Ints]] = field(default_factory=dict)
-    gaps: dict[tuple[str, str], Gap] = field(default_factory=dict)
-    warnings: dict[str, None] = field(default_factory=dict)
-    pending: list[dict[str, Any]] = field(default_factory=list)
-    exact: bool = True
-    # The journal may yet bring what this trace lacks, so it is worth trying again.
-    behind: bool = False
-    edge_count: int = 0
+    def __init__(self, context: TraceContext) -> None:
+        self.context = context
+        self.index, self.now_ms, self.pace = context.index, context.now_ms, context.pace
+        # Columns: step, port, offset, code. `port` says which PE took the record, and from where.
+        self.consumed: list[Edges] = []
+        # Columns: step, port, seq, log, offset. `port` is that of the step's trigger.
+        self.produced: list[Edges] = []
+        # Columns: step, port, seq, shard, cell. A scan's cell is 0.
+        self.wrote: list[Edges] = []
+        self.read: list[Edges] = []
+        self.lost: dict[tuple[str, int], LostSteps] = {}  # by app and run, or 0 for no known run
+        # The answer's sources, or derived records, and the doubtful among those: offsets by log.
+        self.found: dict[int, list[Ints]] = {}
+        self.doubtful: dict[int, list[Ints]] = {}
+        self.assumptions: dict[Hashable, Assumption] = {}
+        self.widenings: dict[Hashable, Widening] = {}
+        self.warnings: dict[str, None] = {}
+        self.pending: dict[Pending, None] = {}
+        # The journal may yet bring what this trace lacks, so it is worth trying again.
+        self.behind = False
+        self.edge_count = 0
+        self._gaps: dict[Hashable, tuple[Gap, list[Ints]]] = {}
 
     def add(self, edges: list[Edges], run: Run, rows: Rows, basis: str = OBSERVED) -> None:
         if len(rows):
@@ -65,24 +80,82 @@ class Lineage:
             )
         self.pace()
 
-    def touch(self, edges: list[Edges], run: Run, shard: int, cells: Rows) -> None:
-        """Adds rows of the series `cells` as reads or writes."""
-        rows = self.view.with_ports(run, cells.only("step", "port", "seq", "cell"))
-        self.add(edges, run, rows.plus(shard=shard))
+    def touch(self, edges: list[Edges], run: Run, shard: int, cells: Rows) -> Rows:
+        """Adds accesses of cells as reads or writes, and returns them with their ports."""
+        rows = self.index.with_ports(run, cells.only("step", "port", "seq", "cell", "code"))
+        self.add(edges, run, rows.only("step", "port", "seq", "cell").plus(shard=shard))
+        return rows
 
-    def find(self, log: int, offsets: Ints) -> None:
+    def find(self, log: int, offsets: Ints, *, doubtful: bool = False) -> None:
         if len(offsets):
             self.found.setdefault(log, []).append(offsets)
+            if doubtful:
+                self.doubtful.setdefault(log, []).append(offsets)
 
-    def gap(self, kind: str, message: str, **details: Any) -> Gap:
-        return self.gaps.setdefault((kind, message), Gap(kind, message, details))
+    def gap(self, kind: str, message: str, about: Hashable = None, **details: Any) -> list[Ints]:
+        """Gaps of one kind with the same details and `about` are one, in the first one's words."""
+        name = str(kind), about, *sorted(details.items())
+        return self._gaps.setdefault(name, (Gap(kind, message, details), []))[1]
 
-    def gap_at(self, kind: str, log: int, offsets: Ints, predicate: str) -> None:
+    def gap_at(
+        self, kind: str, log: int, offsets: Ints, predicate: str, about: Hashable = None
+    ) -> None:
         """A gap about some records of a log. `predicate` completes a sentence about them."""
         if len(offsets):
-            topic, _, partition = self.view.catalog.logs[log]
+            topic, _, partition = self.index.catalog.logs[log]
             message = f"Records of {topic}:{partition} {predicate}"
-            self.gap(kind, message, topic=topic, partition=partition).offsets.append(offsets)
+            self.gap(kind, message, about, topic=topic, partition=partition).append(offsets)
+
+    def gone(self, log: int, offsets: Ints, predicate: str, about: Hashable = None) -> None:
+        """Records that could not be fetched. Replay says why, of those that it tried to make."""
+        self.gap_at(GapKind.EXPIRED, log, self.not_replayed(log, offsets), predicate, about)
+
+    def not_replayed(self, log: int, offsets: Ints) -> Ints:
+        """Adds a gap for each record that replay failed to make, and returns the others."""
+        failures = self.context.replay.failures(log) if self.context.replay else {}
+        failed = among(offsets, ints(failures))
+        for offset in offsets[failed].tolist():
+            kind, reason = failures[offset].kind, failures[offset].message
+            predicate = f"are not kept, and were not made again. {reason}"
+            self.gap_at(kind, log, ints([offset]), predicate, about=reason)
+        return offsets[~failed]
+
+    @property
+    def gap_kinds(self) -> set[str]:
+        return {gap.kind for gap, _ in self._gaps.values()}
+
+    def gaps(self) -> list[Gap]:
+        found = []
+        for gap, parts in self._gaps.values():
+            offsets = union(parts)
+            shown = {
+                "count": len(offsets),
+                "ranges": ranges_of(offsets)[:MAX_SHOWN_RANGES].tolist(),
+            }
+            found.append(Gap(gap.kind, gap.message, gap.details | (shown if parts else {})))
+        return sorted(found, key=lambda gap: (gap.kind, gap.message))
+
+    def assume(self, kind: str, message: str, **details: Any) -> None:
+        self.assumptions.setdefault(
+            (kind, *sorted(details.items())), Assumption(kind, message, details)
+        )
+
+    def widen(self, kind: str, message: str, remedy: str, **details: Any) -> None:
+        widening = Widening(kind, message, {"remedy": remedy, **details})
+        self.widenings.setdefault((kind, *sorted(details.items())), widening)
 
     def warn(self, message: str) -> None:
         self.warnings[message] = None
+
+    def adopt_notes(self, other: "Lineage") -> None:
+        """Takes over the gaps, assumptions and pending work of a walk that was kept apart."""
+        for name, (gap, parts) in other._gaps.items():  # noqa: SLF001
+            self._gaps.setdefault(name, (gap, []))[1].extend(parts)
+        self.assumptions |= other.assumptions
+        self.pending |= other.pending
+        self.behind |= other.behind
+
+    def adopt_cells(self, other: "Lineage") -> None:
+        for edges, found in ((self.read, other.read), (self.wrote, other.wrote)):
+            for run, rows, _ in found:
+                self.add(edges, self.index.runs[run], rows)

@@ -3,20 +3,17 @@
 from collections import defaultdict
 from typing import Any
 
-from provenance_plugin.formats.answer import Answer, new_answer
+from provenance_plugin.formats.answer import Answer, judged_answer
 from provenance_plugin.formats.journal import run_name
-from provenance_plugin.index.catalog import Run
-from provenance_plugin.index.view import View
-from provenance_plugin.trace.lineage import Lineage
-from provenance_plugin.trace.tenure import is_live
+from provenance_plugin.index.reader import IndexReader
+from provenance_plugin.index.runs import Run
 
 _SHOWN_RUNS = 100
 
 
-def overview(query_id: str, view: View, now_ms: int) -> Answer:
-    lineage = Lineage(view, now_ms)
+def overview(query_id: str, index: IndexReader, now_ms: int) -> Answer:
     by_app: dict[str, list[Run]] = defaultdict(list)
-    for run in sorted(view.runs.values(), key=lambda run: run.started_ms):
+    for run in sorted(index.runs.values(), key=lambda run: run.started_ms):
         by_app[run.app].append(run)
     apps = []
     for app, runs in sorted(by_app.items()):
@@ -27,16 +24,16 @@ def overview(query_id: str, view: View, now_ms: int) -> Answer:
                 "pes": [_listed(pe) for pe in described.get("pes", ())],
                 "tables": [_listed(table) for table in described.get("tables", ())],
                 "declared": described.get("declared", {}),
-                "runs": [_run(lineage, run) for run in runs[-_SHOWN_RUNS:]],
+                "runs": [_run(index, run, now_ms) for run in runs[-_SHOWN_RUNS:]],
             }
         )
-    progress = view.progress
+    progress = index.progress
     journal = {
         "steps": progress.steps,
         "skipped": progress.skipped,
         "duplicates": progress.duplicates,
     }
-    return new_answer(query_id, "complete", exact=True, apps=apps, journal=journal)
+    return judged_answer(query_id, [], apps=apps, journal=journal)
 
 
 def _listed(fields: dict[str, Any]) -> dict[str, Any]:
@@ -45,11 +42,15 @@ def _listed(fields: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _run(lineage: Lineage, run: Run) -> dict[str, Any]:
+def state_of(index: IndexReader, run: Run, now_ms: int) -> str:
+    return "closed" if run.closed else "live" if index.is_live(run, now_ms) else "lost"
+
+
+def _run(index: IndexReader, run: Run, now_ms: int) -> dict[str, Any]:
     return {
         "run": run_name(run.id),
         "worker": run.topology.worker if run.topology else "",
-        "state": "closed" if run.closed else "live" if is_live(lineage, run) else "lost",
+        "state": state_of(index, run, now_ms),
         "started": run.started_ms,
         "latest": run.latest_ms,
         "shed": run.shed,

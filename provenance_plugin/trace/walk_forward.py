@@ -1,196 +1,252 @@
-"""From inputs forward through steps and cells, as far as the sends that they helped to cause."""
+"""Observed effects: from inputs forward through steps and cells, to the sends that follow."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import numpy as np
 
 from provenance_plugin.formats import ops
-from provenance_plugin.index.catalog import Run, StoreSession
+from provenance_plugin.formats.address import is_channel
+from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.rows import (
     NEVER,
+    NO_INTS,
     Ints,
     Rows,
     Seen,
+    among,
     covered,
     distinct,
     firsts,
     has,
+    union,
 )
-from provenance_plugin.trace import gaps, spells, tenure
-from provenance_plugin.trace.history import (
-    FIRST_SPAN,
-    GROWTH,
-    History,
-    by_session,
-    filled_unseen_after,
-    sessions_of,
-    successors,
-)
-from provenance_plugin.trace.lineage import Edges, Lineage
+from provenance_plugin.index.runs import Run, StoreSession
+from provenance_plugin.trace import folders, notes
+from provenance_plugin.trace.affected import Affected, AffectedState
+from provenance_plugin.trace.dependence import is_effect, sees_until
+from provenance_plugin.trace.edges import Batch
+from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory
+from provenance_plugin.trace.lineage import Edges, Lineage, Pending
+from provenance_plugin.trace.lookahead import Lookahead
 
 
 class WalkForward:
-    """Nothing is visited twice, however many times `run` is called."""
+    """Nothing is visited twice, however many times it is asked. It goes straight over holes, and
+    leaves in `affected` what lost steps could have seen.
 
-    def __init__(self, lineage: Lineage) -> None:
-        self._lineage = lineage
-        self._view = lineage.view
+    Past `most_edges` it follows no value further, and takes it to be there still.
+    """
+
+    def __init__(
+        self,
+        lineage: Lineage,
+        affected: Affected,
+        *,
+        explained: Container[str] = (),
+        across_topics: bool = False,
+        most_edges: int = NEVER,
+    ) -> None:
+        self._lineage, self._index, self._affected = lineage, lineage.index, affected
+        self._explained, self._most_edges = explained, most_edges
+        self._lookahead = Lookahead(lineage, forwards=True, across_topics=across_topics)
         self._seen_effects: dict[int, Seen] = defaultdict(Seen)
         self._seen_reads: dict[int, Seen] = defaultdict(Seen)
         self._steps: dict[int, list[Rows]] = defaultdict(list)
         # Columns: cell; seq, just after which the cell's value was affected.
         self._values: dict[tuple[int, int], list[Rows]] = defaultdict(list)
         self._later: list[Callable[[], None]] = []
+        self._resumed: dict[tuple[int, StoreSession], Seen] = defaultdict(Seen)
         self._sends: list[Edges] = []
+
+    def explains(self, run: Run, port: int) -> bool:
+        return True
+
+    def covers(self, run: Run, pe: str) -> bool:
+        return False
+
+    def effects(self, inputs: Batch) -> list[Edges]:
+        lineage = self._lineage
+        for run, rows in inputs:
+            lineage.add(lineage.consumed, run, rows.only("step", "port", "offset").plus(code=0))
+            self.add_steps(run, rows)
+        while self.has_work:
+            if self._most_edges == NEVER:
+                for run, rows in self._lookahead.beyond(self._steps):
+                    self.add_steps(run, self._index.with_ports(run, rows))
+            while self._steps:
+                number, parts = self._steps.popitem()
+                self._expand_steps(self._index.runs[number], Rows.join(parts))
+            while self._later:
+                self._later.pop()()
+            values, self._values = self._values, defaultdict(list)
+            for (number, shard), parts in values.items():
+                run, rows = self._index.runs[number], Rows.join(parts)
+                sessions = folders.sessions_of(self._index, run, shard)
+                for session, part in folders.by_session(sessions, rows, rows.seq):
+                    self._follow(run, shard, session, part)
+        sends, self._sends = self._sends, []
+        return sends
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._steps or self._values or self._later)
+
+    # These give the next `effects` more to start from.
 
     def add_steps(self, run: Run, steps: Rows) -> None:
         """Columns: step, port, and seq, the operation from which on the step is affected."""
         if len(steps):
             self._steps[run.id].append(steps.only("step", "port", "seq"))
 
-    def run(self) -> list[Edges]:
-        """Walks until nothing is left, and returns the sends reached, as rows of `steps`."""
-        while self._steps or self._values or self._later:
-            while self._steps:
-                number, parts = self._steps.popitem()
-                self._expand_steps(self._view.runs[number], Rows.join(parts))
-            while self._later:
-                self._later.pop()()
-            values, self._values = self._values, defaultdict(list)
-            for (number, shard), parts in values.items():
-                run, affected = self._view.runs[number], Rows.join(parts)
-                for session, part in by_session(
-                    sessions_of(self._lineage, run, shard), affected, affected.seq
-                ):
-                    self._follow(run, shard, session, part)
-        sends, self._sends = self._sends, []
-        return sends
+    def add_copies(self, copies: Rows) -> None:
+        """Values that came from a changelog, as `IndexReader.copies` gives them."""
+        for number, in_run in copies.groups("run"):
+            for shard, rows in in_run[self._seen_effects[number].add(in_run.seq)].groups("shard"):
+                self._values[number, shard].append(rows.only("cell", "seq"))
+
+    def add_cells(self, shard: int, session: StoreSession, seq: int, cells: Ints | None) -> None:
+        """These cells, or all, as a session had them just after an operation."""
+        run = self._index.runs[session.run]
+        if cells is None:
+            self._later.append(lambda: self._follow_all(run, shard, session, seq, NO_INTS))
+        elif len(cells):
+            values = Rows.of(cell=cells, seq=seq)
+            self._later.append(lambda: self._follow(run, shard, session, values))
+
+    def _state(self, shard: int) -> AffectedState:
+        app, table, _ = self._index.catalog.shards[shard]
+        return self._affected.states[app, table]
 
     def _expand_steps(self, run: Run, affected: Rows) -> None:
+        self._lineage.pace()
         affected = affected.sorted_by("step")
         starts = np.flatnonzero(firsts(affected.step))
         steps, bounds = affected.step[starts], np.minimum.reduceat(affected.seq, starts)
         self._check_steps(run, affected)
-        members = self._view.series("steps", run.id).select(steps)
-        after = members.seq > bounds[np.searchsorted(steps, members.step)]
-        is_effect = (members.code & ops.KIND == ops.SEND) | (
-            members.code & (ops.WRITES | ops.BLANK) == ops.WRITES
+        members = self._index.steps(run, steps)
+        follows = (
+            sees_until(members.seq, members.code) > bounds[np.searchsorted(steps, members.step)]
         )
-        effects = members[is_effect & (after | has(members.code, ops.LATE))]
+        effects = members[is_effect(members.code) & follows]
         effects = effects[self._seen_effects[run.id].add(effects.seq)]
-        is_send = effects.code & ops.KIND == ops.SEND
-        if is_send.any():
-            self._sends.append(Edges(run.id, self._view.with_ports(run, effects[is_send])))
-        for shard, writes in effects[~is_send].groups("a"):
-            writes = writes.plus(cell=writes.b)
+        if len(sends := effects.sends):
+            self._sends.append(Edges(run.id, self._index.with_ports(run, sends)))
+        for shard, writes in effects.cells.groups("shard") if len(sends) < len(effects) else ():
             self._wrote(run, shard, writes)
             self._values[run.id, shard].append(writes.only("cell", "seq"))
 
     def _check_steps(self, run: Run, affected: Rows) -> None:
-        lineage, ports = self._lineage, self._view.catalog.ports
-        gaps.check_ports(lineage, run, affected.port)
-        for hole in tenure.holes_of(lineage, run):
-            if np.isin(affected.step, hole.open_steps).any():
-                gaps.hole_gap(lineage, run, hole)
-        for number, rows in affected[affected.port >= 0].groups("port"):
-            port = ports[number]
-            for stray, last in run.strays.items():
+        lineage, ports = self._lineage, self._index.catalog.ports
+        notes.check_ports(lineage, run, affected.port, self._explained)
+        holes = self._index.holes(run, lineage.now_ms)
+        is_live = self._index.is_live(run, lineage.now_ms)
+        for number, rows in affected.groups("port"):
+            pe, log = (ports[number].pe, ports[number].log) if number >= 0 else ("", -1)
+            for hole in holes:
+                # A step that began in the hole or before it may have gone on within it.
+                if np.isin(rows.step[rows.seq < hole.end], hole.open_steps).any():
+                    self._affected.interrupted.add(((run.id, hole.end), pe))
+            for stray, last in run.strays.items() if number >= 0 else ():
                 # Code outside any step reaches a step's data only through cells, unless it is
                 # in a thread that the step gave work to.
                 anywhere = not ports[stray].pe and ports[stray].role == ops.UNSEEN
-                if last > rows.seq.min() and (anywhere or ports[stray].pe == port.pe):
-                    gaps.stray_gap(lineage, stray)
-            unfinished = port.log >= 0 and np.isin(rows.step, run.open_steps).any()
-            if unfinished and tenure.is_live(lineage, run):
-                lineage.pending.append({"app": run.app, "pe": port.pe, "state": "processing"})
+                if last > rows.seq.min() and (anywhere or ports[stray].pe == pe):
+                    notes.stray_gap(lineage, stray)
+            if is_live and log >= 0 and run.open_steps and np.isin(rows.step, run.open_steps).any():
+                lineage.pending[Pending(run.app, "processing", pe)] = None
 
     def _wrote(self, run: Run, shard: int, writes: Rows) -> None:
         """Notes affected writes, and finds the other stores that their changelog reached."""
         if not len(writes):
             return
-        lineage = self._lineage
-        lineage.exact &= not has(writes.code, ops.LOOSE).any()
-        own = writes[writes.code & ops.KIND == ops.CELL]
-        lineage.touch(lineage.wrote, run, shard, own)
-        applied = self._view.unexpired(
-            self._view.series("applied", run.id).select(distinct(own.seq))
-        )
-        for number, in_run in applied.groups("run"):
-            for target, rows in in_run[self._seen_effects[number].add(in_run.seq)].groups("shard"):
-                self._values[number, target].append(rows.only("cell", "seq"))
-        self._check_writes(run, shard, int(writes.seq.min()))
+        lineage, state = self._lineage, self._state(shard)
+        own = lineage.touch(lineage.wrote, run, shard, writes[writes.code & ops.KIND == ops.CELL])
+        notes.check_looseness(lineage, run, shard, own)
+        written = own.only("cell", "seq", "port").plus(doubtful=self._affected.is_doubting)
+        self._affected.written[run.id, shard].append(written)
+        first, seqs = int(writes.seq.min()), distinct(own.seq)
+        state.users.add(run.id)
+        state.since = min(state.since, run.order_at(first))
+        state.writes.setdefault(run.id, []).append(seqs)
+        catalog = self._index.catalog
+        for port in distinct(own.port).tolist():
+            if (topic := catalog.topic_of(port) if port >= 0 else "") and not is_channel(topic):
+                state.partitions.add((topic, catalog.logs[catalog.ports[port].log].partition))
+            else:
+                state.partitions.update(*(assignment.partitions for assignment in run.assignments))
+        self.add_copies(self._index.copies(run.id, seqs))
+        self._check_writes(run, shard, first)
 
     def _check_writes(self, run: Run, shard: int, first: int) -> None:
-        lineage = self._lineage
-        name = self._view.catalog.shards[shard].table
+        lineage, catalog = self._lineage, self._index.catalog
+        name = catalog.shards[shard].table
         for stray, last in run.strays.items():
-            pe = run.topology and run.topology.pe(self._view.catalog.ports[stray].pe)
+            pe = run.topology and run.topology.pe(catalog.ports[stray].pe)
             reads = not pe or name in pe.tables or (name == ops.VARIABLES and pe.variables)
             if last > first and reads:
-                gaps.stray_gap(lineage, stray)
+                notes.stray_gap(lineage, stray)
         table = run.topology and run.topology.table(name)
-        if not table:
-            return
-        if table.changelog in self._view.catalog.topics.ids:
+        if table and table.changelog in catalog.topics.ids:
             message = f"An agent reads {table.changelog}, and impact does not follow changelogs."
-            lineage.gap("untraced", message, app=run.app, table=table.name)
-        # After a crash or a failed send, any write may be the last that the changelog has.
-        unsure = not (run.closed or tenure.is_live(lineage, run)) or run.events_of(
-            "changelog_failed"
-        )
-        if table.is_global or unsure:
-            self._check_other_runs(run, shard, first)
-
-    def _check_other_runs(self, run: Run, shard: int, seq: int) -> None:
-        """Looks for a run that may have got a write from the changelog, and used it, unseen."""
-        table = self._view.catalog.shards[shard].table
-        for other, hole in tenure.holes_since(self._lineage, run, seq):
-            if hole.kind != "lost_tail" or self._tail_may_use_changelog(other, table):
-                gaps.hole_gap(self._lineage, other, hole)
-        spells.check_since(self._lineage, run, seq)
-        if filled_unseen_after(self._lineage, shard, run.generation_at(seq)):
-            spells.add_gap(self._lineage, run.app)
-
-    def _tail_may_use_changelog(self, run: Run, name: str) -> bool:
-        """Once recovery is over and journaled, only a global table or a scan sees what arrives."""
-        table = run.topology and run.topology.table(name)
-        recovered = any(e["generation"] == run.generation for e in run.events_of("positions"))
-        scans = any(
-            self._view.series("scans", run.id, shard).segments
-            for shard in run.shards
-            if self._view.catalog.shards[shard].table == name
-        )
-        return not table or table.is_global or not recovered or scans
+            lineage.gap(GapKind.UNTRACED, message, app=run.app, table=table.name)
 
     def _follow(self, run: Run, shard: int, session: StoreSession, values: Rows) -> None:
-        end, span = run.next_seq if session.end is None else session.end, FIRST_SPAN
+        end, span = folders.end_of(self._index, session), FIRST_SPAN
         while len(values):
+            if self._lineage.edge_count > self._most_edges:
+                self._affected.live[run.id, shard].append(values.cell)
+                return
             high = min(end, int(values.seq.max()) + span)
             values = self._follow_in(run, shard, values, high)
             if high == end:
                 break
-            span *= GROWTH
-        if not len(values):
-            return
-        lineage = self._lineage
-        for hole in tenure.holes_of(lineage, run):
-            if hole.kind == "lost_tail" and session.end is None:
-                gaps.hole_gap(lineage, run, hole)
-        if self._view.catalog.shards[shard].table != ops.VARIABLES:
-            self._check_other_runs(run, shard, end)
-        for later in successors(lineage, shard, session):
-            self._later.append(self._resumption(shard, later, values))
+            span = min(span * GROWTH, LAST_SPAN)
+        if len(values):
+            self._leave(run, shard, session, values.cell)
+            for later in folders.successors(self._index, shard, session):
+                cells = values.cell[self._resumed[shard, later].add(values.cell)]
+                self.add_cells(shard, later, later.first - 1, cells)
 
-    def _resumption(self, shard: int, session: StoreSession, values: Rows) -> Callable[[], None]:
-        run = self._view.runs[session.run]
-        return lambda: self._follow(run, shard, session, values.plus(seq=session.first - 1))
+    def _follow_all(
+        self, run: Run, shard: int, session: StoreSession, seq: int, replaced: Ints
+    ) -> None:
+        """Any cell but those `replaced` may be affected, so each is followed from its next use."""
+        lineage, index = self._lineage, self._index
+        end, low, span = folders.end_of(index, session), seq + 1, FIRST_SPAN
+        self._cross(run, shard, np.array([low]), np.array([end]))
+        self._read(run, shard, index.scans(run, shard, low, end - 1).plus(cell=0, code=ops.LOOSE))
+        while low < end:
+            lineage.pace()
+            cells = distinct(index.accesses(run, shard, None, low, min(end, low + span)).cell)
+            self.add_cells(shard, session, low - 1, cells[~among(cells, replaced)])
+            replaced, low, span = (
+                union([replaced, cells]),
+                low + span,
+                min(span * GROWTH, LAST_SPAN),
+            )
+        self._leave(run, shard, session, None)
+        for later in folders.successors(index, shard, session):
+            self._follow_all(index.runs[later.run], shard, later, later.first - 1, replaced)
+
+    def _leave(self, run: Run, shard: int, session: StoreSession, cells: Ints | None) -> None:
+        """The session ended, or its journal does, with affected values in these cells."""
+        state, end = self._state(shard), folders.end_of(self._index, session)
+        if cells is not None:
+            state.left[run.id] = max(end - (session.end is not None), state.left.get(run.id, 0))
+        if session == folders.sessions_of(self._index, run, shard)[-1]:
+            self._affected.live[run.id, shard].append(cells)
+        if session.end is None and not run.closed:
+            state.holes.add(((run.id, NEVER), shard))
+
+    def _cross(self, run: Run, shard: int, firsts: Ints, ends: Ints) -> None:
+        for hole in notes.crossed_holes(run.holes, firsts, ends):
+            self._state(shard).holes.add(((run.id, hole.end), shard))
 
     def _follow_in(self, run: Run, shard: int, values: Rows, high: int) -> Rows:
         """Finds who saw the values before `high`, and returns those that are still there."""
-        lineage = self._lineage
         low = int(values.seq.min()) + 1
-        history = History(lineage, run, shard, distinct(values.cell), low, max(low, high))
+        history = CellHistory(self._lineage, run, shard, distinct(values.cell), low, max(low, high))
         rows = history.rows
         start = history.place(values.cell, values.seq)
         cell_end = history.place(values.cell, np.full(len(values), NEVER))
@@ -201,8 +257,10 @@ class WalkForward:
         until = np.where(
             alive, high, np.append(history.writes.seq[~history.continues], 0)[next_break]
         )
-        gaps.check_spans(lineage, run, values.seq + 1, until)
-        self._check_rebalances(run, shard, values.seq, until)
+        self._cross(run, shard, values.seq + 1, until)
+        if not alive.all():
+            replaced = self._state(shard).replaced
+            replaced[run.id] = max(int(until[~alive].max()), replaced.get(run.id, 0))
 
         first, end = (
             np.searchsorted(history.places, start, "right"),
@@ -213,24 +271,18 @@ class WalkForward:
         self._wrote(run, shard, writes[self._seen_effects[run.id].add(writes.seq)])
         self._read(run, shard, reached[has(reached.code, ops.FEEDS)])
 
-        scans = self._view.series("scans", run.id, shard).between(low, high - 1)
-        first, end = np.searchsorted(scans.seq, [values.seq + 1, until])
-        scans = scans[covered(first, end, len(scans))]
-        self._read(run, shard, scans.plus(cell=0, code=ops.LOOSE))
+        if self._index.has_scans(run, shard):
+            scans = self._index.scans(run, shard, low, high - 1)
+            first, end = np.searchsorted(scans.seq, [values.seq + 1, until])
+            self._read(
+                run, shard, scans[covered(first, end, len(scans))].plus(cell=0, code=ops.LOOSE)
+            )
         return Rows.of(cell=distinct(values.cell[alive]), seq=high - 1)
 
-    def _check_rebalances(self, run: Run, shard: int, written: Ints, until: Ints) -> None:
-        """A value that lived through a rebalance may have gone to a run with holes."""
-        if self._view.catalog.shards[shard].table == ops.VARIABLES:
-            return
-        for event in run.events_of("assigned"):
-            if ((written < event["seq"]) & (event["seq"] <= until)).any():
-                self._check_other_runs(run, shard, event["seq"])
-
     def _read(self, run: Run, shard: int, reads: Rows) -> None:
-        reads = reads[self._seen_reads[run.id].add(reads.seq)]
-        if len(reads):
-            reads = self._view.with_ports(run, reads)
-            self._lineage.exact &= not has(reads.code, ops.LOOSE).any()
-            self._lineage.touch(self._lineage.read, run, shard, reads)
+        if len(reads) and len(reads := reads[self._seen_reads[run.id].add(reads.seq)]):
+            lineage = self._lineage
+            reads = lineage.touch(lineage.read, run, shard, reads)
+            notes.check_looseness(lineage, run, shard, reads)
+            self._state(shard).users.add(run.id)
             self.add_steps(run, reads)

@@ -20,8 +20,8 @@ from provenance_plugin.formats.ops import Port
 from provenance_plugin.formats.query import KINDS, QueryError, parse_query
 from provenance_plugin.formats.records import Record
 from provenance_plugin.index.index import Index
+from tests.simulator.history import History
 from tests.support.memory import MemoryStore
-from tests.trace.simulation import World
 
 
 def mutated(rng, data):
@@ -146,9 +146,7 @@ def _keys(container):
 
 def test_a_damaged_batch_is_refused_and_never_breaks_the_index():
     rng = random.Random(4)
-    batches = [
-        record.value for record in World(5, faulty=False).run(300).records.logs["journal", 0]
-    ]
+    batches = [record.value for record, _ in History(5, faults=()).played().cluster.journal]
     refused = 0
     for _ in range(1000):
         batch = rng.choice(batches)

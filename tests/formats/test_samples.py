@@ -46,7 +46,7 @@ def test_index_1():
         {bytes.fromhex(k): base64.b64decode(v) for k, v in sample("index-1.json").items()}
     )
     check_answers(Index(store).view, sample("journal-1.json"))
-    store[b"v"] = b"2"
+    store[b"v"] = b"3"
     with pytest.raises(FormatError):
         Index(store)
 

@@ -43,7 +43,7 @@ def test_long_histories_survive_paging_merging_and_expiry():
     early = index.view
     for record in journal[100:]:
         index.add([record])
-    assert len(index.view.series("steps", 7).segments) < 20
+    assert len(index.view._series("steps", 7).segments) < 20
 
     for offset in (0, 39_999, *rng.sample(range(40_000), 10)):
         same = [n for n, key in enumerate(keys) if key == keys[offset]]
@@ -58,7 +58,7 @@ def test_long_histories_survive_paging_merging_and_expiry():
     del early
     index.expire({0: len(journal)})
     index.add([])
-    assert {key[:1] for key in store} == {b"v", b"j", b"n"}
+    assert {key[:1] for key in store} == {b"v", b"j", b"n", b"c"}
 
 
 def test_seen_agrees_with_a_set():

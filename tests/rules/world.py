@@ -2,33 +2,19 @@
 
 import json
 from collections import defaultdict
-from functools import partial
 
 from provenance_plugin.capture.recorder import Recorder
 from provenance_plugin.formats import journal, ops
 from provenance_plugin.formats.ops import Port, Shard
-from provenance_plugin.formats.query import query_from_fields
 from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.formats.topology import PE, Topology
 from provenance_plugin.index.index import Index
 from provenance_plugin.rules.apply.proactive import convert_ahead
-from provenance_plugin.rules.apply.reader import Conversion
-from provenance_plugin.rules.apply.tracer import DeclaredTracer
 from provenance_plugin.rules.elements import bindings_to_json
 from provenance_plugin.rules.language.rule import rule_from_text, rules_to_json
-from provenance_plugin.service.declared import decode
-from provenance_plugin.typed.decoder import Decoder
+from tests.support.memory import MemoryStore, ask, new_tracing
 
 AGENT = PE("agent", "agent", ("in",), ("out",), tables=("state",))
-
-
-class Store(dict):
-    def items(self, prefix):
-        return sorted(item for item in super().items() if item[0].startswith(prefix))
-
-    def write(self, changes):
-        for key, value in changes.items():
-            self.pop(key, None) if value is None else self.update({key: value})
 
 
 class World:
@@ -36,13 +22,13 @@ class World:
         self.logs = defaultdict(list)
         self.starts = defaultdict(int)
         self.fetched = 0
-        self.index = Index(Store())
+        self.index = Index(MemoryStore())
         self.batches = self.runs = self.generation = 0
-        self.conversion = self.new_conversion()
+        self.new_conversion()
 
     def new_conversion(self, **options):
-        self.conversion = Conversion(partial(decode, Decoder()), **options)
-        return self.conversion
+        self.tracing = new_tracing(**options)
+        self.conversion = self.tracing.conversion
 
     def produce(self, topic, value, key=b"k", partition=0, stamp=0):
         log = self.logs[topic, partition]
@@ -53,6 +39,12 @@ class World:
     def extents(self, partitions):
         known = (tp for tp in partitions if tp in self.logs)
         return {tp: Extent("id", self.starts[tp], len(self.logs[tp])) for tp in known}
+
+    def partitions(self, topics):
+        return [name for name in self.logs if name[0] in topics]
+
+    def aborted(self, topic, partition, offsets):
+        return set()
 
     def fetch(self, topic, partition, offsets):
         log, start = self.logs[topic, partition], self.starts[topic, partition]
@@ -74,9 +66,9 @@ class World:
 
     def ask(self, kind, address, element=None, **options):
         record = ":".join(map(str, address)) + ("" if element is None else f"#{element}")
-        query = query_from_fields({"id": "q", "kind": kind, "record": record, **options})
-        tracer = DeclaredTracer(self.index.view, self, self.batches, conversion=self.conversion)
-        return json.loads(json.dumps(tracer.answer(query)[0]))
+        return ask(
+            self.index.view, self, self.batches, kind, record, tracing=self.tracing, **options
+        )
 
     def why(self, address, element=None, **options):
         return self.ask("why", address, element, **options)
@@ -101,7 +93,12 @@ class Worker:
         recorder, logs = self.recorder, self.world.logs
         recorder.seal()
         generation = recorder.generation = self.world.generation
-        recorder.note("assigned", generation=generation, partitions=[[*tp] for tp in committed])
+        recorder.note(
+            "assigned",
+            generation=generation,
+            partitions=[[*tp] for tp in committed],
+            after_ms=self.world.batches - 1,
+        )
         positions = [[*tp, offset, len(logs[tp])] for tp, offset in committed.items()]
         recorder.note("positions", generation=generation, partitions=positions)
         recorder.seal()
@@ -134,9 +131,10 @@ class Worker:
         header, world = sealed.header, self.world
         topics = (topic for pe in self.topology.pes for topic in (*pe.inputs, *pe.outputs))
         header.topic_ids = dict.fromkeys([*topics, *(topic for topic, _ in world.logs)], "id")
+        header.evidence.after_ms = max(0, world.batches - 1)
         header.topology = self.topology.to_json()
         data = journal.encode(header, sealed.packed)
-        assert not world.index.add([Record("journal", 0, world.batches, 0, None, data)])
+        assert not world.index.add([Record("journal", 0, world.batches, world.batches, None, data)])
         world.batches += 1
 
 

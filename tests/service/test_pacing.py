@@ -5,10 +5,9 @@ import pytest
 from provenance_plugin.formats.query import query_from_fields
 from provenance_plugin.index.index import Index
 from provenance_plugin.service import pacing
-from provenance_plugin.trace.lineage import LimitError
-from provenance_plugin.trace.tracer import Tracer
-from tests.support.memory import MemoryStore
-from tests.trace.simulation import World
+from provenance_plugin.trace.context import LimitError, TraceContext
+from tests.simulator.history import History
+from tests.support.memory import MemoryStore, new_tracing
 
 
 def test_only_a_long_query_needs_a_slow_lane(monkeypatch):
@@ -29,11 +28,13 @@ def test_only_a_long_query_needs_a_slow_lane(monkeypatch):
 
 
 def test_a_trace_that_passes_its_time_limit_is_partial_and_says_so():
-    world, index = World(1, faulty=False).run(100), Index(MemoryStore())
-    index.add(world.records.logs["journal", 0])
+    world, index = History(1, faults=()).played(), Index(MemoryStore())
+    index.add(record for record, _ in world.cluster.journal)
     pace = pacing.Pace(threading.Semaphore(1), -1, threading.Event())
-    query = query_from_fields({"id": "q", "kind": "why", "record": "t0:0:0"})
-    answer, behind = Tracer(index.view, world.records, world.now_ms, pace).answer(query)
+    query = query_from_fields({"id": "q", "kind": "why", "record": "up0-out:0:0"})
+    answer, behind = new_tracing().answer(
+        query, TraceContext(index.view, world.cluster, world.now_ms, pace)
+    )
     assert (answer["status"], [gap["kind"] for gap in answer["gaps"]], behind) == (
         "partial",
         ["limit"],

@@ -1,12 +1,21 @@
 """What lets the core run with no I/O: its store and its records, in dicts."""
 
+import json
 from collections import defaultdict
+from functools import partial
 
 from provenance_plugin.formats import journal
-from provenance_plugin.formats.answer import entry_ranges
+from provenance_plugin.formats.answer import entry_ranges, to_bytes
 from provenance_plugin.formats.query import query_from_fields
 from provenance_plugin.formats.records import Extent, Record
-from provenance_plugin.trace.tracer import Tracer
+from provenance_plugin.replay.plan.context import ReplayContext, new_cache
+from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
+from provenance_plugin.replay.sandbox.processes import ReplayBudget
+from provenance_plugin.rules.apply.reader import Conversion
+from provenance_plugin.service.conversion import decode
+from provenance_plugin.service.tracing import Tracing
+from provenance_plugin.trace.context import TraceContext
+from provenance_plugin.typed.decoder import Decoder
 
 TOPIC_ID = "t1"
 
@@ -35,6 +44,12 @@ class MemoryRecords:
     def extents(self, partitions):
         return {tp: Extent(TOPIC_ID, 0, len(self.logs[tp])) for tp in partitions}
 
+    def partitions(self, topics):
+        return [name for name in self.logs if name[0] in topics]
+
+    def aborted(self, topic, partition, offsets):
+        return set()
+
     def fetch(self, topic, partition, offsets):
         log = self.logs[topic, partition]
         return {offset: log[offset] for offset in offsets if offset < len(log)}
@@ -50,10 +65,23 @@ def encoded(batch, topology=None):
     return journal.encode(header, batch.packed)
 
 
-def ask(view, records, now_ms, kind, address=None, **fields):
-    record = address and ":".join(map(str, address))
+def new_tracing(**options):
+    """The stack that `serve` runs when it has no app to replay."""
+
+    def new_replay(trace):
+        sandbox = ReplayBudget(None, bytes.fromhex, trace.pace)
+        return ReplayedRecords(
+            ReplayContext(trace.index, trace.kafka, None, sandbox, new_cache(), trace.pace)
+        )
+
+    return Tracing(Conversion(partial(decode, Decoder()), **options), new_replay)
+
+
+def ask(index, records, now_ms, kind, address=None, pace=lambda: None, tracing=None, **fields):
+    record = address if isinstance(address, str) else address and ":".join(map(str, address))
     query = query_from_fields({"id": "q", "kind": kind, "record": record, **fields})
-    return Tracer(view, records, now_ms).answer(query)[0]
+    context = TraceContext(index, records, now_ms, pace)
+    return json.loads(to_bytes((tracing or new_tracing()).answer(query, context)[0]))
 
 
 def addresses(answer):

@@ -1,19 +1,17 @@
 """One query's view of all that replay starts from: the journal, snapshots and kept records."""
 
-import threading
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.records import Records
-from provenance_plugin.index.catalog import Run
-from provenance_plugin.index.rows import Rows, distinct
-from provenance_plugin.index.view import View
+from provenance_plugin.index.reader import IndexReader
+from provenance_plugin.index.rows import Rows, distinct, ints
+from provenance_plugin.index.runs import Run
+from provenance_plugin.lru import LruCache
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.groups import Group, Unit, readable_groups, units_of
 from provenance_plugin.replay.plan.snapshot_store import SnapshotStore
@@ -38,31 +36,17 @@ class Made(NamedTuple):
     sent: Sent
     by_changed_code: bool
 
-
-class MadeRecords:
-    """Records that were made again and matched, by run and send. Safe across threads."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[tuple[int, int], Made] = OrderedDict()
-        self._bytes = 0
-        self._lock = threading.Lock()
-
-    def get(self, run: int, seq: int) -> Made | None:
-        with self._lock:
-            if made := self._entries.get((run, seq)):
-                self._entries.move_to_end((run, seq))
-            return made
-
-    def keep(self, run: int, seq: int, made: Made) -> None:
-        with self._lock:
-            if self._entries.setdefault((run, seq), made) is made:
-                self._bytes += _size(made)
-            while self._bytes > _CACHE_BYTES:
-                self._bytes -= _size(self._entries.popitem(last=False)[1])
+    @property
+    def size(self) -> int:
+        return _ENTRY_BYTES + len(self.sent.key or b"") + len(self.sent.value or b"")
 
 
-def _size(made: Made) -> int:
-    return _ENTRY_BYTES + len(made.sent.key or b"") + len(made.sent.value or b"")
+# Records that were made again and matched, by run and send.
+MadeRecords = LruCache[tuple[int, int], Made]
+
+
+def new_cache() -> MadeRecords:
+    return LruCache(_CACHE_BYTES)
 
 
 def by_log(places: Iterable[Place]) -> dict[int, list[int]]:
@@ -72,13 +56,9 @@ def by_log(places: Iterable[Place]) -> dict[int, list[int]]:
     return {log: sorted(found) for log, found in offsets.items()}
 
 
-def tuples(rows: Rows, *names: str) -> Iterable[tuple[int, ...]]:
-    return zip(*(rows.columns[name].tolist() for name in names), strict=True)
-
-
 @dataclass
 class ReplayContext:
-    view: View
+    index: IndexReader
     records: Records  # Kafka itself
     snapshots: SnapshotStore | None
     sandbox: Sandbox
@@ -94,7 +74,7 @@ class ReplayContext:
         return self._units[run.id]
 
     def part(self, run: Run, port: int) -> Part:
-        name = self.view.catalog.ports[port] if port >= 0 else None
+        name = self.index.catalog.ports[port] if port >= 0 else None
         unit = self.units(run).get(name.pe) if name and name.role not in ops.STRAY else None
         if name is None or unit is None:
             message = (
@@ -120,7 +100,7 @@ class ReplayContext:
         return None
 
     def kept(self, log: int, offsets: list[int]) -> dict[int, InputRecord]:
-        topic, topic_id, partition = self.view.catalog.logs[log]
+        topic, topic_id, partition = self.index.catalog.logs[log]
         if is_channel(topic):
             return {}
         extent = self.records.extents([(topic, partition)]).get((topic, partition))
@@ -130,21 +110,18 @@ class ReplayContext:
         return {offset: InputRecord(*record) for offset, record in fetched.items()}
 
     def origins(self, log: int, offsets: list[int]) -> dict[int, SendOrigin]:
-        view, origins = self.view, {}
-        outputs = view.unexpired(view.series("outputs", log).select(np.array(offsets)))
-        for number, rows in outputs.groups("run"):
-            effects = view.series("effects", number).select(distinct(rows.seq))
-            effects = view.with_ports(view.runs[number], effects)
-            sends = {row[0]: row for row in tuples(effects, "seq", "step", "port", "b")}
-            for offset, seq in tuples(rows, "offset", "seq"):
+        index, origins = self.index, {}
+        for number, rows in index.senders(log, ints(offsets)).groups("run"):
+            run = index.runs[number]
+            found = index.with_ports(run, index.effects(run, distinct(rows.seq)).sends)
+            sends = {row[0]: row for row in found.tuples("seq", "step", "port", "checksum")}
+            for offset, seq in rows.tuples("offset", "seq"):
                 if send := sends.get(seq):
-                    origins[offset] = SendOrigin(
-                        number, seq, send[1], send[2], send[3] & 0xFFFFFFFF
-                    )
+                    origins[offset] = SendOrigin(number, *send)
         return origins
 
     def takers(self, log: int, offsets: list[int]) -> Rows:
-        return self.view.unexpired(self.view.series("inputs", log).select(np.array(offsets)))
+        return self.index.takers(log, ints(offsets))
 
     def marks_of(self, log: int, offsets: list[int]) -> dict[int, dict[int, int]]:
         """What the steps that took these records marked of them, by offset and label."""
@@ -152,13 +129,13 @@ class ReplayContext:
         takers = self.takers(log, offsets)
         for number, rows in takers[takers.seq == takers.step].groups("run"):
             offset_of = dict(zip(rows.step.tolist(), rows.offset.tolist(), strict=True))
-            members = self.view.series("steps", number).select(distinct(rows.step))
-            marked = members[(members.code & ops.KIND == ops.MARK) & (members.a <= marks.PARTITION)]
-            for step, label, value in tuples(marked, "step", "a", "b"):
-                found[offset_of[step]][label] = value
+            marked = self.index.steps(self.index.runs[number], distinct(rows.step)).marks
+            for step, label, value in marked.tuples("step", "label", "value"):
+                if label <= marks.PARTITION:
+                    found[offset_of[step]][label] = value
         return found
 
     def addresses(self, run: Run, seqs: Iterable[int]) -> dict[int, Place]:
-        acks = self.view.series("acks", run.id).select(np.array(sorted(seqs), np.int64))
+        acks = self.index.addresses(run, ints(seqs))
         acks = acks[(acks.offset >= 0) & (acks.log >= 0)]
-        return {seq: (s, offset) for seq, s, offset in tuples(acks, "seq", "log", "offset")}
+        return {seq: (log, offset) for seq, log, offset in acks.tuples("seq", "log", "offset")}

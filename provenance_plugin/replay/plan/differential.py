@@ -12,7 +12,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from provenance_plugin.formats import ops
-from provenance_plugin.index.catalog import Run
+from provenance_plugin.index.runs import Run
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.plan.context import by_log
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
@@ -29,7 +29,7 @@ from provenance_plugin.replay.protocol import (
     Sent,
     StepToRun,
 )
-from provenance_plugin.trace import gaps, tenure
+from provenance_plugin.trace import notes
 from provenance_plugin.trace.lineage import Lineage
 
 _FIRST_WINDOW, _LAST_WINDOW = 1000, 32_000  # operations between two looks at the state
@@ -77,9 +77,9 @@ class DifferentialReplay:
         self._saved: dict[int, bytes | None] = {}  # what `save` gives, where that differs, by run
 
     def run(self, app: str, pe: str, *, is_relay: bool) -> None:
-        runs = [run for run in self._context.view.runs.values() if run.app == app]
+        runs = [run for run in self._context.index.runs.values() if run.app == app]
         spans = [
-            (run.generation_at(first), run.started_ms, first, end, run, Part(unit, is_relay))
+            (run.order_at(first), run.started_ms, first, end, run, Part(unit, is_relay))
             for run in runs
             if (unit := self._context.units(run).get(pe))
             for first, end in self._spans(run, Part(unit, is_relay))
@@ -97,7 +97,7 @@ class DifferentialReplay:
         return chain is None or chain[-1].saved is not None
 
     def _spans(self, run: Run, part: Part) -> Iterator[tuple[int, int]]:
-        assigned = [event["seq"] for event in run.events_of("assigned")] or [0]
+        assigned = [assignment.seq for assignment in run.assignments] or [0]
         starts = assigned if self._is_resumable(run, part) else assigned[:1]
         return zip(starts, [*starts[1:], run.next_seq + 1], strict=True)
 
@@ -120,9 +120,9 @@ class DifferentialReplay:
             position = self._segment(segment, target if start is None else start, due, end)
             due = [seq for seq in due if seq >= position]
         if self._differs(run):
-            for hole in tenure.holes_of(self._lineage, run):
+            for hole in self._context.index.holes(run, self._lineage.now_ms):
                 if hole.first < end and hole.end > first:
-                    gaps.hole_gap(self._lineage, run, hole)
+                    notes.hole_gap(self._lineage, run, hole)
 
     def _differs(self, run: Run) -> bool:
         return bool(self._diverged) or run.id in self._saved
@@ -178,7 +178,7 @@ class DifferentialReplay:
         segment.slicer.add(steps if segment.start is not None else [])
         segment.ran.update(step.pe for step in steps)
         if changed := context.changed_code(run, segment.ran):
-            self._lineage.gap(*changed)
+            self._lineage.gap(changed.kind, changed.message, about=changed)
         was = real.run([step.order([inputs[place] for place in step.inputs]) for step in steps])
         lone = [
             (seq, Logged(seq, pe, ""), StepToRun(pe, ops.RELAY * segment.part.is_relay, (record,)))
@@ -217,7 +217,7 @@ class DifferentialReplay:
             records += [extra.record for extra in beside if extra.is_before]
             records += filter(None, [self._alterations.replaced.get(place, inputs[place])])
             records += [extra.record for extra in beside if not extra.is_before]
-        ports = self._context.view.catalog.ports
+        ports = self._context.index.catalog.ports
         takes = any(ports[n][1:3] == (step.pe, ops.COLLECT) for n in run.highest)
         if takes and not step.role:
             return [step.order(records)] if records else []

@@ -104,7 +104,7 @@ class Plan:
                 self._marks[place] = marked.get(offset, {})
                 if origin is None or not origin.checksum:
                     self._settle(place, Result(None, self._gone(place)))
-                elif made := context.cache.get(origin.run, origin.seq):
+                elif made := context.cache.get((origin.run, origin.seq)):
                     self._settle(place, Result(made.sent, None, made.by_changed_code))
                 else:
                     wanted[place] = origin
@@ -115,7 +115,7 @@ class Plan:
         steps: dict[ReplaySegment, list[int]] = defaultdict(list)
         parts: dict[tuple[int, int], tuple[Part, dict[int | None, ReplaySegment]]] = {}
         for place, origin in wanted.items():
-            run = context.view.runs[origin.run]
+            run = context.index.runs[origin.run]
             try:
                 if (run.id, origin.port) not in parts:
                     context.sandbox.code(run.app)
@@ -194,7 +194,8 @@ class Plan:
             sent = outcome.sends[at] if at < len(outcome.sends) else None
             sends[send.seq] = send, sent
             if sent and send.is_made_by(sent):
-                self._context.cache.keep(segment.run.id, send.seq, Made(sent, is_changed))
+                made = Made(sent, is_changed)
+                self._context.cache.put((segment.run.id, send.seq), made, made.size)
         for place, origin in self._wanted.get((segment.run.id, step.id), {}).items():
             send, sent = sends[origin.seq]
             matches = send._replace(checksum=origin.checksum).is_made_by(sent)
@@ -211,7 +212,7 @@ class Plan:
         if result.problem or result.sent is None:
             self._inputs[place] = result.problem or self._gone(place)
             return
-        (topic, _, partition), sent = self._context.view.catalog.logs[place[0]], result.sent
+        (topic, _, partition), sent = self._context.index.catalog.logs[place[0]], result.sent
         marked = self._marks.get(place, {})
         timestamp_ms = marked.get(marks.TIMESTAMP, sent.timestamp_ms)
         if timestamp_ms is None:
@@ -223,7 +224,7 @@ class Plan:
         self._inputs[place] = InputRecord(topic, partition, place[1], timestamp_ms, *content)
 
     def _gone(self, place: Place) -> Problem:
-        topic, _, partition = self._context.view.catalog.logs[place[0]]
+        topic, _, partition = self._context.index.catalog.logs[place[0]]
         message = (
             f"Records of {topic}:{partition} are not in Kafka, and the journal has no send by a "
             "group that made them. They have expired, or their worker was killed just after."

@@ -7,15 +7,13 @@ members, then has the same key and time, and can stand for it before a rule.
 
 from collections.abc import Callable
 
-import numpy as np
-
 from provenance_plugin.errors import FormatError
 from provenance_plugin.formats.records import Record
-from provenance_plugin.index.catalog import Run
-from provenance_plugin.index.rows import distinct
+from provenance_plugin.index.rows import ints
+from provenance_plugin.index.runs import Run
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.groups import readable_groups, time_fields
-from provenance_plugin.replay.plan.context import ReplayContext, by_log, tuples
+from provenance_plugin.replay.plan.context import ReplayContext, by_log
 from provenance_plugin.replay.plan.steps import Logged, Place, logged_steps
 from provenance_plugin.replay.protocol import InputRecord
 from provenance_plugin.rules.elements import bindings_from_json
@@ -30,13 +28,13 @@ _Hop = Callable[[int, list[int], set[str]], dict[int, Place]]
 
 class RecordStubs:
     def __init__(self, context: ReplayContext) -> None:
-        self._context, self._view = context, context.view
+        self._context, self._index = context, context.index
         self._fields: dict[str, set[str] | None] = {}
         self._rules: dict[int, tuple[Rule, ...]] = {}
 
     def records(self, log: int, offsets: list[int]) -> dict[int, Record]:
         """Stand-ins for those of these records that have one."""
-        topic, _, partition = self._view.catalog.logs[log]
+        topic, _, partition = self._index.catalog.logs[log]
         if topic not in self._fields:
             self._fields[topic] = self._fields_asked(topic)
         if (fields := self._fields[topic]) is None or not offsets:
@@ -54,7 +52,7 @@ class RecordStubs:
     def _fields_asked(self, topic: str) -> set[str] | None:
         """The time fields that any run's rules read of a topic, or None if they read more."""
         asked: set[str] = set()
-        for run in self._view.runs.values():
+        for run in self._index.runs.values():
             if run.topology is None:
                 continue
             try:
@@ -101,18 +99,18 @@ class RecordStubs:
             own = {
                 offset: origin.step for offset, origin in origins.items() if origin.run == number
             }
-            steps = self._carrying(self._view.runs[number], list(own.values()), fields)
+            steps = self._carrying(self._index.runs[number], list(own.values()), fields)
             linked |= {offset: steps[n].inputs[0] for offset, n in own.items() if n in steps}
         return linked
 
     def _outputs(self, log: int, offsets: list[int], fields: set[str]) -> dict[int, Place]:
         linked, takers = {}, self._context.takers(log, offsets)
         for number, rows in takers[takers.seq == takers.step].groups("run"):
-            run = self._view.runs[number]
+            run = self._index.runs[number]
             steps = self._carrying(run, rows.step.tolist(), fields)
             firsts = {n: step.sends[0].seq for n, step in steps.items() if step.sends}
             places = self._context.addresses(run, firsts.values())
-            for offset, step in tuples(rows, "offset", "step"):
+            for offset, step in rows.tuples("offset", "step"):
                 if firsts.get(step) in places:
                     linked[offset] = places[firsts[step]]
         return linked
@@ -124,8 +122,8 @@ class RecordStubs:
         level = Carries.TIME if fields else Carries.KEY
         groups = readable_groups(run.topology)
         pes = {pe for group in groups for pe, carries in group.carries.items() if carries >= level}
-        names = enumerate(list(self._view.catalog.ports.names))
+        names = enumerate(list(self._index.catalog.ports.names))
         ports = [n for n, port in names if port.pe in pes and not port.role]
-        rows = self._view.series("steps", run.id).select(distinct(np.array(steps, np.int64)))
-        found = logged_steps(self._view, rows, ports)
+        rows = self._index.steps(run, ints(steps))
+        found = logged_steps(self._index, rows, ports)
         return {step.id: step for step in found if step.inputs}

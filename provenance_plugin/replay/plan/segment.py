@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from provenance_plugin.formats.journal import run_name
-from provenance_plugin.index.catalog import Run
+from provenance_plugin.index.runs import Run
 from provenance_plugin.replay.plan.context import ReplayContext
 from provenance_plugin.replay.plan.steps import Logged, Part, Slicer, logged_steps
 from provenance_plugin.replay.protocol import Problem, ReplayError
 from provenance_plugin.replay.snapshot import Manifest
-from provenance_plugin.trace.gaps import missing_parts
 
 MAX_STEPS = 200_000  # replayed for one query
 _MAX_OPERATIONS = 4_000_000  # of the journal, read for one segment
@@ -74,16 +73,16 @@ class ReplaySegment:
             or any(manifest.saved is not None for manifest in self.chain)
         )
         self.slicer = Slicer(takes_all=self.start is not None and (self.thorough or unseen))
-        self._ports = self.part.ports(context.view, run.app)
+        self._ports = self.part.ports(context.index, run.app)
         self._loaded = (self.start or 0) - 1
 
     def require(self, steps: list[int]) -> list[Logged]:
         """Adds these steps and those that they depend on, and returns the new ones."""
-        view, last = self.context.view, max(steps)
+        index, last = self.context.index, max(steps)
         if self.start is None:
             unknown = np.array(sorted(set(steps) - self.slicer.steps.keys()), np.int64)
-            rows = view.series("steps", self.run.id).select(unknown)
-            for step in logged_steps(view, rows, self._ports):
+            rows = index.steps(self.run, unknown)
+            for step in logged_steps(index, rows, self._ports):
                 step.cells.clear()
                 self.slicer.add([step])
         elif last > self._loaded:
@@ -95,10 +94,8 @@ class ReplaySegment:
         return [new for step in known for new in self.slicer.choose(step)]
 
     def between(self, first: int, last: int) -> list[Logged]:
-        view = self.context.view
-        return logged_steps(
-            view, view.series("steps", self.run.id).between(first, last), self._ports
-        )
+        index = self.context.index
+        return logged_steps(index, index.steps_between(self.run, first, last), self._ports)
 
     def diagnosis(self, step: Logged, own: Problem | None) -> Problem:
         """Why a step did not send what the journal says that it did."""
@@ -106,7 +103,7 @@ class ReplaySegment:
         if found := context.changed_code(run, self.ran) or self.chance or own or self.trouble:
             return found
         if self.start is not None:
-            for hole in missing_parts(run):
+            for hole in run.missing:
                 if hole.first < step.id and hole.end > self.start:
                     message = f"The journal lacks steps of run {run_name(run.id)} that came before."
                     return Problem(hole.kind, message)
@@ -133,7 +130,7 @@ class ReplaySegment:
         run, unit = self.run, self.part.unit
         if self.context.group(run, unit) is None:
             reason = "is in no group, so its state has no snapshots. Add it to one with prov.group"
-        elif not self.chain or self.chain[-1].generation < run.generation_at(step.id):
+        elif not self.chain or self.chain[-1].generation < run.order_at(step.id)[1]:
             self.context.behind |= not run.closed
             reason = "has no snapshot from before that step. It has expired, or has not arrived"
         elif self.chain[-1].saved is None and any(

@@ -7,9 +7,10 @@ import numpy as np
 
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
-from provenance_plugin.index.catalog import Run
-from provenance_plugin.index.rows import Rows, among, distinct
-from provenance_plugin.index.view import View
+from provenance_plugin.index.operations import Operations
+from provenance_plugin.index.reader import IndexReader
+from provenance_plugin.index.rows import among
+from provenance_plugin.index.runs import Run
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.groups import Unit
 from provenance_plugin.replay.protocol import InputRecord, Restore, Sent, StepToRun
@@ -54,10 +55,10 @@ class Part(NamedTuple):
     unit: Unit
     is_relay: bool
 
-    def ports(self, view: View, app: str) -> list[int]:
+    def ports(self, index: IndexReader, app: str) -> list[int]:
         names = {pe.name for pe in self.unit.pes}
         roles = (ops.RELAY,) if self.is_relay else ("", ops.COLLECT)
-        ports = enumerate(list(view.catalog.ports.names))
+        ports = enumerate(list(index.catalog.ports.names))
         return [n for n, i in ports if i.app == app and i.pe in names and i.role in roles]
 
     def restore(self, run: Run, chain: list[Manifest]) -> Restore:
@@ -67,34 +68,34 @@ class Part(NamedTuple):
         return Restore(pes, stores, tuple(manifest.to_bytes() for manifest in chain))
 
 
-def logged_steps(view: View, rows: Rows, ports: list[int]) -> list[Logged]:
-    """Of rows of the series `steps`, the steps with these ports, in the order that they began."""
-    begins = rows[(rows.code & ops.KIND == ops.BEGIN) & np.isin(rows.a, ports)]
-    rows = rows[among(rows.step, distinct(begins.step))].sorted_by("seq")
-    catalog, steps = view.catalog, dict[int, Logged]()
-    columns = (rows.columns[name].tolist() for name in ("step", "seq", "code", "a", "b"))
-    for number, seq, code, a, b in zip(*columns, strict=True):
-        kind = code & ops.KIND
-        if kind == ops.BEGIN:
-            steps[number] = Logged(number, catalog.ports[a].pe, catalog.ports[a].role)
-        step = steps[number]
-        step.last = seq
-        if kind == ops.CELL:
-            step.cells.append((a, b, code))
-        elif kind <= ops.INPUT:
-            log = catalog.ports[a].log
-            if log >= 0 and not _links_a_take(catalog.logs[log].topic):
-                step.inputs.append((log, b))
-        elif kind == ops.SEND and not _links_a_take(catalog.topics[a]):
-            step.sends.append(Send(seq, catalog.topics[a], b & 0xFFFFFFFF))
-        elif kind == ops.SCAN:
-            step.scans = True
-        elif kind == ops.MARK and a == marks.TIMESTAMP:
-            step.time_ms = b
-        elif kind == ops.MARK and a == marks.WINDOW:
-            step.window.append(b)
-        elif kind == ops.MARK and a == marks.CALLED:
-            step.calls_back = True
+def logged_steps(index: IndexReader, operations: Operations, ports: list[int]) -> list[Logged]:
+    """The steps with these ports, in the order that they began."""
+    catalog, begins = index.catalog, operations.begins
+    begins = begins[np.isin(begins.port, ports)].sorted_by("step")
+    own = operations[among(operations.step, begins.step)].in_order()
+    steps = {
+        step: Logged(step, catalog.ports[port].pe, catalog.ports[port].role)
+        for step, port in begins.tuples("step", "port")
+    }
+    for step, seq in zip(own.step.tolist(), own.seq.tolist(), strict=True):
+        steps[step].last = seq
+    for step, shard, cell, code in own.cells.tuples("step", "shard", "cell", "code"):
+        steps[step].cells.append((shard, cell, code))
+    for step, port, offset in own.inputs.tuples("step", "port", "offset"):
+        if (topic := catalog.topic_of(port)) and not _links_a_take(topic):
+            steps[step].inputs.append((catalog.ports[port].log, offset))
+    for step, seq, number, checksum in own.sends.tuples("step", "seq", "topic", "checksum"):
+        if not _links_a_take(catalog.topics[number]):
+            steps[step].sends.append(Send(seq, catalog.topics[number], checksum))
+    for step in own.scans.step.tolist():
+        steps[step].scans = True
+    for step, label, value in own.marks.tuples("step", "label", "value"):
+        if label == marks.TIMESTAMP:
+            steps[step].time_ms = value
+        elif label == marks.WINDOW:
+            steps[step].window.append(value)
+        elif label == marks.CALLED:
+            steps[step].calls_back = True
     return list(steps.values())
 
 

@@ -5,7 +5,8 @@ from typing import Any
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import stamp
 from provenance_plugin.formats.address import Address, is_channel
-from provenance_plugin.formats.answer import Answer, new_answer
+from provenance_plugin.formats.answer import Answer, judged_answer
+from provenance_plugin.formats.gaps import Gap
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.values import Presenter
 from provenance_plugin.replay import marks
@@ -14,7 +15,7 @@ from provenance_plugin.replay.plan.plan import Plan, Result
 from provenance_plugin.replay.plan.replayed_records import displayed
 from provenance_plugin.replay.plan.segment import VAGUE
 from provenance_plugin.replay.protocol import InputRecord, Problem, Sent
-from provenance_plugin.trace.tracer import NotYetError
+from provenance_plugin.trace.context import NotYetError
 
 # With one of these, replay ran as it should, and it is the record that differs.
 _VERDICTS = ("changed_code", "clock", "randomness", "mismatch")
@@ -25,7 +26,7 @@ def verify(
 ) -> Answer:
     recorded = context.kept(log, [address.offset]).get(address.offset)
     origin = _origin(context, address, log, recorded)
-    run, place = context.view.runs[origin.run], (log, address.offset)
+    run, place = context.index.runs[origin.run], (log, address.offset)
     result = Plan(context, watch=True).remake(place, origin)
     if result.problem and result.problem.kind in VAGUE:
         thorough = Plan(context, watch=True, thorough=True).remake(place, origin)
@@ -37,17 +38,15 @@ def verify(
     difference = _difference(address, recorded, result, present) if ran or result.sent else None
     if difference and problem is None:
         problem = Problem("mismatch", "Replay did not make the same record again.")
-    pe = context.view.catalog.ports[origin.port].pe if origin.port >= 0 else ""
+    pe = context.index.catalog.ports[origin.port].pe if origin.port >= 0 else ""
     known = {pe} & context.units(run).keys()
     changed = context.changed_code(run, segment.ran if segment else known)
     objection = (changed or segment.chance or problem) if segment and ran else problem
-    gaps = [{"kind": problem.kind, "message": problem.message}] if problem and not ran else []
+    gaps = [Gap(*problem)] if problem and not ran else []
     against = "" if recorded else " It is not kept, so its journaled checksum stood for it."
-    return new_answer(
+    return judged_answer(
         query_id,
-        "partial" if gaps else "complete",
-        exact=not gaps,
-        gaps=gaps,
+        gaps,
         record=str(address),
         app=run.app,
         pe=pe,

@@ -14,13 +14,14 @@ from typing import Any
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import CHANNEL_MARK, is_channel
-from provenance_plugin.formats.answer import Answer, new_answer
+from provenance_plugin.formats.answer import Answer, judged_answer
+from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.query import Query
 from provenance_plugin.formats.values import Presenter
-from provenance_plugin.index.catalog import Run
+from provenance_plugin.index.runs import Run
 from provenance_plugin.replay import objects
-from provenance_plugin.replay.plan.context import by_log, tuples
+from provenance_plugin.replay.plan.context import by_log
 from provenance_plugin.replay.plan.differential import (
     Alterations,
     Change,
@@ -31,9 +32,8 @@ from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.plan.steps import Place
 from provenance_plugin.replay.plan.verify import shown
 from provenance_plugin.replay.protocol import InputRecord, Problem, ReplayError
-from provenance_plugin.trace import tenure
-from provenance_plugin.trace.lineage import LimitError, Lineage
-from provenance_plugin.trace.tracer import NotYetError
+from provenance_plugin.trace.context import LimitError, NotYetError
+from provenance_plugin.trace.lineage import Lineage
 
 MAX_CHANGES = 1000
 _MAX_ROUNDS = 12  # for one part of a loop
@@ -47,7 +47,7 @@ class WhatIf:
     def __init__(
         self, replayed: ReplayedRecords, lineage: Lineage, app: str, partitioner: Partitioner
     ) -> None:
-        self._replayed, self._context, self._view = replayed, replayed.context, lineage.view
+        self._replayed, self._context, self._index = replayed, replayed.context, lineage.index
         self._lineage, self._app, self._partitioner = lineage, app, partitioner
         self._changes: dict[_Name, list[Change]] = {}
         self._given: dict[Place, InputRecord | None] = {}
@@ -64,21 +64,21 @@ class WhatIf:
                 raise ProvenanceError(error.problem.message) from None
             lineage.gap(error.problem.kind, f"Later changes may be missing. {error}")
         except LimitError as error:
-            lineage.gap("limit", f"Later changes may be missing. {str(error).partition('. ')[0]}.")
+            lineage.gap(
+                GapKind.LIMIT, f"Later changes may be missing. {str(error).partition('. ')[0]}."
+            )
         changes = [change for found in self._changes.values() for change in found]
         listed = sorted(((self._is_inner(c), c) for c in changes), key=lambda pair: pair[0])
         counts = Counter(_kind(change) for inner, change in listed if not inner)
         self._warn_of_readers([change for inner, change in listed if not inner])
-        runs = [run for run in self._view.runs.values() if run.app == self._app]
-        gaps = [{"kind": g.kind, "message": g.message, **g.details} for g in lineage.gaps.values()]
-        return new_answer(
+        runs = self._index.runs_by_app.get(self._app, ())
+        live = (run for run in runs if self._index.is_live(run, lineage.now_ms))
+        return judged_answer(
             query.id,
-            "partial" if gaps else "complete",
-            exact=not gaps,
-            gaps=gaps,
+            lineage.gaps(),
             warnings=list(lineage.warnings),
             record=str(query.record),
-            as_of=min([lineage.now_ms, *(r.latest_ms for r in runs if tenure.is_live(lineage, r))]),
+            as_of=min([lineage.now_ms, *(run.journaled_until_ms for run in live)]),
             steps=self._context.steps_run,
             counts={kind: counts[kind] for kind in ("changed", "vanished", "appeared")},
             changes=[
@@ -91,8 +91,8 @@ class WhatIf:
         assert query.record is not None
         context, place = self._context, (log, query.record.offset)
         takers = [
-            (self._view.runs[run], self._view.catalog.ports[port].pe)
-            for run, port in tuples(context.takers(log, [place[1]]), "run", "port")
+            (self._index.runs[run], self._index.catalog.ports[port].pe)
+            for run, port in context.takers(log, [place[1]]).tuples("run", "port")
         ]
         if not takers:
             raise NotYetError(f"The journal has no step that took {query.record}.")
@@ -101,7 +101,11 @@ class WhatIf:
         for run, pe in takers:
             unit = context.units(run).get(pe)
             if run.app != self._app or unit is None:
-                self._lineage.gap("not_replayed", f"{pe} took it too, and cannot be replayed here.")
+                self._lineage.gap(
+                    GapKind.NOT_REPLAYED,
+                    f"{pe} took it too, and cannot be replayed here.",
+                    about=pe,
+                )
                 continue
             group = context.group(run, unit)
             units = [unit, *(context.units(run)[name] for name in (group.members if group else ()))]
@@ -153,8 +157,8 @@ class WhatIf:
                 )
         for log, offsets in by_log([*replaced, *extras]).items():
             takers = self._context.takers(log, offsets)
-            for number, step, port, offset in tuples(takers, "run", "step", "port", "offset"):
-                run, (_, pe, role, _) = self._view.runs[number], self._view.catalog.ports[port]
+            for number, step, port, offset in takers.tuples("run", "step", "port", "offset"):
+                run, (_, pe, role, _) = self._index.runs[number], self._index.catalog.ports[port]
                 if run.app == self._app and pe in self._scope and pe in self._context.units(run):
                     name = self._context.units(run)[pe].name, role == ops.RELAY
                     altered = wanted.setdefault(name, Alterations())
@@ -170,9 +174,9 @@ class WhatIf:
         self, altered: Alterations, run: Run, step: int, pe: str, log: int, record: InputRecord
     ) -> None:
         """A record that a filter kept out of every batch may pass once it is changed."""
-        ports = self._view.catalog.ports
-        later = self._view.series("taken", run.id, log).between(step, step + _NEIGHBOURHOOD)
-        rows = tuples(later.sorted_by("seq"), "step", "offset", "port")
+        ports = self._index.catalog.ports
+        later = self._index.taken(run, log, step, step + _NEIGHBOURHOOD)
+        rows = later.sorted_by("seq").tuples("step", "offset", "port")
         members = [(n, offset) for n, offset, port in rows if ports[port][1:3] == (pe, "")]
         batch = [offset for n, offset in members if n == members[0][0]]
         if not batch:
@@ -192,24 +196,25 @@ class WhatIf:
         return {p: given if isinstance(given, InputRecord) else blank for p, given in found.items()}
 
     def _extra(self, change: Change, offset: int) -> Extra:
-        sent, run, trigger = change.after, self._view.runs[change.run], change.trigger
+        sent, run, trigger = change.after, self._index.runs[change.run], change.trigger
         assert sent is not None
         topic, partition = self._topic(change), sent.partition
         if partition is None:
             preferred = trigger.partition if trigger else 0
             partition = 0 if is_channel(topic) else self._partitioner(topic, sent.key, preferred)
-        timestamp_ms = sent.timestamp_ms or self._view.time_ms(run, change.seq)
+        timestamp_ms = sent.timestamp_ms or self._index.time_ms(run, change.seq)
         record = InputRecord(
             topic, partition, offset, timestamp_ms, sent.key, sent.value, sent.headers
         )
         self._lineage.warn(
             f"Records that would appear on {topic} are taken to arrive beside the nearest that did."
         )
-        names = enumerate(list(self._view.catalog.logs.names))
+        names = enumerate(list(self._index.catalog.logs.names))
         logs = [n for n, name in names if (name.topic, name.partition) == (topic, partition)]
-        acks = self._view.series("acks", run.id)
         for reach in (_NEIGHBOURHOOD // 1000, _NEIGHBOURHOOD):
-            near = tuples(acks.between(change.seq - reach, change.seq + reach), *acks.columns)
+            near = self._index.addresses_between(
+                run, change.seq - reach, change.seq + reach
+            ).tuples("seq", "offset", "log")
             if rows := [row for row in near if row[2] in logs and row[1] >= 0]:
                 seq, beside, log = min(rows, key=lambda row: abs(row[0] - change.seq))
                 return Extra(record, (log, beside), seq > change.seq)
@@ -218,7 +223,7 @@ class WhatIf:
     def _add_lone(
         self, wanted: dict[_Name, Alterations], change: Change, record: InputRecord
     ) -> None:
-        run = self._view.runs[change.run]
+        run = self._index.runs[change.run]
         for pe in self._readers(run, change):
             unit = self._context.units(run)[pe]
             [described] = (each for each in unit.pes if each.name == pe)
@@ -228,7 +233,7 @@ class WhatIf:
 
     def _topic(self, change: Change) -> str:
         if change.place is not None:
-            return self._view.catalog.logs[change.place[0]].topic
+            return self._index.catalog.logs[change.place[0]].topic
         topic = (change.after or change.before or InputRecord("", 0, 0, 0, None, None)).topic
         if not is_channel(topic):
             return topic
@@ -241,11 +246,11 @@ class WhatIf:
         return [pe.name for pe in pes if sent.topic in (*pe.inputs, CHANNEL_MARK + pe.name)]
 
     def _is_inner(self, change: Change) -> bool:
-        return bool(self._readers(self._view.runs[change.run], change))
+        return bool(self._readers(self._index.runs[change.run], change))
 
     def _warn_of_readers(self, outputs: list[Change]) -> None:
         topics = {self._topic(change) for change in outputs}
-        for run in self._view.runs.values():
+        for run in self._index.runs.values():
             for pe in run.topology.pes if run.topology else ():
                 for topic in topics.intersection(pe.inputs):
                     self._lineage.warn(
@@ -258,7 +263,7 @@ class WhatIf:
         return {
             "change": _kind(change),
             "topic": topic,
-            "partition": self._view.catalog.logs[place[0]].partition if place else None,
+            "partition": self._index.catalog.logs[place[0]].partition if place else None,
             "offset": place[1] if place else None,
             "pe": change.pe,
             "inner": inner,

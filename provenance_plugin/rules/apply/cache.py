@@ -6,12 +6,12 @@ are kept, and a small digest of every block: the span of its times, and which ke
 
 import threading
 import zlib
-from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from provenance_plugin.index.catalog import PartitionLog
+from provenance_plugin.lru import LruCache
 from provenance_plugin.rules.language.evaluate import Item, Summary
 
 BLOCK = 256
@@ -103,26 +103,10 @@ class BlockCache:
     """Safe across threads."""
 
     def __init__(self, elements: int = CACHED_ELEMENTS) -> None:
-        self._room = elements
-        self._blocks: OrderedDict[BlockName, Block] = OrderedDict()
+        self.blocks: LruCache[BlockName, Block] = LruCache(elements)
         self._digests: dict[tuple[PartitionLog, str, Clocks], Digests] = {}
         self._lock = threading.Lock()
 
     def digests(self, log: PartitionLog, binding: str, clocks: Clocks) -> Digests:
         with self._lock:
             return self._digests.setdefault((log, binding, clocks), Digests())
-
-    def block(self, name: BlockName) -> Block | None:
-        with self._lock:
-            if name in self._blocks:
-                self._blocks.move_to_end(name)
-            return self._blocks.get(name)
-
-    def keep(self, name: BlockName, block: Block) -> None:
-        with self._lock:
-            if (old := self._blocks.pop(name, None)) is not None:
-                self._room += old.size
-            self._blocks[name] = block
-            self._room -= block.size
-            while self._room < 0 and len(self._blocks) > 1:
-                self._room += self._blocks.popitem(last=False)[1].size

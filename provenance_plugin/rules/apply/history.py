@@ -1,7 +1,6 @@
 """A ruled's history, read backwards from the index as a rule asks for it."""
 
 from bisect import bisect_left
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from provenance_plugin.index.catalog import Run
-from provenance_plugin.index.rows import NO_INTS, Ints, Rows, distinct
+from provenance_plugin.formats.gaps import GapKind
+from provenance_plugin.index.rows import NO_INTS, Ints, Rows, distinct, ints
+from provenance_plugin.index.runs import Run
+from provenance_plugin.lru import LruCache
 from provenance_plugin.rules.apply.cache import BLOCK, ElementAddress
 from provenance_plugin.rules.apply.reader import Reader, RecordReaders
 from provenance_plugin.rules.apply.ruled_inputs import RuledInput
 from provenance_plugin.rules.apply.sieve import Sieve
-from provenance_plugin.rules.apply.timeline import Loss, Span, Timeline
+from provenance_plugin.rules.apply.timeline import Span, Timeline, Unjournaled
 from provenance_plugin.rules.language.evaluate import UNKNOWN, Item, Summary, Unreadable
-from provenance_plugin.trace import gaps
+from provenance_plugin.trace import notes
 
 Wanted = Callable[[Summary], bool]
 
@@ -53,15 +54,16 @@ class Inputs:
 
     def __init__(self, readers: RecordReaders, timeline: Timeline, ruled: RuledInput) -> None:
         self.readers, self.timeline, self.ruled = readers, timeline, ruled
-        self.lineage, self.view = readers.lineage, readers.lineage.view
-        self._pieces: OrderedDict[tuple[Span, int, Sieve | None], list[Taken]] = OrderedDict()
+        self.lineage, self.index = readers.lineage, readers.lineage.index
+        self._pieces: LruCache[tuple[Span, int, Sieve | None], list[Taken]]
+        self._pieces = LruCache(_PIECES_IN_HAND)
         self._cuts: dict[Span, list[int]] = {}
-        self._fences: dict[tuple[int, int], tuple[Ints, Ints]] = {}
+        self._bounds: dict[tuple[int, int], tuple[Ints, Ints]] = {}
         self._readers: dict[int, Reader] = {}
 
     @cached_property
     def ports(self) -> Ints:
-        ruled, ports = self.ruled, list(self.view.catalog.ports.names)
+        ruled, ports = self.ruled, list(self.index.catalog.ports.names)
         ours = (n for n, i in enumerate(ports) if i.app == ruled.app and i.pe == ruled.reader)
         return np.array([n for n in ours if not ports[n].role and ports[n].log >= 0], np.int64)
 
@@ -73,15 +75,11 @@ class Inputs:
     def items(self, row: Taken) -> list[Item] | None:
         if self.ruled.reads_records:
             return self.reader(row.log).items(row.offset)
-        return [Item(None, 0, None, ElementAddress(self.view.catalog.logs[row.log], row.offset))]
+        return [Item(None, 0, None, ElementAddress(self.index.catalog.logs[row.log], row.offset))]
 
     def between(self, run: Run, logs: frozenset[int], first: int, end: int) -> list[Taken]:
         self.lineage.pace()
-        first = max(first, run.floor)
-        parts = [
-            self.view.series("taken", run.id, log).between(first, end - 1).plus(log=log)
-            for log in logs
-        ]
+        parts = [self.index.taken(run, log, first, end - 1).plus(log=log) for log in logs]
         if not parts:
             return []
         rows = Rows.join(parts).plus(run=run.id)
@@ -101,9 +99,7 @@ class Inputs:
         for at in reversed(range(min(bisect_left(bounds, before), len(bounds) - 1))):
             if (rows := self._pieces.get((span, at, sieve))) is None:
                 rows = self.between(span.run, span.logs, bounds[at], bounds[at + 1])
-                self._pieces[span, at, sieve] = rows
-                if len(self._pieces) > _PIECES_IN_HAND:
-                    self._pieces.popitem(last=False)
+                self._pieces.put((span, at, sieve), rows)
             past = rows[: (count := bisect_left(rows, (before,)))]
             if sieve:
                 rows[:count] = past = sieve.sifted(past)
@@ -116,11 +112,9 @@ class Inputs:
         return int(highest[count - 1]) if count else -1
 
     def _pages(self, run: Run, log: int) -> tuple[Ints, Ints]:
-        if (run.id, log) not in self._fences:
-            segments = self.view.series("taken", run.id, log).segments
-            fences = np.concatenate([NO_INTS.reshape(0, 4), *(s.fences for s in segments)])
-            self._fences[run.id, log] = fences[:, 0], np.maximum.accumulate(fences[:, 3])
-        return self._fences[run.id, log]
+        if (run.id, log) not in self._bounds:
+            self._bounds[run.id, log] = self.index.taken_in_pieces(run, log)
+        return self._bounds[run.id, log]
 
 
 @dataclass
@@ -169,7 +163,7 @@ class Past:
             predicate = (
                 f"are no longer in Kafka, so {self._who} cannot be applied to them. {_BOUNDS}"
             )
-            self.inputs.lineage.gap_at("expired", log, np.array(offsets), predicate)
+            self.inputs.lineage.gone(log, ints(offsets), predicate, about=self._who)
 
     @property
     def _who(self) -> str:
@@ -178,7 +172,7 @@ class Past:
     def _unsplit(self, row: Taken, item: Item, wanted: Wanted) -> None:
         if wanted(Summary(keys=(item.key,))):
             predicate = f"cannot be split into elements. {item.value.reason}"
-            self.inputs.lineage.gap_at("unconverted", row.log, np.array([row.offset]), predicate)
+            self.inputs.lineage.gap_at(GapKind.UNCONVERTED, row.log, ints([row.offset]), predicate)
 
     def _rows(self, wanted: Wanted) -> Iterator[Taken]:
         inputs, moment, timeline = self.inputs, self.moment, self.inputs.timeline
@@ -187,6 +181,7 @@ class Past:
         spans = timeline.past_of(timeline.span_at(moment.run, moment.before))
         reading = True  # until summaries show that nothing older is wanted
         for at, span in enumerate(spans):
+            inputs.lineage.pace()
             before = span.end if at else moment.before
             losses = [x for x in timeline.losses_in(span) if x.hole and x.hole.first < before]
             if at and reading:
@@ -223,7 +218,7 @@ class Past:
 
         if not wanted(UNKNOWN):
             return
-        if newer.era != span.era and inputs.ruled.counts:
+        if newer.order[0] != span.order[0] and inputs.ruled.counts:
             problem = "its consumer group was made again, so only clocks order its runs"
         elif self.counts_across_keys and (
             any(other.order == span.order and took(other) for other in older) and took(span)
@@ -232,26 +227,27 @@ class Past:
         else:
             return
         message = f"The rule of {inputs.ruled.pe} counts back to a time when {problem}."
-        inputs.lineage.gap("unordered", message, app=span.run.app, pe=inputs.ruled.pe)
+        inputs.lineage.gap(GapKind.UNORDERED, message, app=span.run.app, pe=inputs.ruled.pe)
 
-    def _check_loss(self, loss: Loss, wanted: Wanted) -> None:
+    def _check_loss(self, loss: Unjournaled, wanted: Wanted) -> None:
         if not (wanted(UNKNOWN) and self._may_select(loss, wanted)):
             return
         lineage = self.inputs.lineage
         if loss.hole:
-            gaps.hole_gap(lineage, loss.run, loss.hole)
+            notes.hole_gap(lineage, loss.run, loss.hole)
             return
-        topic, _, partition = lineage.view.catalog.logs[loss.log]
+        topic, _, partition = lineage.index.catalog.logs[loss.log]
         lineage.gap(
-            "expired" if any(lineage.view.progress.starts.values()) else "unjournaled",
+            GapKind.UNJOURNALED if lineage.index.horizon_ms is None else GapKind.EXPIRED,
             f"{loss.run.app} had read {topic}:{partition} up to offset {loss.end - 1}, and the "
             f"journal lacks those steps from offset {loss.first} on. Capture was off, or the "
             f"journal has expired, and {self._who} reaches that far back. {_BOUNDS}",
+            about=(self._who, loss.first),
             topic=topic,
             partition=partition,
         )
 
-    def _may_select(self, loss: Loss, wanted: Wanted) -> bool:
+    def _may_select(self, loss: Unjournaled, wanted: Wanted) -> bool:
         reader = self.inputs.reader(loss.log)
         if not self.inputs.ruled.reads_records or not reader.extent.end:
             return loss.first < reader.extent.end or not reader.extent.end

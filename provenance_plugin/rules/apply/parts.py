@@ -1,16 +1,20 @@
 """Which elements and fields of its records an answer is about."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from provenance_plugin.index.rows import Ints
+from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import to_bytes
+from provenance_plugin.formats.records import Record
+from provenance_plugin.formats.values import Presenter, plain_value
+from provenance_plugin.index.rows import Ints, ranges_of
 from provenance_plugin.rules.apply.cache import ElementAddress
 from provenance_plugin.rules.apply.outputs import RuleContext
 from provenance_plugin.rules.elements import Binding, ElementMapping
-from provenance_plugin.trace.graph import ranges_of
-from provenance_plugin.trace.lineage import OBSERVED
+from provenance_plugin.rules.language.evaluate import Unreadable
+from provenance_plugin.trace.lineage import OBSERVED, merged
 
 
 class Parts:
@@ -28,44 +32,70 @@ class Parts:
         self._positions[log][origin.offset].add(origin.position)
         self._mappings[log].add(binding.mapping)
 
-    def elements(self, log: int, offsets: Iterable[int]) -> list[list[int]]:
+    def elements(self, log: int, offsets: Ints) -> list[list[int]]:
         """Offset, first and last index, for those records that count only by their elements."""
         self._settle()
         positions, whole = self._positions.get(log), self._whole[log]
         if not positions:
             return []
         if len(self._mappings[log]) > 1:
-            topic = self._lineage.view.catalog.logs[log].topic
-            self._lineage.warn(f"Agents split {topic} in different ways, so records stand whole.")
-            self._lineage.exact = False
+            topic = self._lineage.index.catalog.logs[log].topic
+            message = f"Agents split {topic} in different ways, so records stand whole."
+            self._lineage.warn(message)
+            self._lineage.widen("element", message, "Give them one mapping.", name=topic)
             return []
         return [
             [offset, *span]
-            for offset in offsets
+            for offset in offsets.tolist()
             if offset in positions and offset not in whole
             for span in _spans(positions[offset])
         ]
 
-    def bindings(self, log: int) -> list[Binding]:
+    def _received_by(self, log: int) -> list[Binding]:
         """How the answer's consumers read the log. Empty if any of them saw every field."""
         found = list(self._settle().get(log, {}).values())
         narrow = [binding for binding in found if binding and binding.fields is not None]
         return narrow if len(narrow) == len(found) else []
 
     def fields(self, log: int) -> list[str]:
-        return list(dict.fromkeys(f for each in self.bindings(log) for f in each.fields or ()))
+        return list(dict.fromkeys(f for each in self._received_by(log) for f in each.fields or ()))
+
+    def presenter(self, log: int, present: Presenter) -> Presenter:
+        bindings = self._received_by(log)
+
+        def narrowed(record: Record) -> dict[str, Any]:
+            shown = present(record)
+            if "value" in shown and record.value is not None:
+                shown["value"] = self._received(record, bindings)
+            return shown
+
+        return narrowed if bindings else present
+
+    def _received(self, record: Record, bindings: list[Binding]) -> Any:
+        value: dict[str, Any] = {}
+        for binding in dict.fromkeys(bindings):
+            try:
+                seen = self._context.readers.conversion.decode(record, binding).value
+            except ProvenanceError as error:
+                seen = Unreadable(str(error))
+            if not isinstance(seen, dict):
+                return {"unreadable": seen.reason} if isinstance(seen, Unreadable) else seen
+            value |= seen
+        return plain_value(to_bytes(value))
 
     def _settle(self) -> dict[int, dict[tuple[int, str], Binding | None]]:
         """Reads the finished lineage, once. An observed edge takes in the whole record."""
         if self._bindings is None:
-            self._bindings, view = defaultdict(dict), self._lineage.view
-            for run, rows, basis in self._lineage.consumed:
-                run_rules = self._context.run_rules(view.runs[run])
+            self._bindings, index = defaultdict(dict), self._lineage.index
+            for run, rows, basis in (
+                merged(self._lineage.consumed) if self._context.has_declarations else ()
+            ):
+                run_rules = self._context.run_rules(index.runs[run])
                 for number in _present(rows.port):
-                    _, pe, _, log = view.catalog.ports[number]
+                    _, pe, _, log = index.catalog.ports[number]
                     if log < 0:
                         continue
-                    topic = view.catalog.logs[log].topic
+                    topic = index.catalog.logs[log].topic
                     ruled_inputs = (
                         p for p in run_rules.ruled_inputs.get(pe, ()) if p.topic == topic
                     )

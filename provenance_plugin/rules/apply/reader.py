@@ -6,13 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
-import numpy as np
-
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import is_channel
-from provenance_plugin.formats.records import Extent, Record, Records
-from provenance_plugin.index.rows import distinct
-from provenance_plugin.replay.groups import is_discarded
+from provenance_plugin.formats.records import Extent, Record
+from provenance_plugin.index.rows import ints
 from provenance_plugin.rules.apply.cache import (
     BLOCK,
     Block,
@@ -25,7 +22,8 @@ from provenance_plugin.rules.apply.cache import (
 from provenance_plugin.rules.elements import Binding, Converted, Function, Functions, Row, convert
 from provenance_plugin.rules.language.evaluate import SCAN_LIMIT, UNKNOWN, Item, Summary, Unreadable
 from provenance_plugin.rules.language.predicate import Undecidable, parse_field
-from provenance_plugin.trace.lineage import LimitError, Lineage
+from provenance_plugin.trace.context import LimitError
+from provenance_plugin.trace.lineage import Lineage
 
 # How far before a block the first record of a many-to-one element is sought.
 GATHER_REACH = 64 * BLOCK
@@ -54,10 +52,10 @@ class Conversion:
 class RecordReaders:
     """One query's access to records."""
 
-    def __init__(self, conversion: Conversion, lineage: Lineage, records: Records) -> None:
+    def __init__(self, conversion: Conversion, lineage: Lineage) -> None:
         self.conversion = conversion
         self.lineage = lineage
-        self.records = records
+        self.records = lineage.context.records
         self.passing = BlockCache()  # what must not outlive the query
         self.records_read = 0
         self._readers: dict[tuple[int, int, Clocks], Reader] = {}
@@ -68,19 +66,28 @@ class RecordReaders:
             self._readers[name] = Reader(self, log, binding, clocks)
         return self._readers[name]
 
+    def name_failures(self) -> None:
+        """Gives a gap for each record of these logs that replay failed to make."""
+        if replay := self.lineage.context.replay:
+            for log in {log for log, _, _ in self._readers}:
+                self.lineage.not_replayed(log, ints(replay.failures(log)))
+
 
 class Reader:
     def __init__(
         self, readers: RecordReaders, log: int, binding: Binding | None, clocks: Clocks
     ) -> None:
-        self._readers, self._view = readers, readers.lineage.view
+        self._readers, self._index = readers, readers.lineage.index
         self._log, self._binding, self._clocks = log, binding, clocks
-        self.name = self._view.catalog.logs[log]
-        self._form = json.dumps(binding and [binding.fields, binding.reader, repr(binding.mapping)])
+        self.name = self._index.catalog.logs[log]
+        # Only a new leader can change what an offset holds, so nothing is kept from an earlier one.
+        form = binding and [binding.fields, binding.reader, repr(binding.mapping)]
+        self._form = json.dumps([form, self.extent.leader_epoch])
         self._digests = readers.conversion.cache.digests(self.name, self._form, clocks)
         self._passing_digests: dict[int, Digest] = {}
         self._in_hand: dict[tuple[int, int], Block] = {}
-        self._is_discarded = is_discarded(self._view, self.name.topic)
+        replay = readers.lineage.context.replay
+        self._is_discarded = replay is not None and replay.is_discarded(self.name.topic)
         self._size = _REPLAYED_BLOCK if self._is_discarded else BLOCK
         self._bytes_read = 0
 
@@ -123,7 +130,7 @@ class Reader:
 
     @cached_property
     def inputs(self) -> range:
-        return self.journaled("inputs")
+        return self._index.taken_range(self._log)
 
     def digest_next(self, offsets: range) -> bool:
         """Digests the next full block of these offsets. False if there is none, or it must wait."""
@@ -136,12 +143,6 @@ class Reader:
         self._digests.ahead = number + 1
         return True
 
-    def journaled(self, kind: str) -> range:
-        """The span of the offsets that the journal has as inputs, or as outputs."""
-        fences = [segment.fences for segment in self._view.series(kind, self._log).segments]
-        least = min((int(pages[0, 0]) for pages in fences), default=0)
-        return range(least, max((int(pages[-1, 1]) + 1 for pages in fences), default=0))
-
     def _block(self, offset: int, size: int) -> Block:
         number = offset // size
         block = self._in_hand.get((number, size))
@@ -149,12 +150,14 @@ class Reader:
             return block
         form = self._form if size == BLOCK else f"{self._form}/{size}"
         readers, name = self._readers, (self.name, form, number)
-        block = readers.passing.block(name) or readers.conversion.cache.block(name)
+        block = readers.passing.blocks.get(name) or readers.conversion.cache.blocks.get(name)
         if block is None or block.end <= offset:
             block = self._converted(number * size, (number + 1) * size)
             # What stands for a discarded record in one query may not do for the next.
             is_shared = block.lasting and not self._is_discarded
-            (readers.conversion.cache if is_shared else readers.passing).keep(name, block)
+            (readers.conversion.cache if is_shared else readers.passing).blocks.put(
+                name, block, block.size
+            )
         if len(self._in_hand) >= _BLOCKS_IN_HAND:
             del self._in_hand[next(iter(self._in_hand))]
         self._in_hand[number, size] = block
@@ -235,9 +238,7 @@ class Reader:
         faulty = [item.origin.offset for item in items if isinstance(item.value, Unreadable)]
         if faulty or len(block.items) < block.end - first:
             # Transaction markers, and bad records that the app passed over, are in no history.
-            series = (self._view.series(kind, self._log) for kind in ("inputs", "outputs"))
-            offsets = [each.between(first, block.end - 1).offset for each in series]
-            used = set(distinct(np.concatenate(offsets)).tolist())
+            used = set(self._index.used_between(self._log, first, block.end - 1).tolist())
             if not used <= block.items.keys() or (first < self.extent.start and not used):
                 return UNKNOWN
             if block.lasting:

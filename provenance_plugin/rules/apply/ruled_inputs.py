@@ -10,8 +10,8 @@ from provenance_plugin.errors import FormatError
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.topology import PE, Topology
-from provenance_plugin.index.catalog import Run
-from provenance_plugin.index.view import View
+from provenance_plugin.index.reader import IndexReader
+from provenance_plugin.index.runs import Run
 from provenance_plugin.rules.apply.cache import Clocks
 from provenance_plugin.rules.elements import Binding, bindings_from_json
 from provenance_plugin.rules.language.rule import Rule, readers_of, rules_from_json
@@ -66,8 +66,8 @@ class RuledInput:
 
 
 class RunRules:
-    def __init__(self, view: View, run: Run) -> None:
-        self._view, self._run = view, run
+    def __init__(self, index: IndexReader, run: Run) -> None:
+        self._index, self._run = index, run
         self.topology = run.topology or Topology(run.app, "")
         self.problems: dict[str, str] = {}  # by PE, or "" for all
         self.ruled_inputs: dict[str, list[RuledInput]] = {}
@@ -96,23 +96,24 @@ class RunRules:
             if ruled.topic == topic
         ]
 
-    def linked(self, name: str) -> list[PE]:
-        """A PE, and those that can affect it or be affected through tables and variables."""
-        found = [pe for pe in self.topology.pes if pe.name == name]
-        for pe in found:
-            found += [o for o in self.topology.pes if o not in found and o.state & pe.state]
-        return found
-
     def stages(self, name: str) -> tuple[str, ...]:
         """The topics through which a PE passes its own events, for group_by and through."""
         pe = self.topology.pe(name) or PE(name, "agent")
         both = [topic for topic in pe.inputs if topic in pe.outputs]
-        relays = both and self._topics(name, ops.RELAY, range(len(self._view.catalog.ports.names)))
+        relays = both and self._topics(name, ops.RELAY, range(len(self._index.catalog.ports.names)))
         return tuple(topic for topic in both if relays or topic.endswith("-repartition"))
 
     def step_topics(self, pe: PE) -> set[str]:
         """What a PE's own code gets its events from: after a group_by, the repartition."""
         return set(self.stages(pe.name)[-1:] or pe.inputs) | self._channels(pe.name)
+
+    def lifted(self, name: str, topics: set[str]) -> set[str]:
+        """The PEs that can pass on nothing to this one but what rules on these topics explain."""
+        return {
+            pe.name
+            for pe in self.topology.linked(name)
+            if self.step_topics(pe) <= topics and (pe.name == name or pe.inputs or not pe.opaque)
+        }
 
     def _place(self, rule: Rule) -> tuple[str, str] | None:
         """The PE that takes the rule's inputs, and the topic that it takes them from."""
@@ -134,7 +135,7 @@ class RunRules:
         return {topic for topic in taken if is_channel(topic) and not topic.endswith(".take")}
 
     def _topics(self, pe: str, role: str, numbers: Iterable[int]) -> set[str]:
-        catalog, sought = self._view.catalog, (self._run.app, pe, role)
+        catalog, sought = self._index.catalog, (self._run.app, pe, role)
         ports = (catalog.ports[number] for number in numbers)
         return {catalog.logs[i.log].topic for i in ports if i[:3] == sought and i.log >= 0}
 

@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from provenance_plugin.formats import ops
-from provenance_plugin.index.catalog import Run
 from provenance_plugin.index.rows import Rows, among, distinct
+from provenance_plugin.index.runs import Run
 from provenance_plugin.rules.apply.cache import BLOCK
 from provenance_plugin.rules.apply.history import Taken
-from provenance_plugin.rules.apply.outputs import DECLARED, RuleContext, SentRecord
+from provenance_plugin.rules.apply.outputs import RuleContext, SentRecord
 from provenance_plugin.rules.apply.ruled_inputs import RuledInput
 from provenance_plugin.rules.apply.timeline import Span
 from provenance_plugin.rules.language.evaluate import UNKNOWN, Item, Selection, Summary, scan
 from provenance_plugin.rules.language.reverse import Reach
 from provenance_plugin.rules.language.rule import Rule
 from provenance_plugin.rules.language.selectors import AnyOf, Last, Selector
-from provenance_plugin.trace import gaps, tenure
+from provenance_plugin.trace import notes
+from provenance_plugin.trace.lineage import DECLARED, Pending
 
 _FIRST_STRIDE = 32
 _LAST_STRIDE = 16_384
@@ -59,17 +59,20 @@ class Search:
 
     def __init__(self, context: RuleContext, run: Run, ruled: RuledInput) -> None:
         self._context, self._run, self._ruled = context, run, ruled
-        self._lineage, self._view = context.lineage, context.view
+        self._lineage, self._index = context.lineage, context.index
         self._inputs = context.inputs(ruled)
         self._leads: list[_Lead] = []
         self._held_back: list[Taken] = []
         self._found: list[Rows] = []
+        # The seq up to which a target could still be selected, or None if it can be yet.
+        self.lasted_until: int | None = 0
 
     def sends(self, targets: list[Target]) -> list[Rows]:
         run, due = self._run, deque(sorted(targets, key=lambda target: target.since))
-        spans = [span for span in self._inputs.timeline.spans if span.run.id == run.id]
+        spans = self._inputs.timeline.spans_of(run)
         position, stride = 0, _FIRST_STRIDE
         while due or self._leads:
+            self._lineage.pace()
             if not self._leads:
                 position, stride, self._held_back = max(position, due[0].since), _FIRST_STRIDE, []
             end = position + stride
@@ -81,6 +84,7 @@ class Search:
             self._check_outputs(position, end)
             self._pass(spans, position, end)
             position, stride = end, min(2 * stride, _LAST_STRIDE)
+        self.lasted_until = None if self._leads else min(position, run.next_seq)
         return self._found
 
     def _leads_to(self, target: Target) -> Iterator[_Lead]:
@@ -89,10 +93,10 @@ class Search:
                 yield _Lead(target, rule, selector, reach)
 
     def _check_holes(self, first: int, end: int) -> None:
-        for hole in tenure.holes_of(self._lineage, self._run) if self._leads else ():
-            reached = hole.kind != "lost_tail" or first >= self._run.next_seq
+        for hole in self._index.holes(self._run, self._lineage.now_ms) if self._leads else ():
+            reached = not hole.is_tail or first >= self._run.next_seq
             if reached and hole.first < end and hole.end > max(first, hole.first):
-                gaps.hole_gap(self._lineage, self._run, hole)
+                notes.hole_gap(self._lineage, self._run, hole)
 
     def _pass(self, spans: list[Span], first: int, end: int) -> None:
         if not any(lead.reach.counting for lead in self._leads):
@@ -115,26 +119,17 @@ class Search:
     def _check_outputs(self, first: int, end: int) -> None:
         if not self._leads:
             return
-        run, steps = self._run, self._view.series("steps", self._run.id)
-        self._lineage.pace()
-        active = self._view.with_ports(run, steps.between(low=max(first, run.floor), high=end))
-        ours = [
-            n
-            for n in distinct(active.port).tolist()
-            if self._ruled in self._context.ruled_inputs(run, n)
-        ]
-        active = active[np.isin(active.port, ours)]
-        is_open = among(distinct(active.step), np.array(sorted(run.open_steps), np.int64)).any()
-        if (
-            is_open
-            and any(map(self._context.topic_of, ours))
-            and tenure.is_live(self._lineage, run)
-        ):
-            self._lineage.pending.append(
-                {"app": run.app, "pe": self._ruled.pe, "state": "processing"}
-            )
-        members = steps.select(distinct(active.step), low=first)
-        sends = self._view.with_ports(run, members[members.code & ops.KIND == ops.SEND])
+        run, index = self._run, self._index
+        recent = index.operations_between(run, first, end)
+        active = index.with_ports(run, Rows(step=recent.step, port=recent.port))
+        ports = distinct(active.port).tolist()
+        ours = [port for port in ports if self._ruled in self._context.ruled_inputs(run, port)]
+        steps = distinct(active.step[np.isin(active.port, ours)])
+        is_open = np.isin(run.open_steps, steps).any() and any(map(index.catalog.topic_of, ours))
+        if is_open and index.is_live(run, self._lineage.now_ms):
+            self._lineage.pending[Pending(run.app, "processing", self._ruled.pe)] = None
+        sends = index.steps(run, steps).sends
+        sends = index.with_ports(run, sends[sends.seq >= first])
         addressed, unaddressed = addresses(self._context, run, sends)
         self._found.append(unaddressed)
         addressed = self._admitted(addressed)
@@ -159,6 +154,7 @@ class Search:
         return Rows.join(parts)
 
     def _hit(self, output: SentRecord) -> bool:
+        self._lineage.pace()
         ruled, context = self._ruled, self._context
         if not (covering := context.covering(ruled, output)):
             return False
@@ -196,7 +192,7 @@ class Search:
             rows = [target.row for target in targets]
             others = [row for row in rows if (row.run, row.seq) not in own] or rows
             oldest = min(others) if len(runs) == 1 else None
-            chosen, _ = context.select(ruled, selector, output, item, oldest)
+            chosen, _, _ = context.select(ruled, selector, output, item, oldest)
             origins = {element.origin for _, element in chosen}
         else:
             # With nothing to count, what lies between makes no difference.
@@ -212,7 +208,7 @@ class Search:
 
 def addresses(context: RuleContext, run: Run, sends: Rows) -> tuple[Rows, Rows]:
     """Sends with their log and offset, and those that have none."""
-    acks = context.view.series("acks", run.id).select(distinct(sends.seq))
+    acks = context.index.addresses(run, distinct(sends.seq))
     acks = acks[(acks.offset >= 0) & (acks.log >= 0)].sorted_by("seq")
     known = among(sends.seq, acks.seq)
     at = np.searchsorted(acks.seq, sends.seq[known])

@@ -91,6 +91,7 @@ class Selection:
     items: list[Item] = field(default_factory=list)  # newest first
     undecided: list[tuple[Item, str]] = field(default_factory=list)  # left out, and why
     stopped_at: Item | None = None  # the first element past the scan limit
+    later: list[Item] = field(default_factory=list)  # left out for being later than the output
     scanned: int = 0
     absent: list[str] = field(default_factory=list)  # fields that no scanned element had
 
@@ -222,18 +223,24 @@ class _Between(_Primitive):
         self.low, self.high = window(selector, output_time(selector, output))
         self.too_old = -math.inf if selector.lateness is None else self.low - selector.lateness
         self.old_in_a_row = 0
+        # A window that simply ends at the output's own time was not meant to leave such out.
+        self.notes_later = not selector.end and selector.output_time == selector.time
 
     def matches(self, item: Item) -> bool:
         if (time := item.time(self.field)) is None:
             return False
         self.old_in_a_row = self.old_in_a_row + 1 if time < self.too_old else 0
         self.done = self.old_in_a_row >= OLD_IN_A_ROW
+        if time > self.high and self.notes_later:
+            self.notes.later.append(item)
         return self.low <= time <= self.high
 
     def wants(self, summary: Summary) -> bool:
         least, greatest = bounds = summary.times.get(self.selector.time, ANY_TIME)
-        if not super().wants(summary) or least > self.high:
+        if not super().wants(summary):
             return False
+        if least > self.high:
+            return self.notes_later and not self.notes.later and least < math.inf
         if self.selector.lateness is None:
             return greatest >= self.low
         # Old elements are wanted, since they end the scan. What is lost beyond one is no loss.

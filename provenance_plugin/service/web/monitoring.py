@@ -10,10 +10,9 @@ from provenance_plugin.capture.metrics import Metric, metrics_response
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import Query
-from provenance_plugin.index.view import View
+from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.service.parts import Service
-from provenance_plugin.trace.lineage import Lineage
-from provenance_plugin.trace.tenure import holes_of, is_live
+from provenance_plugin.trace.overview import state_of
 
 _BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
 _STATES = ("live", "closed", "lost")
@@ -71,10 +70,10 @@ class Monitor:
             size.add(indexer.store.size() if indexer.store else 0),
         ]
         try:
-            view = indexer.view
+            index = indexer.view
         except ProvenanceError:  # it is still being opened
             return metrics
-        return metrics + _journal_metrics(view) + _run_metrics(view, int(time.time() * 1000))
+        return metrics + _journal_metrics(index) + _run_metrics(index, int(time.time() * 1000))
 
     def _query_metrics(self) -> list[Metric]:
         answers = Metric("queries_total", "counter", "Queries answered.")
@@ -99,11 +98,11 @@ class Monitor:
         return [answers, times, gaps, running, skipped]
 
 
-def _journal_metrics(view: View) -> list[Metric]:
+def _journal_metrics(index: IndexReader) -> list[Metric]:
     counts = (
-        ("steps", view.progress.steps, "Steps indexed."),
-        ("skipped_records", view.progress.skipped, "Journal records that could not be read."),
-        ("duplicate_records", view.progress.duplicates, "Journal records that came twice."),
+        ("steps", index.progress.steps, "Steps indexed."),
+        ("skipped_records", index.progress.skipped, "Journal records that could not be read."),
+        ("duplicate_records", index.progress.duplicates, "Journal records that came twice."),
     )
     return [
         Metric(f"journal_{name}_total", "counter", meaning).add(count)
@@ -111,23 +110,20 @@ def _journal_metrics(view: View) -> list[Metric]:
     ]
 
 
-def _run_metrics(view: View, now_ms: int) -> list[Metric]:
+def _run_metrics(index: IndexReader, now_ms: int) -> list[Metric]:
     """These are gauges, since they fall as runs expire from the journal."""
-    lineage = Lineage(view, now_ms)
     runs = Metric("runs", "gauge", "Lives of worker processes that the journal holds.")
     shed = Metric("shed_steps", "gauge", "Steps that those runs shed.")
     holes = Metric("journal_gaps", "gauge", "Parts of those runs that the journal lacks.")
     age = Metric("journal_age_seconds", "gauge", "Age of the app's latest indexed batch.")
-    for app in sorted({run.app for run in view.runs.values()}):
-        own = [run for run in view.runs.values() if run.app == app]
-        states = Counter(
-            "closed" if run.closed else "live" if is_live(lineage, run) else "lost" for run in own
-        )
-        kinds = Counter(hole.kind for run in own for hole in holes_of(lineage, run))
+    for app in sorted({run.app for run in index.runs.values()}):
+        own = [run for run in index.runs.values() if run.app == app]
+        states = Counter(state_of(index, run, now_ms) for run in own)
+        kinds = Counter(hole.kind for run in own for hole in index.holes(run, now_ms))
         for state in _STATES:
             runs.add(states[state], {"app": app, "state": state})
         for kind in _HOLES:
             holes.add(kinds[kind], {"app": app, "kind": kind})
         shed.add(sum(run.shed for run in own), {"app": app})
-        age.add(max(0, now_ms - max(run.latest_ms for run in own)) / 1000, {"app": app})
+        age.add(max(0, now_ms - max(run.appended_ms for run in own)) / 1000, {"app": app})
     return [runs, shed, holes, age]

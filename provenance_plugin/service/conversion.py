@@ -1,4 +1,4 @@
-"""Applies declared rules and bindings to traces."""
+"""Sets up how records become elements for rules, and converts ruled topics ahead of queries."""
 
 import asyncio
 import logging
@@ -10,7 +10,6 @@ from provenance_plugin.formats.records import Record
 from provenance_plugin.kafka.blocking import BlockingRecords
 from provenance_plugin.rules.apply.proactive import convert_ahead
 from provenance_plugin.rules.apply.reader import Conversion
-from provenance_plugin.rules.apply.tracer import DeclaredTracer
 from provenance_plugin.rules.elements import Binding, Row
 from provenance_plugin.rules.language.evaluate import SCAN_LIMIT, Unreadable
 from provenance_plugin.service.answerer import Answerer
@@ -25,7 +24,7 @@ logger = logging.getLogger("faust_provenance")
 _REST_SECONDS = 0.5
 
 
-async def install(agent: Service) -> None:
+def start(agent: Service) -> Conversion:
     mode = text_setting("CONVERSION", "proactive").lower()
     if mode not in ("proactive", "reactive"):
         raise ProvenanceError(
@@ -35,12 +34,12 @@ async def install(agent: Service) -> None:
     functions = declared_functions(agent.app) if agent.app else {}
     disclosure = agent.answerer.disclosure
     conversion = Conversion(partial(decode, disclosure.decoder), functions, limit, disclosure.shows)
-    agent.answerer.new_tracer = partial(DeclaredTracer, conversion=conversion)
     if mode == "proactive":
         stopping = threading.Event()
         task = asyncio.create_task(_convert_ahead(conversion, agent.answerer, stopping))
         agent.exits.push_async_callback(asyncio.wait, [task], timeout=2 * _REST_SECONDS)
         agent.exits.callback(stopping.set)
+    return conversion
 
 
 def decode(decoder: Decoder, record: Record, binding: Binding | None) -> Row:
@@ -64,10 +63,10 @@ async def _convert_ahead(
         if not answerer.indexer.caught_up.is_set():
             continue
         try:
-            view, records = answerer.indexer.view, BlockingRecords(answerer.cluster, loop)
-            if view.progress.steps != position:
-                done = await asyncio.to_thread(convert_ahead, conversion, view, records, may_go_on)
-                position = view.progress.steps if done else None
+            index, records = answerer.indexer.view, BlockingRecords(answerer.cluster, loop)
+            if index.progress.steps != position:
+                done = await asyncio.to_thread(convert_ahead, conversion, index, records, may_go_on)
+                position = index.progress.steps if done else None
         except ProvenanceError as error:
             logger.debug("Proactive conversion will try again. %s", error)
             position = -1

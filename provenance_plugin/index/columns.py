@@ -1,0 +1,51 @@
+"""The index's series and their columns, and how table keys are stored."""
+
+import struct
+
+import numpy as np
+
+from provenance_plugin.formats.keys import key_digest
+from provenance_plugin.index.rows import Ints
+
+# The first column is the key. `port` is that of the step's trigger, or -1 if the step began in
+# an earlier batch. `a` and `b` are as in formats/ops.py, with the index's numbers for names.
+COLUMNS = {
+    # Of a run:
+    "steps": ("step", "seq", "code", "port", "a", "b"),
+    "effects": ("seq", "step", "code", "port", "a", "b"),  # its sends and writes
+    "acks": ("seq", "offset", "log"),
+    "applied": ("origin", "seq", "run", "shard", "cell"),  # its writes, as other stores got them
+    "batches": ("first", "position", "time_ms", "appended_ms"),
+    "beginnings": ("first", "opened_ms", "after_ms"),  # times before each batch's operations
+    # Of a run and a shard. The trigger's offset is inline, so a counter's history is one slice.
+    # For an APPLY, `step` and `offset` are the origin's run and seq.
+    "cells": ("cell", "seq", "step", "code", "port", "offset", "check"),
+    "scans": ("seq", "step", "port", "size"),
+    # Of a log:
+    "inputs": ("offset", "seq", "run", "step", "port"),
+    "outputs": ("offset", "seq", "run"),
+    # Of a run and a log: its inputs in the order in which it took them.
+    "taken": ("seq", "offset", "step", "port", "code"),
+    # Of an app, numbered in the order of their arrival.
+    "watermarks": ("number", "log", "first", "second", "epoch", "run", "after_ms", "until_ms"),
+}
+
+
+def keys_key(run: int, first: int) -> bytes:
+    return struct.pack(">cQQ", b"k", run, first)
+
+
+def cell_ids(keys: list[bytes]) -> Ints:
+    """A row for each key: its cell, and the check that would expose a collision."""
+    return np.frombuffer(b"".join(map(key_digest, keys)), "<i8").reshape(-1, 2)
+
+
+def pack_keys(keys: list[bytes]) -> bytes:
+    return struct.pack("<I", len(keys)) + bytes(map(len, keys)) + b"".join(keys)
+
+
+def keys_by_cell(data: bytes) -> dict[int, bytes]:
+    (count,) = struct.unpack_from("<I", data)
+    ends = (np.cumsum(np.frombuffer(data, np.uint8, count, 4), dtype=np.int64) + 4 + count).tolist()
+    keys = [data[start:end] for start, end in zip([4 + count, *ends], ends, strict=False)]
+    return dict(zip(cell_ids(keys)[:, 0].tolist(), keys, strict=True))

@@ -1,0 +1,292 @@
+"""Which run held which partition when: the one order of an app's runs.
+
+Runs are ordered by their consumer group's generation. A group that is deleted counts from 1
+again, which begins a new era. That shows in the journal's own order, and needs no worker's clock:
+a run cannot join a generation that was over before it asked.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+from provenance_plugin.index.rows import NEVER
+from provenance_plugin.index.runs import Assignment, Hole, Order, Run, TopicPartition
+
+# An idle run journals a heartbeat every few seconds.
+SILENCE_MS = 30_000
+LAST_ORDER: Order = (NEVER, NEVER)
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Its members that the journal knows."""
+
+    order: Order
+    members: dict[int, Assignment]  # by run
+
+    @cached_property
+    def holders(self) -> dict[TopicPartition, Assignment]:
+        return {name: member for member in self.members.values() for name in member.partitions}
+
+    @cached_property
+    def signature(self) -> int:
+        return hash(frozenset(self.holders))
+
+    @cached_property
+    def is_recovered(self) -> bool:
+        return all(name in holder.positions for name, holder in self.holders.items())
+
+    @cached_property
+    def begun_by_ms(self) -> int:
+        return min(member.until_ms for member in self.members.values())
+
+    @cached_property
+    def last_heard_ms(self) -> int:
+        return max(member.until_ms for member in self.members.values())
+
+
+Generations = tuple[Generation, ...]  # in order
+
+
+def with_assignment(generations: Generations, assignment: Assignment) -> Generations:
+    at = bisect_left(generations, assignment.order, key=lambda generation: generation.order)
+    is_known = at < len(generations) and generations[at].order == assignment.order
+    members = (generations[at].members if is_known else {}) | {assignment.run: assignment}
+    return (*generations[:at], Generation(assignment.order, members), *generations[at + is_known :])
+
+
+def generations_of(runs: Iterable[Run]) -> dict[str, Generations]:
+    members: dict[str, dict[Order, dict[int, Assignment]]] = {}
+    for run in runs:
+        for assignment in run.assignments:
+            members.setdefault(run.app, {}).setdefault(assignment.order, {})[run.id] = assignment
+    return {
+        app: tuple(Generation(order, found[order]) for order in sorted(found))
+        for app, found in members.items()
+    }
+
+
+def era_of(generations: Generations, joined: Assignment) -> int:
+    """The earliest era, from `joined.era` on, that nothing known of the group rules out."""
+    era = joined.era
+    for generation in generations[bisect_left(generations, joined.order, key=lambda g: g.order) :]:
+        was_first = (
+            0 < generation.begun_by_ms <= joined.after_ms or joined.run in generation.members
+        )
+        if generation.order == (era, joined.generation):
+            holders = (generation.holders.get(name) for name in joined.partitions)
+            era += any(holder and holder.run != joined.run for holder in holders)
+        elif generation.order > (era, joined.generation) and was_first:
+            era = generation.order[0] + (generation.order[1] > joined.generation)
+    return era
+
+
+class UnownedInterval(NamedTuple):
+    """Generations in which no run is known to have worked on a partition.
+
+    Mostly nobody did: a group that empties counts a generation too. But it may have been a worker
+    without capture, or one whose journal is lost.
+    """
+
+    after: Order  # the generations between these two
+    until: Order
+    low: int  # the half-open range of offsets that the group can have given out
+    high: int
+    committed: int  # when a known run next had the partition
+    not_before_ms: int  # append times: it cannot have begun earlier,
+    after_ms: int  # nor before this unless its last holder was a zombie,
+    until_ms: int  # and it was over by this
+    is_witnessed: bool  # known runs were in the group meanwhile, so it was not empty
+
+
+@dataclass
+class Ownership:
+    """One app's consumer group, as one state of the index has it."""
+
+    generations: Generations
+    runs: Mapping[int, Run]
+    _holders: dict[TopicPartition, list[Assignment]] = field(default_factory=dict)
+    _unowned: dict[TopicPartition, list[UnownedInterval]] = field(default_factory=dict)
+
+    @cached_property
+    def partitions(self) -> set[TopicPartition]:
+        """All that any run has held."""
+        return {name for each, _ in self._around_irregular for name in each.holders}
+
+    def holders(self, partition: TopicPartition) -> list[Assignment]:
+        """Oldest first."""
+        if partition not in self._holders:
+            found = (generation.holders.get(partition) for generation in self.generations)
+            self._holders[partition] = [holder for holder in found if holder]
+        return self._holders[partition]
+
+    def latest_holders(self, partition: TopicPartition, time_ms: int = NEVER) -> list[Assignment]:
+        """Newest first, back to the last that had recovered by a time on the workers' clocks."""
+        found = []
+        for generation in reversed(self.generations):
+            if (holder := generation.holders.get(partition)) and holder.time_ms <= time_ms:
+                found.append(holder)
+                if holder.is_recovered:
+                    break
+        return found
+
+    def last_holders(self, partition: TopicPartition) -> list[Assignment]:
+        """All whose stores may have the partition as it is now."""
+        latest = self.latest_holders(partition)
+        return [*latest, *self.late_arrivals(partition, latest[-1])] if latest else []
+
+    def late_arrivals(self, partition: TopicPartition, holder: Assignment) -> list[Assignment]:
+        """Holders that come before this one, though the journal had them only after it.
+
+        Either their journal was held up, or the group was deleted and they are really later.
+        """
+        late = (
+            generation.holders.get(partition)
+            for generation in self._out_of_order
+            if generation.order < holder.order
+        )
+        return [other for other in late if other and other.until_ms > holder.until_ms]
+
+    def takeover(self, partition: TopicPartition, order: Order) -> Assignment | None:
+        """The first holder after a generation that is known to have recovered."""
+        holders = self.holders(partition)
+        at = bisect_left(holders, (order[0], order[1] + 1), key=lambda holder: holder.order)
+        return next((h for h in holders[at:] if partition in h.positions), None)
+
+    def committed_before(self, partition: TopicPartition, order: Order) -> int:
+        """An offset that the group had committed before a generation of the same era."""
+        for holder in reversed(self.holders(partition)):
+            is_earlier = holder.order < order and holder.era == order[0]
+            if is_earlier and (offset := self.committed(partition, holder)) is not None:
+                return offset
+        return 0
+
+    def committed(self, partition: TopicPartition, holder: Assignment) -> int | None:
+        """The last offset that a holder is known to have committed, or to have found."""
+        run = self.runs[holder.run]
+        known = run.committed if holder is run.assignments[-1] else holder.committed
+        position = holder.positions.get(partition)
+        return known.get(partition, position.committed if position else None)
+
+    def successor(self, run: Run) -> Assignment | None:
+        """A run that went to work in a later generation than this one's last."""
+        if not run.assignments:
+            return None
+        order = run.assignments[-1].order
+        at = bisect_left(self.generations, (order[0], order[1] + 1), key=lambda g: g.order)
+        later = (member for g in self.generations[at:] for member in g.members.values())
+        return next((member for member in later if member.is_recovered), None)
+
+    def is_live(self, run: Run, now_ms: int) -> bool:
+        """Whether to expect more. To be wrong costs only an older `as_of`, or more doubt."""
+        if run.closed or now_ms - run.appended_ms > SILENCE_MS:
+            return False
+        return self.successor(run) is None
+
+    def holes(self, run: Run, now_ms: int) -> list[Hole]:
+        """The run's holes, and its tail if that is lost."""
+        return run.holes if run.closed or self.is_live(run, now_ms) else [*run.holes, run.tail]
+
+    def handed_over(self, holder: Assignment) -> bool:
+        """Whether it stopped, and sent all that it had to send, before the next generation."""
+        run, following = self.runs[holder.run], (holder.era, holder.generation + 1)
+        if later := run.next_assignment(holder):
+            return later.order <= following
+        at = bisect_left(self.generations, following, key=lambda generation: generation.order)
+        return run.closed and all(
+            generation.begun_by_ms >= run.appended_ms
+            for generation in self.generations[at : at + 1]
+        )
+
+    def unowned(self, partition: TopicPartition, now_ms: int) -> list[UnownedInterval]:
+        """Oldest first. The first is all the time before the journal knows the group."""
+        if partition not in self._unowned:
+            self._unowned[partition] = list(self._intervals(partition))
+        found = self._unowned[partition]
+        last = self.generations[-1].holders.get(partition) if self.generations else None
+        if last and found[-1].until != LAST_ORDER and not self.is_live(self.runs[last.run], now_ms):
+            return [*found, self._interval(partition, last, None, is_witnessed=False)]
+        return found
+
+    def _intervals(self, partition: TopicPartition) -> Iterator[UnownedInterval]:
+        previous: Assignment | None = None  # the holder before the interval
+        last: Assignment | None = None
+        is_open, is_witnessed = True, False
+        for generation, follows in self._around_irregular:
+            holder = generation.holders.get(partition)
+            if not is_open and not (holder and follows):
+                previous, is_open, is_witnessed = last, True, False
+            is_witnessed |= holder is None
+            last = holder or last
+            if is_open and holder and partition in holder.positions:
+                yield self._interval(partition, previous, holder, is_witnessed)
+                is_open = False
+        if is_open:
+            yield self._interval(partition, previous, None, is_witnessed)
+
+    def _interval(
+        self,
+        partition: TopicPartition,
+        previous: Assignment | None,
+        holder: Assignment | None,
+        is_witnessed: bool,
+    ) -> UnownedInterval:
+        committed, high = holder.positions[partition] if holder else (NEVER, NEVER)
+        low = not_before_ms = after_ms = 0
+        if previous:
+            run = self.runs[previous.run]
+            later = run.next_assignment(previous)
+            after_ms = later.after_ms if later else run.after_ms
+            not_before_ms = after_ms if self.handed_over(previous) else previous.after_ms
+            if not holder or holder.era == previous.era:
+                low = min(committed, self.committed_before(partition, _following(previous)))
+        return UnownedInterval(
+            after=previous.order if previous else (0, 0),
+            until=holder.order if holder else LAST_ORDER,
+            low=low,
+            high=high,
+            committed=committed,
+            not_before_ms=not_before_ms,
+            after_ms=after_ms,
+            until_ms=self._all_known_by_ms(holder) if holder else NEVER,
+            is_witnessed=is_witnessed,
+        )
+
+    def _all_known_by_ms(self, holder: Assignment) -> int:
+        """A worker outside the journal may go on with other partitions, and with what it knows."""
+        at = bisect_left(self.generations, holder.order, key=lambda generation: generation.order)
+        count = max(len(generation.holders) for generation in self.generations[: at + 1])
+        full = next((g for g in self.generations[at:] if len(g.holders) >= count), None)
+        return max(holder.recovered_ms, full.last_heard_ms) if full else NEVER
+
+    @cached_property
+    def _around_irregular(self) -> list[tuple[Generation, bool]]:
+        """The generations at which an unowned interval can begin or end, and their neighbours.
+
+        With each, whether it came straight after the known one before it.
+        """
+        known = self.generations
+        follows = [False, *(b.order == (a.order[0], a.order[1] + 1) for a, b in pairwise(known))]
+        irregular = (
+            at
+            for at, each in enumerate(known)
+            if not (follows[at] and each.is_recovered and each.signature == known[at - 1].signature)
+        )
+        near = {at + step for at in irregular for step in (-1, 0, 1)}
+        return [(known[at], follows[at]) for at in sorted(near) if 0 <= at < len(known)]
+
+    @cached_property
+    def _out_of_order(self) -> list[Generation]:
+        found, begun_ms = [], NEVER
+        for generation in reversed(self.generations):
+            if generation.last_heard_ms > begun_ms:
+                found.append(generation)
+            begun_ms = min(begun_ms, generation.begun_by_ms)
+        return found
+
+
+def _following(assignment: Assignment) -> Order:
+    return assignment.era, assignment.generation + 1

@@ -1,0 +1,257 @@
+"""The index at one moment. A query holds one reader, and ingest never changes what it sees.
+
+Nothing outside this package knows of series or pages. Offsets, steps, seqs and cells are passed
+sorted and distinct.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from provenance_plugin.formats import ops
+from provenance_plugin.index.catalog import Catalog, Progress
+from provenance_plugin.index.columns import COLUMNS, keys_by_cell, keys_key
+from provenance_plugin.index.coverage import Coverage, Ranges, clipped, size_of, without
+from provenance_plugin.index.operations import Operations
+from provenance_plugin.index.ownership import Generations, Ownership
+from provenance_plugin.index.pages import Pages
+from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, has
+from provenance_plugin.index.runs import Hole, Run, TopicPartition
+from provenance_plugin.index.series import Series, SeriesName
+from provenance_plugin.index.watermarks import WatermarkHistory
+
+_MOST_REFINED = 2_000_000  # offsets, to tell exactly which of them are unaccounted for
+_NO_COVERAGE = Coverage()
+_keys_by_cell = lru_cache(maxsize=16)(keys_by_cell)
+
+
+@dataclass(frozen=True)
+class IndexReader:
+    catalog: Catalog
+    progress: Progress
+    runs: Mapping[int, Run]
+    _generations: Mapping[str, Generations]
+    _coverage: Mapping[int, Coverage]
+    _applied: Mapping[tuple[str, int], Mapping[TopicPartition, int]]
+    _all_series: Mapping[SeriesName, Series]
+    _pages: Pages
+
+    # Apps and their runs
+
+    @cached_property
+    def runs_by_app(self) -> dict[str, list[Run]]:
+        by_app = defaultdict(list)
+        for run in self.runs.values():
+            by_app[run.app].append(run)
+        return dict(by_app)
+
+    def ownership(self, app: str) -> Ownership:
+        return self._ownerships[app]
+
+    def is_live(self, run: Run, now_ms: int) -> bool:
+        return self.ownership(run.app).is_live(run, now_ms)
+
+    def holes(self, run: Run, now_ms: int) -> list[Hole]:
+        return self.ownership(run.app).holes(run, now_ms)
+
+    def watermarks(self, app: str) -> WatermarkHistory:
+        return WatermarkHistory(self._series("watermarks", self.catalog.apps.ids.get(app, -1)))
+
+    def ports_of(self, log: int) -> list[int]:
+        return self._ports_by_log.get(log, [])
+
+    def topics(self) -> set[str]:
+        """Every topic that a captured app is known to read or write."""
+        return set(self.catalog.topics.names)
+
+    def writers_of(self, topic: str) -> list[str]:
+        return sorted(app for app, written in list(self.catalog.writers.names) if written == topic)
+
+    @property
+    def horizon_ms(self) -> int | None:
+        """An append time after which nothing has expired. None if nothing has at all."""
+        expired = (partition for partition, start in self.progress.starts.items() if start)
+        return max((self.progress.horizons.get(p, NEVER) for p in expired), default=None)
+
+    # A run's operations
+
+    def steps(self, run: Run, steps: Ints) -> Operations:
+        return Operations(self._series("steps", run.id).select(steps, run.floor or -NEVER))
+
+    def steps_between(self, run: Run, first: int, last: int, since: int = 0) -> Operations:
+        """Of the steps that began from first to last, the operations from a seq on."""
+        low = max(since, run.floor) or -NEVER
+        return Operations(self._series("steps", run.id).between(first, last, low))
+
+    def operations_between(self, run: Run, first: int, end: int) -> Operations:
+        series = self._series("steps", run.id)
+        return Operations(series.between(low=max(first, run.floor), high=end))
+
+    def effects(self, run: Run, seqs: Ints) -> Operations:
+        """The sends and writes with these seqs."""
+        rows = self._series("effects", run.id).select(seqs[seqs >= run.floor])
+        return Operations(rows.sorted_by("seq"))
+
+    def with_ports(self, run: Run, rows: Rows) -> Rows:
+        """Fills in the port of steps that began in an earlier batch, where the journal has it."""
+        unknown = np.flatnonzero(rows.port < 0)
+        if not len(unknown):
+            return rows
+        begins = self.steps(run, distinct(rows.step[unknown])).begins.sorted_by("step")
+        found = unknown[among(rows.step[unknown], begins.step)]
+        port = rows.port.copy()
+        port[found] = begins.port[np.searchsorted(begins.step, rows.step[found])]
+        return rows.plus(port=port)
+
+    def batch_of(self, run: Run, seq: int) -> Rows:
+        """No row or one: first, time_ms (the worker's, at the seal) and appended_ms."""
+        return self._series("batches", run.id).at_or_before(seq)
+
+    def time_ms(self, run: Run, seq: int) -> int:
+        batch = self.batch_of(run, seq)
+        return int(batch.time_ms[0]) if len(batch) else run.started_ms
+
+    def after_ms(self, run: Run, seq: int) -> int:
+        """An append time of the journal that is earlier than an operation, or 0."""
+        return int(self._series("beginnings", run.id).at_or_before(seq).after_ms.max(initial=0))
+
+    def seqs_at(self, run: Run, time_ms: int) -> range:
+        """The operations that may be either side of a time on the worker's clock."""
+        batches = self._series("batches", run.id).between(run.floor)
+        later = np.flatnonzero(batches.time_ms > time_ms)[:2]
+        first, end = [*batches.first[later].tolist(), run.next_seq, run.next_seq][:2]
+        begun = self._series("beginnings", run.id).between(first, first).opened_ms
+        return range(first, first if len(begun) and begun[0] > time_ms else end)
+
+    # Records
+
+    def addresses(self, run: Run, seqs: Ints) -> Rows:
+        """Where sends went: seq, log and offset, which is -1 for one that failed."""
+        return self._series("acks", run.id).select(seqs)
+
+    def addresses_between(self, run: Run, first: int, last: int) -> Rows:
+        return self._series("acks", run.id).between(first, last)
+
+    def senders(self, log: int, offsets: Ints) -> Rows:
+        """The sends that made records: offset, run and seq."""
+        return self._unexpired(self._series("outputs", log).select(offsets))
+
+    def takers(self, log: int, offsets: Ints) -> Rows:
+        """The operations that took records in: offset, run, seq, step and port."""
+        return self._unexpired(self._series("inputs", log).select(offsets))
+
+    def takers_between(self, log: int, first: int, last: int) -> Rows:
+        return self._unexpired(self._series("inputs", log).between(first, last))
+
+    def used_between(self, log: int, first: int, last: int) -> Ints:
+        """The offsets that any step took or sent, even one that has expired."""
+        parts = [self._series(kind, log).between(first, last) for kind in ("inputs", "outputs")]
+        return distinct(np.concatenate([part.offset for part in parts]))
+
+    def taken_range(self, log: int) -> range:
+        return self._series("inputs", log).key_range()
+
+    def sent_range(self, log: int) -> range:
+        return self._series("outputs", log).key_range()
+
+    def taken(self, run: Run, log: int, first: int, last: int) -> Rows:
+        """A run's inputs from a log, between two seqs: seq, offset, step, port and code."""
+        return self._series("taken", run.id, log).between(max(first, run.floor), last)
+
+    def last_taken(self, run: Run, log: int, last: int) -> Rows:
+        rows = self._series("taken", run.id, log).at_or_before(last)
+        return rows[rows.seq >= run.floor]
+
+    def taken_in_pieces(self, run: Run, log: int) -> tuple[Ints, Ints]:
+        """Seqs that cut `taken` into cheap pieces, and the highest offset by the end of each."""
+        return self._series("taken", run.id, log).page_bounds()
+
+    def coverage(self, log: int) -> Coverage:
+        return self._coverage.get(log, _NO_COVERAGE)
+
+    def unaccounted(self, log: int, first: int, end: int) -> Ranges:
+        """The offsets that no journaled send has. Where those are very many, perhaps others too."""
+        coverage = self.coverage(log)
+        ranges = clipped(coverage.unaccounted, first, end)
+        if coverage.is_joined and len(ranges) and size_of(ranges) <= _MOST_REFINED:
+            series = self._series("outputs", log)
+            for low, high in ranges.tolist():
+                starts, lasts = series.coverage(low, high - 1)
+                ends = np.maximum.accumulate(lasts + 1)
+                starts[1:] = np.maximum(starts[1:], ends[:-1])
+                ranges = without(ranges, np.stack([starts, ends], axis=1))
+        return ranges
+
+    # Cells
+
+    def accesses(self, run: Run, shard: int, cells: Ints | None, low: int, high: int) -> Rows:
+        """By cell and then by seq: cell, seq, step, code, port, the trigger's offset, and check.
+
+        For an APPLY, `step` and `offset` are the run and the seq of the write that it copies.
+        """
+        series = self._series("cells", run.id, shard)
+        rows = (
+            series.between(low=low, high=high) if cells is None else series.select(cells, low, high)
+        )
+        return rows.sorted_by("cell")
+
+    def last_write(self, run: Run, shard: int, cells: Ints, low: int, high: int) -> Rows:
+        """No row or one, as `accesses` gives them."""
+        for series in self._series("cells", run.id, shard).newest_first():
+            rows = series.select(cells, max(low, run.floor), high)
+            if len(rows) and len(writes := rows[has(rows.code, ops.WRITES)]):
+                return writes.sorted_by("seq")[-1:]
+        return Rows.none(*COLUMNS["cells"])
+
+    def scans(self, run: Run, shard: int, first: int, last: int) -> Rows:
+        """Reads of a whole shard: seq, step, port and size."""
+        return self._series("scans", run.id, shard).between(first, last)
+
+    def has_scans(self, run: Run, shard: int) -> bool:
+        return bool(self._series("scans", run.id, shard).segments)
+
+    def copies(self, origin: int, seqs: Ints) -> Rows:
+        """Where the changelog took a run's writes: origin (their seq), run, seq, shard and cell."""
+        return self._unexpired(self._series("applied", origin).select(seqs))
+
+    def copies_between(self, origin: int, first: int, last: int) -> Rows:
+        return self._unexpired(self._series("applied", origin).between(first, last))
+
+    def applied_offsets(self, app: str) -> dict[int, Mapping[TopicPartition, int]]:
+        """By origin, or 0 for none: the highest offset of each changelog that a run applied."""
+        return {origin: found for (owner, origin), found in self._applied.items() if owner == app}
+
+    def key_of(self, run: Run, seq: int, cell: int) -> bytes | None:
+        """The key of the cell that an operation used."""
+        batch = self.batch_of(run, seq)
+        data = self._pages.store.get(keys_key(run.id, int(batch.first[0]))) if len(batch) else None
+        return _keys_by_cell(data).get(cell) if data else None
+
+    @cached_property
+    def _ports_by_log(self) -> dict[int, list[int]]:
+        by_log = defaultdict(list)
+        for number, port in enumerate(list(self.catalog.ports.names)):
+            by_log[port.log].append(number)
+        return dict(by_log)
+
+    @cached_property
+    def _ownerships(self) -> dict[str, Ownership]:
+        return {
+            app: Ownership(self._generations.get(app, ()), self.runs) for app in self.runs_by_app
+        }
+
+    def _series(self, kind: str, owner: int, part: int = 0) -> Series:
+        return self._all_series.get((kind, owner, part)) or Series(COLUMNS[kind], self._pages)
+
+    def _unexpired(self, rows: Rows) -> Rows:
+        """Segments go whole, so rows of expired operations linger. This drops them."""
+        if not len(rows) or not any(self.progress.starts.values()):
+            return rows
+        keep = np.zeros(len(rows), bool)
+        for number in distinct(rows.run).tolist():
+            if run := self.runs.get(number):
+                keep |= (rows.run == number) & (rows.seq >= run.floor)
+        return rows[keep]

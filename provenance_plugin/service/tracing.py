@@ -1,0 +1,34 @@
+"""The tracer with all that the service gives it: rules, bindings and replay. No I/O."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.gaps import GapKind
+from provenance_plugin.formats.query import Query
+from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
+from provenance_plugin.rules.apply.declarations import AppDeclarations
+from provenance_plugin.rules.apply.reader import Conversion
+from provenance_plugin.trace.context import StampCache, TraceContext, new_stamp_cache
+from provenance_plugin.trace.tracer import Tracer
+
+
+@dataclass
+class Tracing:
+    """One serves every query."""
+
+    conversion: Conversion
+    new_replay: Callable[[TraceContext], ReplayedRecords]
+    stamps: StampCache = field(default_factory=new_stamp_cache)
+
+    def answer(self, query: Query, context: TraceContext) -> tuple[Answer, bool]:
+        """The answer, and whether the journal or a snapshot on its way may yet improve it."""
+        replay = self.new_replay(context)
+        if not query.values:
+            replay.spare_replay()
+        context = replace(context, replay=replay, stamps=self.stamps)
+        result = Tracer(context, query, partial(AppDeclarations, self.conversion, query)).trace()
+        lacks_snapshot = any(gap.kind == GapKind.NO_SNAPSHOT for gap in result.gaps)
+        answer = result.to_answer(query.id, packed=query.packed, shows_keys=context.shows_keys)
+        return answer, result.behind or (lacks_snapshot and replay.context.behind)

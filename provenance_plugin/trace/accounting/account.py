@@ -1,0 +1,122 @@
+"""One app's part in a forward trace: its losses, and what it has sent since the record came."""
+
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+
+from provenance_plugin.formats.address import is_channel
+from provenance_plugin.formats.topology import PE
+from provenance_plugin.index.rows import NO_INTS, Ints, Rows, among, distinct, ints
+from provenance_plugin.index.runs import Run, TopicPartition
+from provenance_plugin.index.watermarks import Watermarks
+from provenance_plugin.trace import notes
+from provenance_plugin.trace.accounting.losses import Loss, losses_of
+from provenance_plugin.trace.accounting.orphans import Orphans
+from provenance_plugin.trace.affected import Affected, AffectedState
+from provenance_plugin.trace.apps import AppShape
+from provenance_plugin.trace.lineage import Lineage
+from provenance_plugin.trace.stamps import trigger_logs
+
+
+def later_of(*floors: Watermarks | None) -> Watermarks | None:
+    return max(filter(None, floors), key=lambda floor: floor.number, default=None)
+
+
+class Account:
+    def __init__(self, lineage: Lineage, app: str, affected: Affected, orphans: Orphans) -> None:
+        self.lineage, self.app, self.affected, self.orphans = lineage, app, affected, orphans
+        self.index = index = lineage.index
+        self.runs = index.runs_by_app[app]
+        self.ownership, self.watermarks = index.ownership(app), index.watermarks(app)
+        self.shape = AppShape(index, app, (run.topology for run in self.runs))
+        self.losses = losses_of(lineage.context, app)
+        self.live = [run for run in self.runs if index.is_live(run, lineage.now_ms)]
+        self.inputs: set[int] = set()  # the logs that it reads and that have affected records
+        self.outputs: Ints = NO_INTS  # the logs that those can have reached
+        # Earlier than every affected record that it reads, and so than all that came of them.
+        self.floor: Watermarks | None = None
+        self._done: dict[Hashable, int] = {}
+
+    @property
+    def states(self) -> list[tuple[str, AffectedState]]:
+        found = self.affected.states.items()
+        return [(table, state) for (app, table), state in found if app == self.app]
+
+    @property
+    def pes(self) -> list[PE]:
+        """Those that the record can have reached."""
+        topics = {self.index.catalog.logs[log].topic for log in self.inputs}
+        return self.shape.linked({pe for topic in topics for pe in self.shape.readers(topic)})
+
+    def update(self, root: tuple[int, int]) -> None:
+        """Reads what is unaccounted for among its outputs, if that is little."""
+        self.floor = self.watermarks.before_record(*root) or self._floor_of_inputs(root[0])
+        self.outputs = ints(logs := self.orphans.logs_of(self.shape.outputs(self.pes)))
+        if self.is_first(("update", len(logs), self.floor and self.floor.number)):
+            journaled_ms = min((run.after_ms for run in self.live), default=None)
+            recent = None if journaled_ms is None else self.watermarks.before_time(journaled_ms)
+            is_read = self.orphans.read_if_few(logs, self.floor, recent)
+            if not all([is_read, *map(self.read_acked, self.losses)]):
+                notes.trusted_ownership(self.lineage, self.app)
+
+    def read_acked(self, loss: Loss) -> bool:
+        """The journal can have the address of a send that it lacks. Says whether all were read."""
+        if loss.hole.is_tail:
+            return True
+        acks = self.index.addresses_between(loss.run, loss.hole.first, loss.hole.end - 1)
+        acks = acks[among(acks.log, self.outputs) & (acks.offset >= 0)]
+        by_log = self.orphans.between(acks, self.floor).groups("log")
+        return all([self.orphans.read(log, distinct(rows.offset)) for log, rows in by_log])  # noqa: C419
+
+    def orphans_of(self, loss: Loss) -> Rows:
+        """Those of a hole's steps that have been read, with `trigger_log`."""
+        rows, hole = self.orphans.rows, loss.hole
+        rows = rows[(rows.run == loss.run.id) & (rows.seq >= hole.first) & (rows.seq < hole.end)]
+        return rows.plus(trigger_log=trigger_logs(self.lineage.context, loss.run, rows))
+
+    def losses_in(self, run: Run) -> list[Loss]:
+        return [loss for loss in self.losses if loss.run is run]
+
+    def was_applied(self, origin: int, tables: set[str], floor: Watermarks | None) -> bool:
+        """Whether a run got a changelog record of that origin that may be later than `floor`."""
+        changelogs = self.shape.changelogs(tables)
+        for (topic, partition), offset in self.applied.get(origin, {}).items():
+            logs = self._logs_by_name.get((topic, partition), ())
+            ends = [floor.end(log) for log in logs] if floor else []
+            if topic in changelogs and offset >= max(ends, default=0):
+                return True
+        return False
+
+    @cached_property
+    def applied(self) -> dict[int, Mapping[TopicPartition, int]]:
+        return self.index.applied_offsets(self.app)
+
+    def is_first(self, name: Hashable) -> bool:
+        """True once for each name."""
+        is_first, self._done[name] = name not in self._done, 0
+        return is_first
+
+    def is_due(self, name: Hashable) -> bool:
+        """True once for each name, and again whenever more orphans have been read."""
+        was, self._done[name] = self._done.get(name), len(self.orphans.rows)
+        return was != self._done[name]
+
+    def _floor_of_inputs(self, root: int) -> Watermarks | None:
+        """What only the app itself writes came of its other inputs, and so is later."""
+        floors = []
+        for log in self.inputs:
+            self.lineage.pace()
+            topic = self.index.catalog.logs[log].topic
+            if log == root or not (is_channel(topic) or self.index.writers_of(topic) == [self.app]):
+                if not (
+                    floor := self.watermarks.before_record(log, int(self.affected.records[log][0]))
+                ):
+                    return None
+                floors.append(floor)
+        return min(floors, key=lambda floor: floor.number, default=None)
+
+    @cached_property
+    def _logs_by_name(self) -> dict[TopicPartition, list[int]]:
+        found: dict[TopicPartition, list[int]] = {}
+        for number, (topic, _, partition) in enumerate(list(self.index.catalog.logs.names)):
+            found.setdefault((topic, partition), []).append(number)
+        return found

@@ -1,0 +1,273 @@
+"""What came of lost steps that could have seen something affected.
+
+That is orphans, values that the changelog gave to other runs, and values left in the steps' own
+store. All are doubtful, but for those that watermarks show to be older than the thing seen.
+"""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+import numpy as np
+
+from provenance_plugin.formats import ops
+from provenance_plugin.formats.topology import PE
+from provenance_plugin.index.catalog import TableShard
+from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, ints, union
+from provenance_plugin.index.runs import Order, Run, StoreSession, TopicPartition
+from provenance_plugin.index.watermarks import Watermarks
+from provenance_plugin.trace import folders, notes, truncation
+from provenance_plugin.trace.accounting import exposure as exposures
+from provenance_plugin.trace.accounting.account import Account, later_of
+from provenance_plugin.trace.accounting.exposure import Exposure
+from provenance_plugin.trace.accounting.losses import Loss
+from provenance_plugin.trace.apps import AppShape
+from provenance_plugin.trace.lineage import LostSteps
+from provenance_plugin.trace.stamps import trigger_logs
+from provenance_plugin.trace.walk_forward import WalkForward
+
+
+class Trace(Protocol):
+    """What doubt adds to."""
+
+    observed: WalkForward
+
+    def add_records(self, log: int, offsets: Ints) -> bool:
+        """Says whether any is new."""
+
+    def is_ruled(self, run: Run, pes: Iterable[PE]) -> bool: ...
+
+
+class Doubt:
+    """For one app. It is asked again whenever the trace has found more."""
+
+    def __init__(self, account: Account, trace: Trace) -> None:
+        self.account, self._trace = account, trace
+        self._lineage, self._index, self._orphans = account.lineage, account.index, account.orphans
+        self._exposed: set[Loss] = set()
+        self.is_settled = True  # no lost step can have left a value that is yet to come to light
+
+    def spread(self) -> None:
+        for loss in self.account.losses:
+            for exposure in exposures.of_loss(self.account, loss):
+                self._lineage.pace()
+                self._expose(loss, exposure)
+
+    def name_assumption(self) -> None:
+        """Where something was left out only for who held which partition, the answer says so."""
+        account, rows = self.account, self._orphans.rows
+        rows = rows[among(rows.log, account.outputs) & (rows.run >= 0)]
+        for log, part in self._orphans.between(rows, account.floor).groups("log"):
+            part = part[~among(part.offset, union(self._lineage.found.get(log, ())))]
+            for number, left in part.groups("run"):
+                run, unsure = self._index.runs.get(number), left.seq[left.sole < 1]
+                holes = [loss.hole for loss in account.losses_in(run)] if run else []
+                if run is None or notes.crossed_holes(holes, unsure, unsure + 1):
+                    notes.trusted_ownership(self._lineage, account.app)
+        tables = account.shape.state_of(account.pes) if account.losses else set()
+        for loss in account.losses:
+            if loss not in self._exposed and self._left_values(loss, tables):
+                notes.trusted_ownership(self._lineage, account.app)
+
+    def lost_steps(self, run: int, exposure: Exposure) -> LostSteps:
+        steps = self._lineage.lost.setdefault((self.account.app, run), LostSteps())
+        if exposure.record:
+            steps.took.setdefault(exposure.record[0], ints([exposure.record[1]]))
+        if exposure.table:
+            steps.read.add(exposure.table)
+        return steps
+
+    def add_orphans(self, run: int, exposure: Exposure, rows: Rows) -> bool:
+        """Says whether any is new to the trace."""
+        is_new = False
+        for log, part in rows.groups("log"):
+            if self._trace.add_records(log, offsets := distinct(part.offset)):
+                self.lost_steps(run, exposure).sent.setdefault(log, []).append(offsets)
+                is_new = True
+        return is_new
+
+    def mark_written(
+        self, tables: set[str], partitions: set[TopicPartition], order: Order, until_ms: int
+    ) -> None:
+        """Steps that the journal lacks may have put affected values in these tables' changelogs."""
+        for table in tables - {ops.VARIABLES}:
+            state = self.account.affected.states[self.account.app, table]
+            state.partitions |= partitions
+            state.since = min(state.since, order)
+            state.lost_until_ms = max(state.lost_until_ms, until_ms)
+
+    def follow_folders(
+        self, tables: set[str], numbers: Iterable[int], floor: Watermarks | None, after_ms: int
+    ) -> set[str]:
+        """Follows the cells that sessions found changed, in these partitions, since a time."""
+        found = set()
+        for shard, session, cells in self._changed_folders(tables, numbers, floor, after_ms):
+            found.add(self._index.catalog.shards[shard].table)
+            if self.account.is_first((shard, session)):
+                self._trace.observed.add_cells(shard, session, session.first - 1, cells)
+        return found
+
+    def check_survival(self, logs: list[int], floor: Watermarks | None) -> None:
+        """An orphan may have been used, and then lost to a truncation."""
+        lineage, context = self._lineage, self._lineage.context
+        for log in logs:
+            for low, end in truncation.overwritten(context, log).tolist():
+                first = max(low, self._orphans.first_after(log, floor))
+                truncation.add_gap(lineage, log, np.arange(first, end))
+        for number, rows in self._orphans.rows.groups("run"):
+            if (run := self._index.runs.get(number)) and run not in self.account.live:
+                rows = rows.plus(trigger_log=trigger_logs(context, run, rows))
+                rows = rows[among(rows.trigger_log, ints(logs)) & (rows.seq >= run.next_seq)]
+                unsure = rows[truncation.unsure_triggers(context, run, rows)]
+                for log, part in unsure.groups("trigger_log"):
+                    is_later = part.trigger >= self._orphans.first_after(log, floor)
+                    truncation.add_gap(lineage, log, part.trigger[is_later])
+
+    def _expose(self, loss: Loss, exposure: Exposure) -> None:
+        account, run, hole, floor = self.account, loss.run, loss.hole, exposure.floor
+        is_earlier = floor is not None and floor.after_ms >= hole.until_ms
+        if is_earlier or not (exposure.is_likely or run.has_evidence):
+            return
+        shape = AppShape(self._index, account.app, [run.topology])
+        pes = shape.linked(exposure.pes) if run.topology else []
+        name = loss, tuple(pe.name for pe in pes), floor and floor.number, exposure.is_likely
+        if not account.is_due(name):
+            return
+        self._exposed.add(loss)
+        if exposure.is_likely:
+            self._check_readable(loss, pes, self._orphans.logs_of(shape.outputs(pes)), floor)
+        tables = shape.state_of(pes) if pes else account.shape.state_of([])
+        sent = self._doubtful_orphans(loss, pes, floor)
+        wrote = self._copied_values(loss, tables, floor) | self._stored_values(loss, tables, floor)
+        went_on = self._unfinished_steps(loss)
+        if self.add_orphans(run.id, exposure, sent) | bool(wrote) | went_on:
+            self.lost_steps(run.id, exposure).wrote.update(wrote)
+            notes.widened_by_hole(self._lineage, run, hole)
+            for pe in pes:
+                notes.check_pe(self._lineage, run, pe)
+        if exposure.is_likely or len(sent) or wrote:
+            partitions = set(loss.partitions)
+            if not exposure.is_likely:
+                partitions |= set(filter(loss.may_have_held, account.ownership.partitions))
+            orders = [each.order for each in loss.assignments] or [(0, 0)]
+            until_ms = exposures.recovered_ms(account, partitions, orders[-1])
+            self.is_settled &= until_ms < NEVER or not (hole.is_tail and tables - {ops.VARIABLES})
+            self.mark_written(tables, partitions, orders[0], max(until_ms, run.appended_ms))
+
+    def _check_readable(
+        self, loss: Loss, pes: list[PE], logs: list[int], floor: Watermarks | None
+    ) -> None:
+        """Gives a gap unless all that came of the steps can be found."""
+        account, lineage, run, hole = self.account, self._lineage, loss.run, loss.hole
+        since, until = loss.window(account.watermarks)
+        is_read = self._orphans.read_all(logs, later_of(floor, since), until)
+        if not run.has_evidence or not pes or self._trace.is_ruled(run, pes):
+            notes.hole_gap(lineage, run, hole)
+        elif unlisted := [pe.name for pe in pes if not pe.is_fully_listed]:
+            reason = f"The code of {unlisted[0]} does not show every topic that it may send to."
+            notes.hole_gap(lineage, run, hole, reason)
+        elif not (account.read_acked(loss) and is_read):
+            notes.hole_gap(
+                lineage, run, hole, "What it may have sent is gone, or too much to read."
+            )
+        for pe in pes:
+            notes.check_pe(lineage, run, pe)
+        for stray in run.strays:
+            if self._index.catalog.ports[stray].pe in ("", *(pe.name for pe in pes)):
+                notes.stray_gap(lineage, stray)
+        self.check_survival(logs, floor)
+
+    def _doubtful_orphans(self, loss: Loss, pes: list[PE], floor: Watermarks | None) -> Rows:
+        """All but those that a stamp shows to come of their trigger alone, or of other PEs."""
+        rows = self._orphans.between(self.account.orphans_of(loss), floor)
+        topology, logs = loss.run.topology, self._index.catalog.logs
+
+        def is_others(log: int) -> bool:
+            readers = (
+                [pe for pe in topology.pes if logs[log].topic in pe.inputs] if topology else []
+            )
+            return bool(readers) and not any(pe in pes for pe in readers)
+
+        others = ints(
+            log for log in distinct(rows.trigger_log).tolist() if log >= 0 and is_others(log)
+        )
+        is_decided = (rows.sole > 0) & (rows.trigger_log >= 0)
+        return rows[~is_decided & ~among(rows.trigger_log, others)]
+
+    def _copied_values(self, loss: Loss, tables: set[str], floor: Watermarks | None) -> set[str]:
+        """What the steps wrote, as the changelog gave it to other runs."""
+        run, account = loss.run, self.account
+        if run.has_evidence and all(other.has_evidence for other in account.runs):
+            tables = {table for table in tables if account.was_applied(run.id, {table}, floor)}
+        copies = (
+            self._index.copies_between(run.id, loss.hole.first, loss.hole.end - 1)
+            if tables
+            else None
+        )
+        found = set()
+        for shard, rows in copies.groups("shard") if copies else ():
+            if (table := self._index.catalog.shards[shard].table) in tables:
+                found.add(table)
+                self._trace.observed.add_copies(rows)
+                for number, part in rows.groups("run"):
+                    account.affected.written[number, shard].append(
+                        part.only("cell", "seq").plus(port=-1, doubtful=True)
+                    )
+        return found
+
+    def _stored_values(self, loss: Loss, tables: set[str], floor: Watermarks | None) -> set[str]:
+        """What the steps left in their own store, for the same run or the next in its folder."""
+        run, hole, found = loss.run, loss.hole, set()
+        if hole.is_tail:
+            return self.follow_folders(tables, self._folders_of(loss), floor, hole.after_ms)
+        for shard in run.shards:
+            table = self._index.catalog.shards[shard].table
+            for session in folders.sessions_of(self._index, run, shard) if table in tables else ():
+                end = folders.end_of(self._index, session)
+                if session.first < hole.end and end > hole.first:
+                    found.add(table)
+                    if self.account.is_first((shard, session, hole.end)):
+                        self._trace.observed.add_cells(shard, session, min(end, hole.end) - 1, None)
+        return found
+
+    def _folders_of(self, loss: Loss) -> set[int]:
+        if not any(table.store == "rocksdb" for table in self.account.shape.tables):
+            return set()
+        held = filter(loss.may_have_held, self.account.ownership.partitions)
+        return {number for _, number in (*held, *loss.partitions)}
+
+    def _changed_folders(
+        self, tables: set[str], numbers: Iterable[int], floor: Watermarks | None, after_ms: int
+    ) -> Iterable[tuple[int, StoreSession, Ints | None]]:
+        ids = self._index.catalog.shards.ids
+        names = (TableShard(self.account.app, table, n) for n in numbers for table in tables)
+        for shard in (ids[name] for name in names if name in ids):
+            self._lineage.pace()
+            sessions = folders.all_sessions(self._index, shard)
+            for session in sessions:
+                # A run takes its own watermarks only after whoever had its folder has let go.
+                since_ms = floor and (
+                    floor.until_ms if floor.run == session.run else floor.after_ms
+                )
+                if session.opened_ms >= after_ms and session.opened_ms > (since_ms or 0):
+                    found = folders.inheritance(self._index, shard, session, sessions)
+                    if not found.is_explained:
+                        yield shard, session, found.unexplained
+
+    def _unfinished_steps(self, loss: Loss) -> bool:
+        """Steps that went on after the hole may have taken anything in within it."""
+        run, hole = loss.run, loss.hole
+        if hole.is_tail:
+            return False
+        rest = self._index.steps_between(run, 0, hole.end - 1, since=hole.end)
+        if len(rest) and self.account.is_first((loss, "unfinished")):
+            steps = Rows.of(step=rest.step, port=rest.port, seq=hole.end - 1)
+            self._trace.observed.add_steps(run, self._index.with_ports(run, steps))
+        return bool(len(rest))
+
+    def _left_values(self, loss: Loss, tables: set[str]) -> bool:
+        floor, hole = self.account.floor, loss.hole
+        if not hole.is_tail:
+            return bool(tables) and not (floor and floor.after_ms >= hole.until_ms)
+        held = {number for _, number in loss.partitions}
+        changed = self._changed_folders(tables, held, floor, hole.after_ms)
+        return self.account.was_applied(loss.run.id, tables, floor) or any(changed)

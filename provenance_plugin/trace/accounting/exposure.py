@@ -1,0 +1,199 @@
+"""Whether steps that the journal lacks could have seen something that a record affected.
+
+There are three ways: as an input, as a value in their own store, or as a value that the changelog
+brought them unseen. Ownership only rules ways out, and only on what the journal shows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from provenance_plugin.formats import ops
+from provenance_plugin.index.catalog import TableShard
+from provenance_plugin.index.ownership import UnownedInterval
+from provenance_plugin.index.rows import NEVER, among, distinct, union
+from provenance_plugin.index.runs import Order, Run, TopicPartition
+from provenance_plugin.index.watermarks import Watermarks
+from provenance_plugin.trace.accounting.account import Account, later_of
+from provenance_plugin.trace.accounting.losses import Loss
+from provenance_plugin.trace.affected import AffectedState
+
+
+@dataclass(frozen=True)
+class Exposure:
+    pes: set[str]  # the PEs that could have seen it. With none, any
+    floor: Watermarks | None  # from before it was there to see
+    is_likely: bool = True  # it needs no zombie, and no assignment that the journal lacks
+    record: tuple[int, int] | None = None  # the thing: a log and an offset,
+    table: str | None = None  # or a table
+
+
+def of_loss(account: Account, loss: Loss) -> Iterator[Exposure]:
+    yield from _as_inputs(account, loss)
+    for name, pe in list(account.affected.interrupted):
+        if name == loss.name:
+            yield Exposure({pe} - {""}, account.floor)
+    for table, state in account.states:
+        held = (shard for name, shard in state.holes if name == loss.name)
+        if any(_may_read(account, loss, state, shard) for shard in held):
+            yield Exposure(account.shape.users(table), account.floor, table=table)
+        elif table != ops.VARIABLES:
+            yield from _by_changelog(account, loss, table, state)
+
+
+def of_unowned(account: Account) -> Iterator[tuple[TopicPartition, UnownedInterval, Exposure]]:
+    """What a worker that the journal knows nothing of could have seen."""
+    ownership, marks, now_ms = account.ownership, account.watermarks, account.lineage.now_ms
+    for log in list(account.inputs):
+        account.lineage.pace()
+        offsets, (topic, _, number) = account.affected.records[log], account.index.catalog.logs[log]
+        is_held = (topic, number) in ownership.partitions or account.shape.readers(topic)
+        for interval in ownership.unowned((topic, number), now_ms) if is_held else ():
+            if len(taken := offsets[(offsets >= interval.low) & (offsets < interval.high)]):
+                record = log, int(taken[0])
+                floors = (
+                    account.floor,
+                    marks.before_record(*record),
+                    marks.before_time(interval.after_ms),
+                )
+                exposure = Exposure(account.shape.readers(topic), later_of(*floors), record=record)
+                yield (topic, number), interval, exposure
+    for table, state in account.states:
+        until_ms = 0 if table == ops.VARIABLES else _exposed_until_ms(account, state)
+        everywhere = account.shape.is_global(table)
+        for partition in list(ownership.partitions if everywhere else state.partitions):
+            account.lineage.pace()
+            for interval in ownership.unowned(partition, now_ms):
+                if interval.until > state.since and interval.after_ms < until_ms:
+                    floor = later_of(account.floor, marks.before_time(interval.after_ms))
+                    yield (
+                        partition,
+                        interval,
+                        Exposure(account.shape.users(table), floor, table=table),
+                    )
+
+
+def recovered_ms(account: Account, partitions: set[TopicPartition], order: Order) -> int:
+    """By when the journal shows what their changelogs held, after a generation."""
+    takers = (account.ownership.takeover(partition, order) for partition in partitions)
+    return max((taker.recovered_ms if taker else NEVER for taker in takers), default=0)
+
+
+def _as_inputs(account: Account, loss: Loss) -> Iterator[Exposure]:
+    orphans, marks = account.orphans_of(loss), account.watermarks
+    for log in list(account.inputs):
+        account.lineage.pace()
+        offsets, reaches = account.affected.records[log], list(loss.reaches(log))
+        for reach in reaches:
+            if len(taken := offsets[(offsets >= reach.low) & (offsets < reach.limit)]):
+                record = log, int(taken[0])
+                floors = (
+                    account.floor,
+                    marks.before_record(*record),
+                    marks.before_time(reach.not_before_ms),
+                )
+                yield Exposure({reach.pe} - {""}, later_of(*floors), record[1] < reach.high, record)
+        # An orphan's trigger was surely taken, whatever the journal says of who held what.
+        if len(triggers := np.sort(orphans.trigger[orphans.trigger_log == log])):
+            readers = account.shape.readers(account.index.catalog.logs[log].topic)
+            if len(taken := offsets[among(offsets, triggers)]):
+                record = log, int(taken[0])
+                yield Exposure(
+                    readers, later_of(account.floor, marks.before_record(*record)), record=record
+                )
+            if triggers[0] < min((reach.low for reach in reaches), default=NEVER):
+                yield Exposure(readers, account.floor, False, (log, int(offsets[0])))
+
+
+def _may_read(account: Account, loss: Loss, state: AffectedState, shard: int) -> bool:
+    """A standby's copy is read only by a scan, or by a step that has no partition."""
+    run, (_, table, number) = loss.run, account.index.catalog.shards[shard]
+    if table == ops.VARIABLES or account.shape.is_global(table) or not run.assignments:
+        return True
+    held = _numbers(loss.partitions)
+    if number >= 0:
+        return number in held
+    is_own = run.id in state.users or not state.partitions or _numbers(state.partitions) & held
+    return bool(is_own) or _reads_standbys(account, run, table)
+
+
+def _reads_standbys(account: Account, run: Run, table: str) -> bool:
+    if not any(each.name == table and each.store == "memory" for each in account.shape.tables):
+        return False
+    shard = account.index.catalog.shards.ids.get(TableShard(account.app, table, -1), -1)
+    users = (pe for pe in account.shape.pes if table in pe.tables and pe.kind != "agent")
+    is_timed = any(pe.outputs or len(pe.state) > 1 for pe in users)
+    return is_timed or any(account.index.has_scans(each, shard) for each in account.runs)
+
+
+def _by_changelog(
+    account: Account, loss: Loss, table: str, state: AffectedState
+) -> Iterator[Exposure]:
+    run, hole, users = loss.run, loss.hole, account.shape.users(table)
+    until_ms, is_global = _exposed_until_ms(account, state), account.shape.is_global(table)
+    written, held = _numbers(state.partitions), _numbers(loss.partitions)
+    is_seen = loss.is_recovering and (is_global or written & held) and until_ms > hole.after_ms
+    if not is_seen and (is_global or (written - held and _reads_standbys(account, run, table))):
+        # It follows the changelog at some distance, which only a global table's recovery bounds.
+        recovered = (each.after_ms for each in run.assignments if each.recovered_at <= hole.first)
+        caught_up_ms = max(recovered, default=0) if is_global else 0
+        is_seen = until_ms > caught_up_ms and not _had_applied(account, loss, state)
+    if is_seen:
+        successor = account.ownership.successor(run) if hole.is_tail else None
+        is_over = successor.order <= state.since if successor else False
+        is_over |= not hole.is_tail and run.order_at(hole.end) < state.since
+        yield Exposure(users, account.floor, not is_over, table=table)
+    for partition in list(account.ownership.partitions if is_global else state.partitions):
+        for interval in loss.unseen_assignments(partition):
+            is_held = any(name == loss.name for name, _ in state.holes)
+            if is_held or until_ms > max(hole.after_ms, interval.not_before_ms):
+                floor = later_of(
+                    account.floor, account.watermarks.before_time(interval.not_before_ms)
+                )
+                yield Exposure(users, floor, is_likely=False, table=table)
+
+
+def _had_applied(account: Account, loss: Loss, state: AffectedState) -> bool:
+    """Whether the journal shows every other run's affected write in this one's store by then."""
+    for number, parts in state.writes.items():
+        if number != loss.run.id:
+            account.lineage.pace()
+            copies = account.index.copies(number, seqs := union(parts))
+            copies = copies[(copies.run == loss.run.id) & (copies.seq < loss.hole.first)]
+            if len(distinct(copies.origin)) < len(seqs):
+                return False
+    return not state.lost_until_ms
+
+
+def _exposed_until_ms(account: Account, state: AffectedState) -> int:
+    """An append time after which a recovery finds no affected value that the trace has not."""
+    index, times = account.index, [state.lost_until_ms]
+
+    def appended_ms(run: Run, seq: int) -> int:
+        batch = index.batch_of(run, seq)
+        return int(batch.appended_ms[0]) if len(batch) and seq < run.next_seq else run.appended_ms
+
+    for number, seq in state.replaced.items():
+        account.lineage.pace()
+        run = index.runs[number]
+        holder = run.assignment_at(seq)
+        following = run.next_assignment(holder) if holder else None
+        if run.changelog_failed:
+            times.append(NEVER)
+        elif not holder or account.ownership.handed_over(holder):
+            times.append(appended_ms(run, seq))
+        elif following or run.closed or run in account.live:
+            times.append(following.until_ms if following else run.appended_ms)
+        else:  # the record that replaced it may never have been sent
+            times += [run.appended_ms, recovered_ms(account, state.partitions, holder.order)]
+    for number, seq in state.left.items():
+        account.lineage.pace()
+        run = index.runs[number]
+        times += [appended_ms(run, seq), recovered_ms(account, state.partitions, run.order_at(seq))]
+    return max(times)
+
+
+def _numbers(partitions: set[TopicPartition]) -> set[int]:
+    """A table's partition goes with the inputs of the same number."""
+    return {number for _, number in partitions}

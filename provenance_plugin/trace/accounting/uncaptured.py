@@ -1,0 +1,98 @@
+"""Times when a partition may have been with a worker that the journal knows nothing of.
+
+Most such times are empty, and the accounts show it: nothing was sent in them. Records with no stamp
+are doubtful, since another producer may have sent them. Where a worker surely was there, its code
+and its topics are not known, and that is a gap.
+"""
+
+from provenance_plugin.formats.topology import PE
+from provenance_plugin.index.ownership import SILENCE_MS, UnownedInterval
+from provenance_plugin.index.rows import NEVER, among, ints
+from provenance_plugin.index.runs import TopicPartition
+from provenance_plugin.trace import notes
+from provenance_plugin.trace.accounting import exposure as exposures
+from provenance_plugin.trace.accounting.account import Account
+from provenance_plugin.trace.accounting.doubt import Doubt
+from provenance_plugin.trace.accounting.exposure import Exposure
+from provenance_plugin.trace.stamps import ABSENT, DAMAGED, UNSTAMPED
+
+
+def spread(doubt: Doubt) -> None:
+    account = doubt.account
+    for partition, interval, exposure in exposures.of_unowned(account):
+        pes, floor = account.shape.linked(exposure.pes), exposure.floor
+        names = tuple(pe.name for pe in pes), floor and floor.number
+        if account.is_first((partition, interval, *names)):
+            _check_commits(account, partition, interval)
+            tables = account.shape.state_of(pes)
+            if doubt.follow_folders(tables, [partition[1]], floor, interval.after_ms):
+                _widened(doubt, exposure, tables)
+            doubt.mark_written(tables, {partition}, interval.after, interval.until_ms)
+        if account.watermarks and account.is_due(
+            (interval.after, interval.until_ms, interval.is_witnessed, *names)
+        ):
+            _account_for(doubt, interval, exposure, pes)
+
+
+def _account_for(
+    doubt: Doubt, interval: UnownedInterval, exposure: Exposure, pes: list[PE]
+) -> None:
+    account, floor = doubt.account, exposure.floor
+    lineage, orphans, tables = account.lineage, account.orphans, account.shape.state_of(pes)
+    logs, ceiling = (
+        orphans.logs_of(account.shape.outputs(pes)),
+        account.watermarks.after_time(interval.until_ms),
+    )
+    if interval.until == (0, 1):  # the group is new, so what came before is no worker's
+        orphans.read_if_few(logs, floor, ceiling)
+    elif not orphans.read_all(logs, floor, ceiling):
+        notes.uncaptured_worker(lineage, account.app)
+    rows = orphans.rows[among(orphans.rows.log, ints(logs)) & (orphans.rows.run != ABSENT)]
+    rows = orphans.between(rows[~among(rows.run, ints(account.index.runs))], floor, ceiling)
+    for run, part in rows.groups("run"):
+        if run not in (UNSTAMPED, DAMAGED):
+            notes.absent_operation(lineage, run, 0)
+            lineage.behind |= bool((abs(lineage.now_ms - part.timestamp_ms) < SILENCE_MS).any())
+        elif interval.is_witnessed:
+            notes.uncaptured_worker(lineage, account.app)
+    if doubt.add_orphans(0, exposure, rows):
+        _widened(doubt, exposure, set())
+    for origin in account.applied.keys() - account.index.runs.keys():
+        if account.was_applied(origin, tables, floor):
+            if origin:
+                notes.absent_operation(lineage, origin, 0)
+            else:
+                notes.uncaptured_worker(lineage, account.app)
+    doubt.check_survival(logs, floor)
+
+
+def _check_commits(account: Account, partition: TopicPartition, interval: UnownedInterval) -> None:
+    """A commit past a record that no known step can have taken shows that a worker was there."""
+    index, last = account.index, interval.committed - 1
+    if interval.is_witnessed and not account.watermarks:
+        notes.uncaptured_worker(account.lineage, account.app)  # format 1 cannot say what it sent
+    if interval.committed == NEVER or last < interval.low:
+        return
+    ids = {run.topic_ids[partition[0]] for run in account.runs if partition[0] in run.topic_ids}
+    for log in (index.catalog.log(partition[0], topic_id, partition[1]) for topic_id in ids):
+        if among(index.takers(log, ints([last])).run, ints(run.id for run in account.runs)).any():
+            return
+        reaches = (reach for loss in account.losses for reach in loss.reaches(log))
+        if any(reach.low <= last < reach.high for reach in reaches):
+            return
+    kafka = account.lineage.context.kafka
+    is_marker = index.horizon_ms is None and not kafka.fetch(*partition, [last])
+    if interval.after == (0, 0) or not (is_marker or kafka.aborted(*partition, [last])):
+        notes.uncaptured_worker(account.lineage, account.app)
+
+
+def _widened(doubt: Doubt, exposure: Exposure, tables: set[str]) -> None:
+    app = doubt.account.app
+    doubt.lost_steps(0, exposure).wrote.update(tables)
+    doubt.account.lineage.widen(
+        "crash",
+        f"For a while the journal knows no worker of {app} for a partition, and records or values "
+        "that it has no step for were written then.",
+        "Turn capture on in every worker, and in whatever else writes to the app's topics.",
+        app=app,
+    )

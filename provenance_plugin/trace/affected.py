@@ -1,0 +1,47 @@
+"""All that a forward trace has found a record to have reached: records, sends and state."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from provenance_plugin.index.ownership import LAST_ORDER
+from provenance_plugin.index.rows import Ints, Rows
+from provenance_plugin.index.runs import Order, TopicPartition
+
+LossName = tuple[int, int]  # a run, and where a hole of it ends
+
+
+@dataclass
+class AffectedState:
+    """One table of an app, or its variables, or the history that a rule selects from."""
+
+    partitions: set[TopicPartition] = field(default_factory=set)  # whose steps wrote to it
+    since: Order = LAST_ORDER
+    writes: dict[int, list[Ints]] = field(default_factory=dict)  # seqs by run
+    users: set[int] = field(default_factory=set)  # runs whose steps wrote or read such a value
+    # By run: the last seq at which it replaced such a value, and at which it left one behind.
+    replaced: dict[int, int] = field(default_factory=dict)
+    left: dict[int, int] = field(default_factory=dict)
+    # The holes that began with such a value in the run's store, with the shard that held it.
+    holes: set[tuple[LossName, int]] = field(default_factory=set)
+    # An append time until which what lost steps wrote may have been the latest in the changelog.
+    lost_until_ms: int = 0
+
+
+@dataclass
+class Affected:
+    is_doubting: bool = False  # what is found from now on is doubtful
+    is_selectable: bool = False  # a rule of a running worker can still select an affected record
+    records: dict[int, Ints] = field(default_factory=dict)  # by log, within the depth asked for
+    sends: dict[int, list[Rows]] = field(default_factory=lambda: defaultdict(list))  # by run
+    # By app and table.
+    states: dict[tuple[str, str], AffectedState] = field(
+        default_factory=lambda: defaultdict(AffectedState)
+    )
+    # Holes that cut a step short, or that began with a value waiting in memory: with their PE.
+    interrupted: set[tuple[LossName, str]] = field(default_factory=set)
+    # By run and shard. Columns: cell, seq, doubtful, and port, which is -1 for a lost step's.
+    written: dict[tuple[int, int], list[Rows]] = field(default_factory=lambda: defaultdict(list))
+    # By run and shard: the cells that it left with such a value. None stands for any.
+    live: dict[tuple[int, int], list[Ints | None]] = field(
+        default_factory=lambda: defaultdict(list)
+    )

@@ -1,0 +1,134 @@
+"""The cells that a record reached, and whether each still depends on it."""
+
+import json
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from provenance_plugin.formats import ops
+from provenance_plugin.formats.keys import key_text
+from provenance_plugin.index.rows import Ints, Rows, union
+from provenance_plugin.index.runs import Run, TopicPartition
+from provenance_plugin.trace.affected import Affected
+from provenance_plugin.trace.lineage import Lineage
+
+MAX_CELLS = 10_000
+
+
+class AffectedCell(NamedTuple):
+    app: str
+    table: str
+    key: bytes | None  # None where lost steps may have written any key
+    is_windowed: bool
+    is_live: bool
+    is_doubtful: bool
+
+    def to_json(self, *, shows_key: bool) -> dict[str, Any]:
+        entry: dict[str, Any] = {
+            "app": self.app,
+            "table": self.table,
+            "key": None,
+            "live": self.is_live,
+        }
+        if self.key is not None and not shows_key:
+            entry["withheld"] = True
+        elif self.key is not None:
+            entry["key"] = key = _decoded(self.key)
+            if self.is_windowed and isinstance(key, list) and len(key) == 2:
+                entry["key"], entry["window"] = key
+        return entry | ({"doubtful": True} if self.is_doubtful else {})
+
+
+class Influence:
+    def __init__(self, lineage: Lineage, affected: Affected) -> None:
+        self._lineage, self._index, self._affected = lineage, lineage.index, affected
+        # By app, table and cell: a run and a seq at which to find its key.
+        self._found: dict[tuple[str, str, int], tuple[Run, int]] = {}
+        self._sure: set[tuple[str, str, int]] = set()
+        self._partitions: dict[tuple[str, str, int], set[TopicPartition | None]] = defaultdict(set)
+        self._live: set[tuple[str, str, int]] = set()
+        self._unnamed: set[tuple[str, str]] = set()
+        self.is_held = False  # whether any cell, variable or store still holds its influence
+        for (run, shard), parts in affected.written.items():
+            self._add_writes(self._index.runs[run], shard, parts)
+        for (run, shard), left in affected.live.items():
+            self._add_live(self._index.runs[run], shard, left)
+
+    def cells(self) -> list[AffectedCell]:
+        """The live ones first."""
+        names = sorted(self._found, key=lambda name: (name not in self._live, self._found[name][1]))
+        if len(names) > MAX_CELLS:
+            self._lineage.warn(
+                f"It reached {len(names):,} cells, and only {MAX_CELLS:,} are listed."
+            )
+        cells = [AffectedCell(app, table, None, False, True, True) for app, table in self._unnamed]
+        # In the journal's order, since each batch has its own keys.
+        for name in sorted(
+            names[:MAX_CELLS], key=lambda n: (self._found[n][0].id, self._found[n][1])
+        ):
+            self._lineage.pace()
+            (app, table, cell), (run, seq) = name, self._found[name]
+            shape = run.topology.table(table) if run.topology else None
+            key = self._index.key_of(run, seq, cell) or b"?"
+            is_windowed = bool(shape and shape.window)
+            cells.append(
+                AffectedCell(
+                    app, table, key, is_windowed, name in self._live, name not in self._sure
+                )
+            )
+        return sorted(
+            cells, key=lambda cell: (not cell.is_live, cell.app, cell.table, cell.key or b"")
+        )
+
+    def _add_writes(self, run: Run, shard: int, parts: list[Rows]) -> None:
+        catalog = self._index.catalog
+        app, table, _ = catalog.shards[shard]
+        for rows in parts if table != ops.VARIABLES else ():
+            self._lineage.pace()
+            for port, part in rows.groups("port"):
+                log = catalog.ports[port].log if port >= 0 else -1
+                partition = (
+                    (catalog.logs[log].topic, catalog.logs[log].partition) if log >= 0 else None
+                )
+                for cell, seq, is_doubtful in part.unique("cell").tuples("cell", "seq", "doubtful"):
+                    self._found.setdefault(name := (app, table, cell), (run, seq))
+                    self._partitions[name].add(partition)
+                    if not is_doubtful:
+                        self._sure.add(name)
+
+    def _add_live(self, run: Run, shard: int, left: list[Ints | None]) -> None:
+        self._lineage.pace()
+        app, table, number = self._index.catalog.shards[shard]
+        is_running = self._index.is_live(run, self._lineage.now_ms)
+        self.is_held |= is_running and number < 0
+        held = self._still_held(run)
+        if table == ops.VARIABLES or (held is not None and not held):
+            return
+        if number >= 0 and held is not None and all(number != other for _, other in held):
+            return
+        known = self._index.ownership(app).partitions
+        for cell in union(cells for cells in left if cells is not None).tolist():
+            # A memory store also keeps copies of the cells of partitions that others hold.
+            written = self._partitions.get(name := (app, table, cell), {None})
+            if number >= 0 or held is None or any(p in held or p not in known for p in written):
+                self._live.add(name)
+                self.is_held = True
+        if any(cells is None for cells in left) or any(n not in self._found for n in self._live):
+            self._live &= self._found.keys()
+            self._unnamed.add((app, table))
+            self.is_held = True
+
+    def _still_held(self, run: Run) -> set[TopicPartition] | None:
+        """The partitions that no other run has recovered since. None if the journal cannot say."""
+        ownership = self._index.ownership(run.app)
+        if not run.assignments:
+            return None
+        ever = {name for assignment in run.assignments for name in assignment.partitions}
+        return {name for name in ever if any(h.run == run.id for h in ownership.last_holders(name))}
+
+
+def _decoded(key: bytes) -> Any:
+    text = key_text(key)
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text

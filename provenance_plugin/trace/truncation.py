@@ -1,0 +1,99 @@
+"""Finds offsets that have held two records, because a log lost its end and was written again.
+
+Kafka knows where each leader's records end. An offset that a run saw under an earlier leader, and
+that lies beyond that leader's end, now holds another record or none.
+"""
+
+import numpy as np
+
+from provenance_plugin.formats.gaps import GapKind
+from provenance_plugin.index.coverage import Ranges
+from provenance_plugin.index.rows import NEVER, Ints, Mask, Rows, among, distinct, union
+from provenance_plugin.index.runs import Run
+from provenance_plugin.trace.context import TraceContext
+from provenance_plugin.trace.lineage import Lineage, merged
+from provenance_plugin.trace.stamps import ABSENT, Stamps
+
+_OVERWRITTEN = (
+    "were lost when the broker's log was truncated, as after a power cut or an unclean leader "
+    "election. Their addresses may now name other records."
+)
+
+
+def unchanged_below(context: TraceContext, log: int, leader_epoch: int) -> int:
+    """The log has not been truncated below this offset since that leader had it."""
+    extent, (topic, _, partition) = context.extent(log), context.index.catalog.logs[log]
+    if extent is None or extent.leader_epoch <= leader_epoch:
+        return NEVER
+    return context.kafka.epoch_end(topic, partition, leader_epoch)
+
+
+def overwritten(context: TraceContext, log: int) -> Ranges:
+    """Offsets that a run took, and that have since been lost."""
+    fetched = context.index.coverage(log).fetched.items()
+    return _ranges([(unchanged_below(context, log, epoch), last + 1) for epoch, last in fetched])
+
+
+def unsure_sends(context: TraceContext, log: int) -> Ranges:
+    """Offsets of sends near a change of leader. Only their stamps show whether they survived."""
+    acked = context.index.coverage(log).acked.items()
+    return _ranges([(max(a, unchanged_below(context, log, e)), z + 1) for e, (a, z) in acked])
+
+
+def unsure_triggers(context: TraceContext, run: Run, stamps: Rows) -> Mask:
+    """Marks lost steps whose trigger, in the column `trigger_log`, may since have been replaced."""
+    unsure = np.zeros(len(stamps), bool)
+    for log in distinct(stamps.trigger_log).tolist() if run.has_evidence else ():
+        if log >= 0:
+            sure = unchanged_below(context, log, run.leader_epochs.get(log, 0))
+            unsure |= (stamps.trigger_log == log) & (stamps.trigger >= sure)
+    return unsure
+
+
+def add_gap(lineage: Lineage, log: int, offsets: Ints) -> None:
+    lineage.gap_at(GapKind.TRUNCATED, log, offsets, _OVERWRITTEN)
+
+
+def within(offsets: Ints, ranges: Ranges) -> Ints:
+    return union(offsets[(offsets >= first) & (offsets < end)] for first, end in ranges.tolist())
+
+
+def check(lineage: Lineage, stamps: Stamps, root: tuple[int, int] | None) -> None:
+    """Gives a gap for each such offset that a trace went through, and drops it from the answer."""
+    context, ports = lineage.context, lineage.index.catalog.ports
+    used: dict[int, list[Ints]] = {root[0]: [np.array([root[1]])]} if root else {}
+    for _, rows, _ in merged(lineage.consumed):
+        for port, part in rows.only("port", "offset").groups("port"):
+            used.setdefault(ports[port].log, []).append(part.offset)
+    for _, rows, _ in merged(lineage.produced):
+        for log, part in rows.only("log", "offset").groups("log"):
+            used.setdefault(log, []).append(part.offset)
+    used.pop(-1, None)
+    for log, extent in context.extents(list(used)).items():
+        context.pace()
+        lost, unsure = overwritten(context, log), unsure_sends(context, log)
+        if len(lost) or len(unsure):
+            offsets = union(used[log])
+            replaced = _replaced(lineage, stamps, log, within(offsets, unsure), extent.end)
+            replaced = union([within(offsets, lost), replaced])
+            add_gap(lineage, log, replaced)
+            if log in lineage.found:
+                lineage.found[log] = [part[~among(part, replaced)] for part in lineage.found[log]]
+    if GapKind.TRUNCATED in lineage.gap_kinds:  # any of them may have come of the other record
+        lineage.doubtful = dict(lineage.found)
+
+
+def _replaced(lineage: Lineage, stamps: Stamps, log: int, offsets: Ints, end: int) -> Ints:
+    sends, read = lineage.index.senders(log, offsets), stamps.read(log, offsets)
+    unread = ~among(sends.offset, read.offset)
+    predicate = "were sent near a change of leader, and are too many to check that they survived."
+    lineage.gap_at(GapKind.LIMIT, log, sends.offset[unread], predicate, about=GapKind.TRUNCATED)
+    sends = sends[~unread]
+    read = read[np.searchsorted(read.offset, sends.offset)]
+    differs = (read.run != sends.run) | (read.seq != sends.seq)
+    replaced: Ints = sends.offset[np.where(read.run == ABSENT, read.offset >= end, differs)]
+    return replaced
+
+
+def _ranges(bounds: list[tuple[int, int]]) -> Ranges:
+    return np.array([pair for pair in bounds if pair[0] < pair[1]], np.int64).reshape(-1, 2)
