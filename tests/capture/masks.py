@@ -12,10 +12,10 @@ from provenance_plugin.formats.answer import entry_ranges
 from tests.support.cluster import Message
 
 
-def addresses(answer):
+def addresses(answer, field=None):
     return {
         Address(entry["topic"], entry["partition"], offset)
-        for entry in answer["derived" if "derived" in answer else "sources"]
+        for entry in answer[field or ("derived" if "derived" in answer else "sources")]
         for first, last in entry_ranges(entry)
         for offset in range(first, last + 1)
     }

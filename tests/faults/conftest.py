@@ -6,6 +6,7 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from provenance_plugin import Client
+from tests.capture.journals import batches_of, events
 from tests.capture.masks import Sources, addresses, covered
 from tests.support.waiting import wait_until
 
@@ -28,10 +29,10 @@ class Counting:
             self._client = self._exits.enter_context(client)
         return self._client
 
-    def worker(self, store="memory", capture=True, env=None, **settings):
+    def worker(self, store="memory", capture=True, env=None, app="counter", wait=True, **settings):
         settings |= {"store": f"{store}://", "topic_partitions": self._partitions}
         env = {"TEST_SETTINGS": json.dumps(settings), **(env or {})}
-        return self.rig.worker("tests.capture.apps.counter", capture=capture, env=env)
+        return self.rig.worker(f"tests.capture.apps.{app}", capture=capture, env=env, wait=wait)
 
     def feed(self, count, keys="ab"):
         """Sends records and returns the outputs that they trigger."""
@@ -71,6 +72,31 @@ class Counting:
         entry = ConfigEntry("max.message.bytes", limit, incremental_operation=AlterConfigOpType.SET)
         resource = ConfigResource("topic", self.rig.named("journal"), incremental_configs=[entry])
         self.rig.kafka.admin.incremental_alter_configs([resource])[resource].result(30)
+
+    def lose_a_tail(self, worker, count, keys):
+        """Kills a worker whose last steps are committed and not journaled. Gives their outputs."""
+        warnings = worker.output().count("cannot write")
+        self.refuse_journal(True)
+        wait_until(lambda: worker.output().count("cannot write") > warnings)
+        changelog = self.rig.named("app-masks-changelog")
+        written = len(self.rig.kafka.read(changelog))
+        in_tail = self.feed(count, keys)
+        self.rig.kafka.read(changelog, written + count)
+        wait_until(lambda: self.rig.committed(self.source) == len(self.sources.sent))
+        worker.kill()
+        self.refuse_journal(False)
+        return in_tail
+
+    def wait_for_takeover(self, *states):
+        """Until the runs are in these states, and the latest generation has its positions."""
+        wait_until(lambda: sorted(run["state"] for run in self.runs()) == sorted(states))
+
+        def located():
+            batches = batches_of(self.rig)
+            (_, assigned), positions = events(batches, "assigned")[-1], events(batches, "positions")
+            return positions and positions[-1][1]["generation"] == assigned["generation"]
+
+        wait_until(located, "the positions")
 
     def expire(self, topic, below):
         for deletion in self.rig.kafka.admin.delete_records(

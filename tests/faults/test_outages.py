@@ -4,6 +4,7 @@ import urllib.request
 
 from provenance_plugin.local.kafka import Kafka
 from provenance_plugin.local.process import free_port
+from tests.capture.journals import batches_of, rows
 from tests.capture.masks import gap_kinds
 from tests.support.rig import Rig
 from tests.support.waiting import wait_until
@@ -36,6 +37,10 @@ def test_a_journal_that_refuses_writes_costs_the_app_nothing_and_is_shown(rig, c
     app.refuse_journal(False)
     wait_until(lambda: app.runs()[0]["shed"] == counter(port, "shed"))
 
+    # What the shed batches said of the consumer is said again.
+    last = len(app.sources.sent) - 1
+    wait_until(lambda: (app.source, 0, last + 1) in rows(batches_of(rig), "committed"))
+    assert rows(batches_of(rig), "fetched")[-1] == (app.source, 0, 0, last)
     assert "shed" in rig.cli("topology").out
     assert len(app.outputs()) == len(app.sources.sent)
     assert gap_kinds(app.why(app.feed(1, "a")[0])) == {"shed"}
