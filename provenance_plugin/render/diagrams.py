@@ -6,7 +6,7 @@ from typing import Any
 
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.render.doubt import DoubtfulRecords
-from provenance_plugin.render.text import LOST_STEPS, counted, printable
+from provenance_plugin.render.text import counted, printable
 from provenance_plugin.render.wording import findings, json_text, spans_text
 
 _WIDTH = 60
@@ -55,7 +55,7 @@ def _caption(answer: Answer) -> list[str]:
 
 def _label(node: dict[str, Any], doubtful: DoubtfulRecords) -> list[str]:
     if node["kind"] == "steps":
-        return [node["pe"], LOST_STEPS if node.get("lost") else counted(node["count"], "step")]
+        return [node["pe"]] if node.get("lost") else [node["pe"], counted(node["count"], "step")]
     if node["kind"] in ("table", "variables"):
         keys = node["keys"] if node["count"] == 1 else []
         return [node["table"], *map(_cut, keys or [counted(node["count"], "key")])]

@@ -12,7 +12,6 @@ _VALUE_WIDTH = 90
 _SHOWN_RECORDS = 4
 _SHOWN_RANGES = 4
 SHOWN_NOTES = 5
-LOST_STEPS = "steps lost from the journal"
 
 _Tree = tuple[list[str], list["_Tree"]]  # a node's lines, and its branches
 
@@ -186,7 +185,7 @@ class _TreeBuilder:
 
 def _heading(node: dict[str, Any]) -> str:
     if node.get("lost"):
-        return f"{node['pe']}, {LOST_STEPS}"
+        return str(node["pe"])  # which says so; nobody knows how many steps there were
     if node["kind"] == "steps":
         repeated = f", {node['repeated']:,} of them repeats" if node["repeated"] else ""
         relay = " (repartitioning)" if node["relay"] else ""

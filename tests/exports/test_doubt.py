@@ -18,7 +18,13 @@ from provenance_plugin.testing.pipeline import _certain
 EPOCH = "1970-01-01T00:00:00.000Z"
 OUT = {"topic": "out", "partition": 0}
 CELL = {"app": "shop", "table": "totals", "key": "ann", "live": True}
-STEPS = {"kind": "steps", "app": "shop", "pe": "shop.add", "relay": False, "repeated": 0}
+STEPS = {
+    "kind": "steps",
+    "app": "shop",
+    "pe": "(lost steps of shop)",
+    "relay": False,
+    "repeated": 0,
+}
 
 
 def record(offset):
@@ -67,7 +73,7 @@ def test_the_tree_marks_doubt_and_cuts_long_lists():
         f"{EPOCH}.",
         "",
         "in:0:7",
-        "└─ shop.add, steps lost from the journal  [inferred]",
+        "└─ (lost steps of shop)  [inferred]",
         "   └─ out:0:1-2,5  3 records  (2 doubtful)",
         f"         1  {EPOCH}  1",
         f"         2  {EPOCH}  2  (doubtful)",

@@ -250,10 +250,13 @@ def test_the_plot_marks_exactly_the_causative_samples(page, site):
 def test_the_switch_shows_an_answer_without_its_rules(page, site):
     page.goto(f"/#why?record={site.peaks}:0:0")
     expect(page.locator(".edge[data-basis=declared]")).not_to_have_count(0)
+    expect(page.locator(".assumed").first).to_contain_text("rule")
     with page.expect_request(lambda sent: '"rules":false' in (sent.post_data or "")):
         page.get_by_label("Apply the declared rules").click()
     expect(page).to_have_url(f"{site.url}#why?record={site.peaks}:0:0&rules=0")
     expect(page.get_by_label("Apply the declared rules")).not_to_be_checked()
+    expect(page.locator(".edge text")).to_have_text(["observed"] * 2)
+    expect(page.locator(".verdict")).to_have_text("Complete and exact1 source record.")
     page.get_by_label("Apply the declared rules").click()
     expect(page).to_have_url(f"{site.url}#why?record={site.peaks}:0:0")
 
@@ -264,7 +267,8 @@ def test_doubt_cells_and_assumptions_are_shown(page, site):
     def after_a_crash(route):
         answer = route.fetch().json()
         if answer.get("kind") == "impact":
-            next(n for n in answer["nodes"] if n.get("pe", "").endswith(".add"))["lost"] = True
+            steps = next(n for n in answer["nodes"] if n.get("pe", "").endswith(".add"))
+            steps |= {"lost": True, "pe": "(lost steps of a.b)"}
             cell = {"app": "ward", "table": "totals", "key": MARKUP, "live": False}
             answer |= {
                 "exact": False,
@@ -281,7 +285,7 @@ def test_doubt_cells_and_assumptions_are_shown(page, site):
     page.route("**/query", after_a_crash)
     page.goto(f"/#impact?record={site.amounts}:0:1")
     expect(page.locator(".verdict")).to_contain_text("6 derived records on 2 topics (2 doubtful)")
-    expect(card(page, ".add")).to_contain_text("steps lost from the journal")
+    expect(card(page, ".add")).to_contain_text("(lost steps of a.b)")
     expect(card(page, site.sums)).to_contain_text("2 doubtful")
     expect(page.locator(".wider")).to_have_text(f"Wider because{MARKUP} a.py:3 Do so.")
     expect(page.locator(".assumed")).to_have_count(3)

@@ -153,12 +153,12 @@ function face(main, nodes, ends) {
   if (main.kind === "steps") {
     const tables = nodes.filter((node) => node.table).map((node) => node.table);
     const note =
-      (main.lost ? "steps lost from the journal" : counted(main.count, "step")) +
+      (main.lost ? "not seen" : counted(main.count, "step")) +
       (main.relay ? " · repartitioning" : tables.length ? ` · ${tables.join(", ")}` : "");
     const repeats = main.repeated ? [`${number(main.repeated)} of them repeats`] : [];
     return {
       kind: "agent",
-      title: lastName(main.pe),
+      title: main.lost ? main.pe : lastName(main.pe),
       fullTitle: main.pe,
       notes: [note, ...repeats],
     };
@@ -225,7 +225,7 @@ function cardDetail({ main, nodes }, context) {
     h("h2", main.pe ?? `Table ${main.table}`),
     facts({
       App: main.app,
-      Steps: main.lost ? "Lost from the journal" : main.pe && number(main.count),
+      Steps: main.lost ? "Not in the journal" : main.pe && number(main.count),
       Repeats: main.repeated
         ? `${number(main.repeated)} took a record again, as after a crash`
         : null,

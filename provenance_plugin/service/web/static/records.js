@@ -125,7 +125,7 @@ async function oneStep(address, direction) {
   const section = (stream) => {
     const edges = answer.edges.filter((edge) => edge[near] === stream.name);
     const pes = answer.nodes.filter((node) => edges.some((edge) => edge[far] === node.id));
-    const agents = pes.map((node) => lastName(node.pe)).join(" and ") || "an agent";
+    const agents = pes.map(({ pe, lost }) => (lost ? pe : lastName(pe))).join(" and ") || "an agent";
     const heading = `${verb} ${agents}${direction === "why" ? " from" : ", to"} ${counted(stream.count, "record")} of ${stream.name} `;
     const bases = [...new Set(edges.map((edge) => edge.basis))];
     return [
