@@ -7,7 +7,7 @@ a run cannot join a generation that was over before it asked.
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -81,6 +81,13 @@ def era_of(generations: Generations, joined: Assignment) -> int:
             era += any(holder and holder.run != joined.run for holder in holders)
         elif generation.order > (era, joined.generation) and was_first:
             era = generation.order[0] + (generation.order[1] > joined.generation)
+    # The group may have been deleted while the run waited to join it.
+    is_over = bool(generations) and generations[-1].order[0] > era
+    later = [each.order[1] for each in generations if each.order[0] == era + 1] if is_over else []
+    if later and joined.generation <= max(later) + 1:
+        heard_ms = max(each.last_heard_ms for each in generations if each.order[0] <= era)
+        if heard_ms <= joined.after_ms:
+            return era_of(generations, replace(joined, era=era + 1))
     return era
 
 

@@ -11,7 +11,7 @@ from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.rules.apply.declarations import AppDeclarations
 from provenance_plugin.rules.apply.reader import Conversion
 from provenance_plugin.trace.context import StampCache, TraceContext, new_stamp_cache
-from provenance_plugin.trace.tracer import Tracer
+from provenance_plugin.trace.tracer import trace
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Tracing:
         if not query.values:
             replay.spare_replay()
         context = replace(context, replay=replay, stamps=self.stamps)
-        result = Tracer(context, query, partial(AppDeclarations, self.conversion, query)).trace()
+        result = trace(context, query, partial(AppDeclarations, self.conversion, query))
         lacks_snapshot = any(gap.kind == GapKind.NO_SNAPSHOT for gap in result.gaps)
         answer = result.to_answer(query.id, packed=query.packed, shows_keys=context.shows_keys)
         return answer, result.behind or (lacks_snapshot and replay.context.behind)

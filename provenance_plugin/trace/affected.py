@@ -41,6 +41,8 @@ class Affected:
     interrupted: set[tuple[LossName, str]] = field(default_factory=set)
     # By run and shard. Columns: cell, seq, doubtful, and port, which is -1 for a lost step's.
     written: dict[tuple[int, int], list[Rows]] = field(default_factory=lambda: defaultdict(list))
+    # The apps and tables in which lost steps may have left such a value, under any key.
+    unnamed: set[tuple[str, str]] = field(default_factory=set)
     # By run and shard: the cells that it left with such a value. None stands for any.
     live: dict[tuple[int, int], list[Ints | None]] = field(
         default_factory=lambda: defaultdict(list)

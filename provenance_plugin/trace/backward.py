@@ -64,6 +64,8 @@ class Backward:
             for log, parts in frontier.items():
                 self._lineage.pace()
                 records = Rows.join(parts).unique("offset")
+                if log in self._lineage.context.replaced:
+                    records = records[truncation.avoiding(self._lineage, log, records.offset)]
                 if len(records := records[self._seen[log].add(records.offset)]):
                     sends += self._find_sends(log, records, stop=level == self._depth)
             self._explain(sends)

@@ -16,7 +16,7 @@ from provenance_plugin.index.columns import cell_ids
 from provenance_plugin.index.ownership import UnownedInterval
 from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.index.rows import NEVER, Ints, Rows, distinct, has, ints
-from provenance_plugin.index.runs import Run, TopicPartition
+from provenance_plugin.index.runs import Assignment, Run, TopicPartition
 from provenance_plugin.trace import folders, notes
 from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.lineage import Lineage
@@ -98,7 +98,8 @@ class CellSearch:
 
     def as_of_ms(self) -> int:
         now_ms = self._lineage.now_ms
-        live = (h.run for h in self._holders if self._index.is_live(h.run, now_ms))
+        runs = self._index.runs_by_app[self._app]
+        live = (run for run in runs if self._index.is_live(run, now_ms))
         return min([now_ms, *(run.journaled_until_ms for run in live)])
 
     def _find_holders(self) -> Iterator[_Holder]:
@@ -106,9 +107,12 @@ class CellSearch:
         held: dict[tuple[int, int], set[TopicPartition]] = {}
         for partition in self._partitions():
             self._lineage.pace()
-            latest = ownership.latest_holders(partition, self._time_ms)
+            latest = self._latest_holders(partition)
             late = ownership.late_arrivals(partition, latest[-1]) if latest else []
-            for holder in [*latest[-1:], *(each for each in late if each.time_ms <= self._time_ms)]:
+            late = [each for each in late if each.time_ms <= self._time_ms]
+            # One that may not have recovered has the same value, unless the last was not done.
+            late += [] if not latest or ownership.handed_over(latest[-1]) else latest[:-1]
+            for holder in [*latest[-1:], *late]:
                 following = self._index.runs[holder.run].next_assignment(holder)
                 held.setdefault((holder.run, following.seq if following else NEVER), set()).add(
                     partition
@@ -124,6 +128,23 @@ class CellSearch:
             yield self._holder(run, None, NEVER)
         for (number, end), partitions in held.items():
             yield self._holder(self._index.runs[number], frozenset(partitions), end)
+
+    def _latest_holders(self, partition: TopicPartition) -> list[Assignment]:
+        """Newest first, back to one that surely recovered: it said so, or it went to work."""
+        latest, catalog = (
+            self._ownership.latest_holders(partition, self._time_ms),
+            self._index.catalog,
+        )
+        for at, holder in enumerate(latest[:-1]):
+            run = self._index.runs[holder.run]
+            end = following.seq if (following := run.next_assignment(holder)) else NEVER
+            logs = {catalog.ports[port].log for port in run.highest}
+            own = (log for log in logs if catalog.logs[log].partition == partition[1])
+            if any(
+                (self._index.last_taken(run, log, end - 1).seq >= holder.seq).any() for log in own
+            ):
+                return latest[: at + 1]
+        return latest
 
     def _partitions(self) -> set[TopicPartition]:
         pes = (
@@ -206,12 +227,12 @@ class CellSearch:
         for holder in self._holders:
             for partition in holder.partitions or ():
                 lineage.pace()
-                latest = ownership.latest_holders(partition, self._time_ms)
+                latest = self._latest_holders(partition)
                 for each in latest:
                     run = index.runs[each.run]
                     following = run.next_assignment(each)
                     for hole in index.holes(run, lineage.now_ms):
-                        is_later = hole.end > each.seq and (not each.is_recovered or hole.is_tail)
+                        is_later = hole.end > each.seq and (each is not latest[-1] or hole.is_tail)
                         is_held = following is None or hole.first < following.seq
                         if (
                             is_later

@@ -64,6 +64,8 @@ class TraceContext:
     shows_keys: bool = True
     replay: Replay | None = None
     stamps: StampCache = field(default_factory=new_stamp_cache)
+    # By log, offsets that are known to have held two records. A trace stops at them.
+    replaced: Mapping[int, Ints] = field(default_factory=dict)
 
     @property
     def records(self) -> Records:

@@ -15,6 +15,7 @@ from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.rows import Ints, Seen, among, distinct, ints, union
 from provenance_plugin.index.runs import Run
+from provenance_plugin.trace import truncation
 from provenance_plugin.trace.accounting.ledger import Ledger
 from provenance_plugin.trace.affected import Affected
 from provenance_plugin.trace.edges import Batch, EffectSource, shared_out
@@ -51,7 +52,8 @@ class Forward:
     def run(self) -> None:
         log, offsets = self._root[0], ints([self._root[1]])
         self._seen[log].add(offsets)
-        self._frontier[log].append(offsets)
+        if truncation.avoiding(self._lineage, log, offsets).all():
+            self._frontier[log].append(offsets)
         self._trace(0)
         self._affected.is_doubting = True
         self._take_stock()
@@ -71,6 +73,8 @@ class Forward:
         return min([self._lineage.now_ms, *(run.journaled_until_ms for run in live)])
 
     def add_records(self, log: int, offsets: Ints) -> bool:
+        if log in self._lineage.context.replaced:
+            offsets = offsets[truncation.avoiding(self._lineage, log, offsets)]
         if len(new := offsets[self._seen[log].add(offsets)]):
             self._lineage.find(log, new, doubtful=self._affected.is_doubting)
             self._frontier[log].append(new)

@@ -46,8 +46,10 @@ class Influence:
         self._sure: set[tuple[str, str, int]] = set()
         self._partitions: dict[tuple[str, str, int], set[TopicPartition | None]] = defaultdict(set)
         self._live: set[tuple[str, str, int]] = set()
-        self._unnamed: set[tuple[str, str]] = set()
-        self.is_held = False  # whether any cell, variable or store still holds its influence
+        self._unnamed = {name for name in affected.unnamed if name[1] != ops.VARIABLES}
+        self.is_held = bool(
+            self._unnamed
+        )  # whether any cell, variable or store still holds its influence
         for (run, shard), parts in affected.written.items():
             self._add_writes(self._index.runs[run], shard, parts)
         for (run, shard), left in affected.live.items():

@@ -1,6 +1,7 @@
 """Answers `why` and `impact`: finds where to start, runs the trace, and gathers its result."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
@@ -9,7 +10,7 @@ from provenance_plugin.formats.address import Address, is_channel
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.query import Query
 from provenance_plugin.index.reader import IndexReader
-from provenance_plugin.index.rows import Rows, ints
+from provenance_plugin.index.rows import NO_INTS, Ints, Rows, ints, union
 from provenance_plugin.trace import cell, notes, truncation
 from provenance_plugin.trace.affected import Affected
 from provenance_plugin.trace.backward import Backward
@@ -77,9 +78,22 @@ def locate(context: TraceContext, address: Address) -> int:
     return log
 
 
-class Tracer:
-    """For one attempt at one query."""
+def trace(
+    context: TraceContext, query: Query, declared: Callable[[Lineage], Declarations]
+) -> TraceResult:
+    """Truncated logs are rare, so it looks for them afterwards, and then begins again."""
+    while True:
+        tracer = _Tracer(context, query, declared)
+        known = context.replaced
+        found = {
+            log: union([offsets, known.get(log, NO_INTS)]) for log, offsets in tracer.run().items()
+        }
+        if all(len(offsets) == len(known.get(log, ())) for log, offsets in found.items()):
+            return tracer.result()
+        context = replace(context, replaced={**known, **found})
 
+
+class _Tracer:
     def __init__(
         self, context: TraceContext, query: Query, declared: Callable[[Lineage], Declarations]
     ) -> None:
@@ -92,7 +106,8 @@ class Tracer:
         self._as_of_ms: Callable[[], int | None] = lambda: None
         self._effects = Effects([], [], [], is_held=True) if query.kind == "impact" else None
 
-    def trace(self) -> TraceResult:
+    def run(self) -> dict[int, Ints]:
+        """Returns the offsets that it went through and that a truncation has since reused."""
         lineage, query = self._lineage, self._query
         try:
             if query.record is None:
@@ -100,12 +115,11 @@ class Tracer:
             else:
                 self._root = locate(self._context, query.record), query.record.offset
                 (self._impact if self._effects else self._why)(query.record, self._root)
-            truncation.check(lineage, self._stamps, self._root)
+            return truncation.find_replaced(lineage, self._stamps, self._root)
         except LimitError as error:
             lineage.gap(GapKind.LIMIT, str(error), about="query")
             lineage.behind = False
-        lineage.pace = lambda: None
-        return self._result()
+            return {}
 
     def _backward(self) -> Backward:
         query, lineage = self._query, self._lineage
@@ -115,7 +129,8 @@ class Tracer:
 
     def _is_plain(self) -> bool:
         """Whether every edge is observed, and followed however far it goes."""
-        return self._query.depth is None and not self._declared.has_rules
+        is_cut = self._query.depth is not None or self._context.replaced
+        return not (is_cut or self._declared.has_rules)
 
     def _why(self, address: Address, root: tuple[int, int]) -> None:
         self._backward().from_records(root[0], ints(self._declared.records_of(address, root[0])))
@@ -155,7 +170,8 @@ class Tracer:
         is_held = influence.is_held or affected.is_selectable or not forward.ledger.is_settled
         self._effects = Effects([], [], influence.cells(), is_held)
 
-    def _result(self) -> TraceResult:
+    def result(self) -> TraceResult:
+        self._lineage.pace = lambda: None
         lineage, query = self._lineage, self._query
         report, graph = (
             Report(lineage, query, self._declared.parts),

@@ -8,7 +8,7 @@ import numpy as np
 
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.coverage import Ranges
-from provenance_plugin.index.rows import NEVER, Ints, Mask, Rows, among, distinct, union
+from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Mask, Rows, among, distinct, union
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace.context import TraceContext
 from provenance_plugin.trace.lineage import Lineage, merged
@@ -58,8 +58,17 @@ def within(offsets: Ints, ranges: Ranges) -> Ints:
     return union(offsets[(offsets >= first) & (offsets < end)] for first, end in ranges.tolist())
 
 
-def check(lineage: Lineage, stamps: Stamps, root: tuple[int, int] | None) -> None:
-    """Gives a gap for each such offset that a trace went through, and drops it from the answer."""
+def avoiding(lineage: Lineage, log: int, offsets: Ints) -> Mask:
+    """Marks the offsets that a trace may go on through, and gives a gap for the others."""
+    replaced = among(offsets, lineage.context.replaced.get(log, NO_INTS))
+    add_gap(lineage, log, offsets[replaced])
+    return ~replaced
+
+
+def find_replaced(
+    lineage: Lineage, stamps: Stamps, root: tuple[int, int] | None
+) -> dict[int, Ints]:
+    """By log, such offsets that a trace went through."""
     context, ports = lineage.context, lineage.index.catalog.ports
     used: dict[int, list[Ints]] = {root[0]: [np.array([root[1]])]} if root else {}
     for _, rows, _ in merged(lineage.consumed):
@@ -69,18 +78,15 @@ def check(lineage: Lineage, stamps: Stamps, root: tuple[int, int] | None) -> Non
         for log, part in rows.only("log", "offset").groups("log"):
             used.setdefault(log, []).append(part.offset)
     used.pop(-1, None)
+    found = {}
     for log, extent in context.extents(list(used)).items():
         context.pace()
         lost, unsure = overwritten(context, log), unsure_sends(context, log)
         if len(lost) or len(unsure):
             offsets = union(used[log])
             replaced = _replaced(lineage, stamps, log, within(offsets, unsure), extent.end)
-            replaced = union([within(offsets, lost), replaced])
-            add_gap(lineage, log, replaced)
-            if log in lineage.found:
-                lineage.found[log] = [part[~among(part, replaced)] for part in lineage.found[log]]
-    if GapKind.TRUNCATED in lineage.gap_kinds:  # any of them may have come of the other record
-        lineage.doubtful = dict(lineage.found)
+            found[log] = union([within(offsets, lost), replaced])
+    return {log: offsets for log, offsets in found.items() if len(offsets)}
 
 
 def _replaced(lineage: Lineage, stamps: Stamps, log: int, offsets: Ints, end: int) -> Ints:

@@ -130,7 +130,8 @@ class Check:
                 if cell["live"]
             }
             for cell, value in live.items():
-                if cell not in listed:
+                # A key of null stands for any that lost steps may have written.
+                if cell not in listed and (*cell[:2], b"null") not in listed:
                     self._missing(verdict, "live cell", cell, source, value, self._is_late_value)
         if answer.get("settled"):
             if any(cell["live"] for cell in answer.get("cells", ())):

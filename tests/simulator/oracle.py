@@ -114,8 +114,22 @@ class Oracle:
             return fact.step in suspects
         # A foreign record looks like the output of a worker that the journal knows nothing of.
         return any(
-            fact.record.topic in worker.app.outputs and self._may_be_unknown(worker)
+            fact.record.topic in worker.app.outputs
+            and (self._may_be_unknown(worker) or not self._was_watched(worker.app, fact.record))
             for worker in self.world.workers
+        )
+
+    def _was_watched(self, app, record):
+        """Whether watermarks put it within one generation. Nothing shows a group to be empty."""
+        sides = {
+            (header.run, header.generation, mark.first > record.offset)
+            for header in self.journal
+            for mark in header.evidence.watermarks
+            if (header.app, mark.topic, mark.partition) == (app.name, *record[:2])
+        }
+        after = [side for side in sides if side[2] and (*side[:2], False) in sides]
+        return (
+            bool(after) and self.world.cluster.partition_count == self.world.conditions.partitions
         )
 
     def _may_be_unknown(self, worker):

@@ -107,7 +107,11 @@ def test_a_worker_without_capture_finishes_a_record_that_only_some_agents_had_ta
     restarted(world, first, is_captured=False)
     makers = {(fact.step.pe, fact.step.worker.is_captured) for fact in outputs(world, record)}
     assert makers == {("relay", True), ("relay", False), ("slow", False)}
-    assert "unjournaled" in gaps(settled(world).impact(record))
+    # It ran alone and committed nothing that has no step, so its outputs could be anyone's.
+    answer = settled(world).impact(record).answer
+    unstamped = {f.address for f in outputs(world, record) if not f.step.worker.is_captured}
+    assert answer["status"] == "complete"
+    assert unstamped <= addresses(answer["doubtful"])
 
 
 def test_all_that_one_agent_did_was_shed():

@@ -95,6 +95,8 @@ class DeclaredEffects:
             sends = [] if is_covered else [self._uncovered(edges, topic) for edges in reached]
             if is_covered:
                 observed.pending.clear()
+                for (app, table), state in affected.states.items():
+                    self._affected.unnamed |= {(app, table)} if state.holes else set()
             if sends := [edges for edges in sends if len(edges.rows)]:
                 lineage.widenings |= observed.widenings
                 targets.stand_whole()

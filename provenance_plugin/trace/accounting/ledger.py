@@ -30,6 +30,7 @@ class Ledger:
         self._accounts: dict[str, Account] = {}
         self._checked: dict[int, Ints] = {}  # the affected records whose readers have been checked
         self._unaddressed: dict[int, list[Rows]] = {}  # sends, by run, with `failed`
+        self._found: dict[int, list[Ints]] = {}  # the seqs of those among the orphans
 
     @property
     def accounts(self) -> list[Account]:
@@ -52,7 +53,7 @@ class Ledger:
             self._seek(self._index.runs[number], Rows.join(parts))
         count = -1
         while count < (count := len(self._orphans.rows)):
-            self._add_copies()
+            self._add_copies(doubting=doubting)
             for doubt in self._doubts.values():
                 self._add_triggered(doubt.account, doubting=doubting)
                 if doubting:
@@ -125,8 +126,7 @@ class Ledger:
                     self._doubts[run.app].check_survival(logs, floor)
 
     def _check_found(self, run: Run, sends: Rows) -> None:
-        lineage, rows = self._lineage, self._orphans.rows
-        sends = sends[~among(sends.seq, distinct(rows.seq[rows.run == run.id]))]
+        lineage, sends = self._lineage, sends[~among(sends.seq, union(self._found.get(run.id, ())))]
         holes_end = max(
             (loss.hole.end for loss in self._account(run.app).losses_in(run)), default=0
         )
@@ -146,17 +146,34 @@ class Ledger:
         if not is_channel(self._index.catalog.logs[log].topic):
             self._orphans.read_near(log, offsets)
 
-    def _add_copies(self) -> None:
+    def _add_copies(self, *, doubting: bool) -> None:
         """Orphans whose stamps name affected sends."""
         for number, rows in self._orphans.rows.groups("run"):
-            if number in self._affected.sends:
-                self._lineage.pace()
-                sends = Rows.join(self._affected.sends[number]).sorted_by("seq")
-                rows = rows[among(rows.seq, sends.seq)]
-                made = sends[sends.seq.searchsorted(rows.seq)].plus(
-                    log=rows.log, offset=rows.offset
+            if number not in self._affected.sends:
+                continue
+            self._lineage.pace()
+            run, sends = (
+                self._index.runs[number],
+                Rows.join(self._affected.sends[number]).sorted_by("seq"),
+            )
+            rows = rows[among(rows.seq, sends.seq)]
+            # A rule has judged only the sends whose addresses it had.
+            is_unjudged = among(rows.seq, self._unaddressed_seqs(run)) & self._is_ruled(run)
+            if not doubting or self._index.is_live(run, self._lineage.now_ms):
+                rows = rows[~is_unjudged]
+            made = sends[sends.seq.searchsorted(rows.seq)].plus(log=rows.log, offset=rows.offset)
+            self._found.setdefault(number, []).append(rows.seq)
+            if len(self._add(run, made)) and doubting and is_unjudged.any():
+                message = (
+                    f"No rule could be put to records whose addresses {run.app} never journaled."
                 )
-                self._add(self._index.runs[number], made)
+                self._lineage.widen("crash", message, "Stop workers with SIGTERM.", app=run.app)
+
+    def _unaddressed_seqs(self, run: Run) -> Ints:
+        return union(sends.seq for sends in self._unaddressed.get(run.id, ()))
+
+    def _is_ruled(self, run: Run) -> bool:
+        return self._trace.is_ruled(run, run.topology.pes if run.topology else ())
 
     def _add_triggered(self, account: Account, *, doubting: bool) -> None:
         """Orphans of lost steps whose stamps name affected triggers."""
@@ -169,7 +186,7 @@ class Ledger:
                 lineage.pace()
                 rows = rows[among(rows.trigger, self._affected.records[log])]
                 port = trigger_port(context, run, log)
-                is_sure = not self._trace.is_ruled(run, run.topology.pes if run.topology else ())
+                is_sure = not self._is_ruled(run)
                 if not doubting:
                     rows = rows[~truncation.unsure_triggers(context, run, rows) & is_sure]
                 steps = rows.plus(step=rows.seq, port=port)

@@ -5,9 +5,11 @@ are doubtful, since another producer may have sent them. Where a worker surely w
 and its topics are not known, and that is a gap.
 """
 
+import numpy as np
+
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.ownership import SILENCE_MS, UnownedInterval
-from provenance_plugin.index.rows import NEVER, among, ints
+from provenance_plugin.index.rows import NEVER, Rows, among, ints
 from provenance_plugin.index.runs import TopicPartition
 from provenance_plugin.trace import notes
 from provenance_plugin.trace.accounting import exposure as exposures
@@ -32,6 +34,52 @@ def spread(doubt: Doubt) -> None:
             (interval.after, interval.until_ms, interval.is_witnessed, *names)
         ):
             _account_for(doubt, interval, exposure, pes)
+    if account.watermarks and account.is_due("strangers"):
+        _check_strangers(doubt)
+
+
+def _check_strangers(doubt: Doubt) -> None:
+    """A stamp of a run that the journal lacks shows a worker, whatever ownership says.
+
+    It is left to the unowned interval that explains it. With none, it can have read anything.
+    """
+    account, rows = doubt.account, doubt.account.orphans.rows
+    rows = rows[among(rows.log, account.outputs) & (rows.run > 0)]
+    rows = account.orphans.between(rows[~among(rows.run, ints(account.index.runs))], account.floor)
+    logs = account.index.catalog.logs
+    for run, sent in rows.groups("run"):
+        triggers = set(sent[sent.topic >= 0].tuples("partition", "trigger"))
+        is_affected = any(
+            logs[log].partition == number and offset in account.affected.records[log]
+            for log in account.inputs
+            for number, offset in triggers
+        )
+        if is_affected or (not sent.sole.all() and not _is_explained(account, sent)):
+            _stranger(account, run, sent)
+            if doubt.add_orphans(0, Exposure(set(), account.floor), sent):
+                _widened(doubt, Exposure(set(), account.floor), set())
+
+
+def _is_explained(account: Account, sent: Rows) -> bool:
+    """Whether each was sent in a time, and of a trigger, that nobody known had."""
+    explained, marks = np.zeros(len(sent), bool), account.watermarks
+    sent = sent.plus(place=np.arange(len(sent)))
+    for partition in account.ownership.partitions:
+        account.lineage.pace()
+        own = sent[(sent.partition == partition[1]) | (sent.topic < 0)]
+        for interval in (
+            account.ownership.unowned(partition, account.lineage.now_ms) if len(own) else ()
+        ):
+            fits = (own.topic < 0) | ((own.trigger >= interval.low) & (own.trigger < interval.high))
+            window = marks.before_time(interval.after_ms), marks.after_time(interval.until_ms)
+            explained[account.orphans.between(own[fits], *window).place] = True
+    return bool(explained.all())
+
+
+def _stranger(account: Account, run: int, sent: Rows) -> None:
+    lineage = account.lineage
+    notes.absent_operation(lineage, run, 0)
+    lineage.behind |= bool((abs(lineage.now_ms - sent.timestamp_ms) < SILENCE_MS).any())
 
 
 def _account_for(
@@ -51,8 +99,7 @@ def _account_for(
     rows = orphans.between(rows[~among(rows.run, ints(account.index.runs))], floor, ceiling)
     for run, part in rows.groups("run"):
         if run not in (UNSTAMPED, DAMAGED):
-            notes.absent_operation(lineage, run, 0)
-            lineage.behind |= bool((abs(lineage.now_ms - part.timestamp_ms) < SILENCE_MS).any())
+            _stranger(account, run, part)
         elif interval.is_witnessed:
             notes.uncaptured_worker(lineage, account.app)
     if doubt.add_orphans(0, exposure, rows):
