@@ -5,7 +5,7 @@ import urllib.request
 from provenance_plugin.local.kafka import Kafka
 from provenance_plugin.local.process import free_port
 from tests.capture.journals import batches_of, rows
-from tests.capture.masks import gap_kinds
+from tests.capture.masks import addresses, gap_kinds
 from tests.support.rig import Rig
 from tests.support.waiting import wait_until
 
@@ -44,7 +44,10 @@ def test_a_journal_that_refuses_writes_costs_the_app_nothing_and_is_shown(rig, c
     assert "shed" in rig.cli("topology").out
     assert len(app.outputs()) == len(app.sources.sent)
     assert gap_kinds(app.why(app.feed(1, "a")[0])) == {"shed"}
-    assert gap_kinds(app.impact(app.sources.sent[0])) == {"shed"}
+    # The shed steps' outputs bear stamps, so they are accounted for.
+    impact = app.impact(app.sources.sent[0])
+    assert (impact["status"], impact["exact"]) == ("complete", False)
+    assert set() < addresses(impact, "doubtful") <= addresses(impact) - {o.address for o in before}
     assert app.why(before[-1])["exact"]
     assert app.why(app.feed(2, "n")[-1])["exact"]
     assert app.impact(app.sources.sent[-2])["exact"]
