@@ -214,6 +214,8 @@ def _unpack(data: bytes, first: int) -> Columns:
         return values
 
     count, ack_count, key_count = column(3).tolist()
+    if not (count or ack_count or key_count) and data[at:] == bytes(8):  # a heartbeat
+        return Columns(np.empty((4, 0), np.int64), np.empty((3, 0), np.int64), [])
     code, age, a, b = (column(count) for _ in range(4))
     sent, port, offset = (column(ack_count) for _ in range(3))
     lengths = column(key_count)
@@ -329,6 +331,8 @@ def _typed(values: list[Any], types: list[type]) -> list[Any]:
 
 def _check(header: Header, columns: Columns) -> None:
     """Refuses references to what the batch does not name, so that the index can trust them."""
+    if not (columns.ops.size or columns.acks.size or columns.keys):
+        return
     code, step, a, b = columns.ops
     kind = code & ops.KIND
     keyed = (kind == ops.CELL) | (kind == ops.APPLY)

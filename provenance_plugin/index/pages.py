@@ -15,6 +15,7 @@ from provenance_plugin.lru import LruCache
 PAGE_ROWS = 2048
 _CACHE_BYTES = 24 << 20
 _PAGE_OVERHEAD = 1500
+_SMALL_ROWS = 256
 _TYPES = {1: "<u1", 2: "<u2", 4: "<u4", 8: "<i8"}
 _ZEROS = np.zeros(PAGE_ROWS, np.uint8)
 
@@ -36,6 +37,7 @@ class Page(NamedTuple):
     columns: list[NDArray[Any]]
     sorted_keys: Sequence[int]  # the first column again: bisect is quicker than numpy for one key
     size: int
+    table: Ints | None  # all of a small page, widened once
 
     def span(self, first: int, last: int) -> slice:
         """The rows whose keys are from first to last."""
@@ -50,6 +52,9 @@ class Page(NamedTuple):
 def gather(picks: Sequence[tuple[Page, slice | Ints]], names: tuple[str, ...]) -> Rows:
     if not picks:
         return Rows(**dict.fromkeys(names, NO_INTS))
+    tables = [page.table[:, which] for page, which in picks if page.table is not None]
+    if len(tables) == len(picks):
+        return Rows(**dict(zip(names, np.concatenate(tables, axis=1), strict=True)))
     columns: dict[str, Ints] = {}
     bases = np.array([page.bases for page, _ in picks])
     for number, name in enumerate(names):
@@ -95,7 +100,11 @@ def _open_page(data: bytes, columns: int) -> Page:
         arrays.append(np.frombuffer(data, _TYPES[width], count, at) if width else _ZEROS[:count])
         at += width * count
     keys = arrays[0].astype(arrays[0].dtype.type)  # aligned, and in this machine's byte order
-    return Page(fields[:columns], arrays, keys.data, len(data) + keys.nbytes + _PAGE_OVERHEAD)
+    bases, size, table = fields[:columns], len(data) + keys.nbytes + _PAGE_OVERHEAD, None
+    if count <= _SMALL_ROWS:
+        table = np.array(arrays, np.int64) + np.array(bases)[:, None]
+        size += table.nbytes
+    return Page(bases, arrays, keys.data, size, table)
 
 
 class Pages:

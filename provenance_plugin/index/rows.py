@@ -50,9 +50,9 @@ class Rows:
 
     def __getitem__(self, which: Mask | Ints | slice) -> "Rows":
         if not isinstance(which, slice) and which.dtype == bool:
-            if which.all():
+            if len(places := which.nonzero()[0]) == len(which):
                 return self
-            which = np.flatnonzero(which)
+            which = places
         return Rows(**{name: column[which] for name, column in self.columns.items()})
 
     def only(self, *names: str) -> "Rows":
@@ -79,13 +79,16 @@ class Rows:
             return
         ordered = self.sorted_by(name)
         column = ordered.columns[name]
+        if column[0] == column[-1]:
+            yield int(column[0]), ordered
+            return
         starts = np.flatnonzero(firsts(column)).tolist()
         for start, end in zip(starts, [*starts[1:], len(column)], strict=True):
             yield int(column[start]), ordered[start:end]
 
 
 def is_sorted(values: Ints) -> bool:
-    return bool((values[1:] >= values[:-1]).all())
+    return len(values) < 2 or not np.count_nonzero(values[1:] < values[:-1])
 
 
 def firsts(ordered: Ints) -> Mask:
@@ -97,14 +100,16 @@ def firsts(ordered: Ints) -> Mask:
 
 def distinct(values: Ints) -> Ints:
     """Like numpy.unique, which hashes and is many times slower on nearly sorted integers."""
+    if len(values) < 2:
+        return values
     ordered = values if is_sorted(values) else np.sort(values)
     return ordered[firsts(ordered)]
 
 
 def among(values: Ints, ordered: Ints) -> Mask:
-    if not len(ordered):
+    if not len(ordered) or not len(values):
         return np.zeros(len(values), bool)
-    found: Mask = ordered.take(np.searchsorted(ordered, values), mode="clip") == values
+    found: Mask = ordered.take(ordered.searchsorted(values), mode="clip") == values
     return found
 
 

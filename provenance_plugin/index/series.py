@@ -60,6 +60,10 @@ class Series:
         """
         if not len(keys) or not self.segments:
             return Rows.none(*self.columns)
+        if len(keys) == 1:
+            return self.between(int(keys[0]), int(keys[0]), low, high)
+        if page := self._only_page():
+            return self._rows([(page, among(page.keys(), keys).nonzero()[0])], low, high)
         near = self._overlapping(keys[0], keys[-1], low, high)
         first = np.searchsorted(keys, self._fences[0, near], "left")
         last = np.searchsorted(keys, self._fences[1, near], "right")
@@ -86,6 +90,12 @@ class Series:
         high: int = NEVER,
     ) -> Rows:
         """Rows with first <= key <= last and low <= column two < high."""
+        if not self.segments:
+            return Rows.none(*self.columns)
+        if len(self.segments) == 1 and len(self.segments[0].fences) == 1:
+            least, greatest = self.segments[0].fences[0, :2].tolist()
+            page = self._only_page() if first <= greatest and least <= last else None
+            return self._rows([(page, page.span(first, last))] if page else [], low, high)
         pages = self._read(self._overlapping(first, last, low, high))
         return self._rows([(page, page.span(first, last)) for page in pages], low, high)
 
@@ -159,6 +169,12 @@ class Series:
         rows[self._first_pages[1:] - 1] = [(s.rows - 1) % PAGE_ROWS + 1 for s in self.segments]
         return rows
 
+    def _only_page(self) -> Page | None:
+        """Many series are this small, and need no search for their pages."""
+        if len(self.segments) > 1 or len(self.segments[0].fences) > 1:
+            return None
+        return self.pages.read(self.segments[0].id, 0, len(self.columns), keep=True)
+
     def _overlapping(self, first: int, last: int, low: int, high: int) -> Ints:
         fences = self._fences
         overlap = (fences[1] >= first) & (fences[0] <= last)
@@ -174,7 +190,7 @@ class Series:
 
     def _rows(self, picks: list[tuple[Page, slice | Ints]], low: int, high: int) -> Rows:
         rows = gather(picks, self.columns)
-        if low == -NEVER and high == NEVER:
+        if not picks or (low == -NEVER and high == NEVER):
             return rows
         second = rows.columns[self.columns[1]]
         return rows[(second >= low) & (second < high)]

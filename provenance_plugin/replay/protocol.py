@@ -59,7 +59,7 @@ class Outcome(NamedTuple):
 
 
 class ReplayError(ProvenanceError):
-    """A lane can do no more."""
+    """A replay process can do no more."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem.message)

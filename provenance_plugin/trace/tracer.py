@@ -167,7 +167,7 @@ class _Tracer:
         if address.element is not None and forward.began_observed:
             notes.whole_record(lineage)
         influence = Influence(lineage, affected)
-        is_held = influence.is_held or affected.is_selectable or not forward.ledger.is_settled
+        is_held = influence.is_held or affected.is_selectable
         self._effects = Effects([], [], influence.cells(), is_held)
 
     def result(self) -> TraceResult:

@@ -20,7 +20,7 @@ from provenance_plugin.replay import snapshot
 from provenance_plugin.replay.protocol import Problem, ReplayError
 from provenance_plugin.replay.snapshot import Chunk, Manifest
 
-SHELF_VERSION = 1
+SNAPSHOT_STORE_VERSION = 1
 
 _NUMBER = struct.Struct(">Q")
 
@@ -39,12 +39,12 @@ class SnapshotStore:
 
     def __init__(self, store: Store, topic_id: str) -> None:
         self._store = store
-        fresh = json.dumps([SHELF_VERSION, topic_id, 0, 0]).encode()
+        fresh = json.dumps([SNAPSHOT_STORE_VERSION, topic_id, 0, 0]).encode()
         try:
             version, self.topic_id, self.start, self.position = json.loads(store.get(b"j") or fresh)
         except ValueError as error:
             raise FormatError("The table of snapshots is damaged.") from error
-        if (version, self.topic_id) != (SHELF_VERSION, topic_id):
+        if (version, self.topic_id) != (SNAPSHOT_STORE_VERSION, topic_id):
             raise FormatError("The table of snapshots is of another format or another topic.")
         self._seqs: dict[bytes, list[int]] = defaultdict(list)
         for key, _ in store.items(b"n"):
@@ -130,5 +130,5 @@ class SnapshotStore:
         return data[8:]
 
     def _commit(self, changes: dict[bytes, bytes | None]) -> None:
-        progress = [SHELF_VERSION, self.topic_id, self.start, self.position]
+        progress = [SNAPSHOT_STORE_VERSION, self.topic_id, self.start, self.position]
         self._store.write(changes | {b"j": json.dumps(progress).encode()})

@@ -44,7 +44,6 @@ class Doubt:
         self.account, self._trace = account, trace
         self._lineage, self._index, self._orphans = account.lineage, account.index, account.orphans
         self._exposed: set[Loss] = set()
-        self.is_settled = True  # no lost step can have left a value that is yet to come to light
 
     def spread(self) -> None:
         for loss in self.account.losses:
@@ -125,7 +124,7 @@ class Doubt:
     def _expose(self, loss: Loss, exposure: Exposure) -> None:
         account, run, hole, floor = self.account, loss.run, loss.hole, exposure.floor
         is_earlier = floor is not None and floor.after_ms >= hole.until_ms
-        if is_earlier or not (exposure.is_likely or run.has_evidence):
+        if is_earlier or hole.first == hole.end or not (exposure.is_likely or run.has_evidence):
             return
         shape = AppShape(self._index, account.app, [run.topology])
         pes = shape.linked(exposure.pes) if run.topology else []
@@ -150,7 +149,8 @@ class Doubt:
                 partitions |= set(filter(loss.may_have_held, account.ownership.partitions))
             orders = [each.order for each in loss.assignments] or [(0, 0)]
             until_ms = exposures.recovered_ms(account, partitions, orders[-1])
-            self.is_settled &= until_ms < NEVER or not (hole.is_tail and tables - {ops.VARIABLES})
+            if until_ms == NEVER:  # nobody has recovered what they wrote yet
+                account.affected.unnamed.update((run.app, table) for table in tables)
             self.mark_written(tables, partitions, orders[0], max(until_ms, run.appended_ms))
 
     def _check_readable(
@@ -219,8 +219,12 @@ class Doubt:
         run, hole, found = loss.run, loss.hole, set()
         if hole.is_tail:
             return self.follow_folders(tables, self._folders_of(loss), floor, hole.after_ms)
-        for shard in run.shards:
-            table = self._index.catalog.shards[shard].table
+        # Whichever cells these are, the journal may never see them used again.
+        self.account.affected.unnamed.update((run.app, table) for table in tables)
+        shards = self._index.catalog.shards
+        opened = (shards.ids.get(TableShard(run.app, *name)) for name in run.sessions)
+        for shard in {*run.shards, *(shard for shard in opened if shard is not None)}:
+            table = shards[shard].table
             for session in folders.sessions_of(self._index, run, shard) if table in tables else ():
                 end = folders.end_of(self._index, session)
                 if session.first < hole.end and end > hole.first:

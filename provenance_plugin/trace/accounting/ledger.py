@@ -36,10 +36,6 @@ class Ledger:
     def accounts(self) -> list[Account]:
         return [doubt.account for doubt in self._doubts.values()]
 
-    @property
-    def is_settled(self) -> bool:
-        return all(doubt.is_settled for doubt in self._doubts.values())
-
     def add_unaddressed(self, run: Run, sends: Rows) -> None:
         if len(sends):
             self._unaddressed.setdefault(run.id, []).append(sends)

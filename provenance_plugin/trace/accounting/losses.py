@@ -71,7 +71,7 @@ class Loss:
     def reaches(self, log: int) -> Iterator[Reach]:
         run, catalog = self.run, self._index.catalog
         topic, topic_id, number = catalog.logs[log]
-        if run.topic_ids.get(topic, topic_id) != topic_id:
+        if run.topic_ids.get(topic, topic_id) != topic_id or self.hole.first == self.hole.end:
             return
         ports: dict[str, list[int]] = {
             pe.name: [] for pe in (run.topology.pes if run.topology else ()) if topic in pe.inputs
