@@ -262,7 +262,7 @@ class Recorder:
             key_id = keys.setdefault(key, len(keys))
             self._ops += (ops.APPLY | WRITES | flags, run, shard, key_id, ops.ORIGIN, run, 0, seq)
             self._latest = None
-            if record is not None:
+            if record is not None and not flags & ops.GONE:  # a deletion passes nothing on
                 source = record[0], record[1], run
                 self._applied[source] = max(record[2], self._applied.get(source, -1))
 

@@ -78,7 +78,7 @@ class Fetched(NamedTuple):
 
 
 class Applied(NamedTuple):
-    """The highest changelog offset, among the batch's APPLYs, of the records that one run sent."""
+    """The highest changelog offset, among the batch's APPLYs, of the values that one run sent."""
 
     topic: str
     partition: int
