@@ -8,11 +8,14 @@ from typing import Any
 from faust import current_event
 from faust.types import EventT
 
-from provenance_plugin.capture import sites
+from provenance_plugin.capture import sites, write_ahead_log
 from provenance_plugin.capture.run import Capture
 from provenance_plugin.capture.taps import Tap
 from provenance_plugin.faust_private import hooks
 from provenance_plugin.formats.ops import Shard
+
+# For the keys that all of a worker's folders list, since one batch may have all of their openings.
+_LOGGED_BYTES = 384 * 1024
 
 
 class RocksTap(Tap):
@@ -28,6 +31,8 @@ class RocksTap(Tap):
         self._by_event = not (table.is_global or table.use_partitioner)
         self._shards: dict[int, int] = {}
         self.opened: dict[int, dict[str, Any]] = {}
+        self._tail: list[write_ahead_log.Piece] = []  # of the folder that is being opened
+        hooks.before_opening(self._store, self._read_log)
         hooks.watch_databases(self._store, self._observe)
 
     def spell(self, key: Any) -> bytes:
@@ -84,22 +89,40 @@ class RocksTap(Tap):
             shard = self._shards[partition] = self.recorder.shard(Shard(self.table.name, partition))
         return shard
 
+    def _folder(self, partition: int) -> Path:
+        return Path(self._store.partition_path(partition))
+
+    def _read_log(self, partition: int) -> None:
+        self._tail = []
+        with self.capture.guard():
+            self._tail = write_ahead_log.read_tail(self._folder(partition))
+
+    def _logged(self, partition: int, sequence: int) -> dict[str, Any]:
+        tail, self._tail = self._tail, []
+        if not tail:
+            return {}
+        folders = sum(1 for _ in self._folder(partition).parent.glob("*.db"))
+        room = _LOGGED_BYTES // max(folders, 1)
+        return write_ahead_log.logged(tail, sequence, self._store.offset_key, room)
+
     def _observe(self, kind: str, partition: int, db: Any) -> None:
         with self.capture.guard():
             if kind == "opened":
-                identity = (
-                    (Path(self._store.partition_path(partition)) / "IDENTITY").read_text().strip()
-                )
+                identity = (self._folder(partition) / "IDENTITY").read_text().strip()
             elif partition in self.opened:
                 identity = self.opened.pop(partition)["identity"]
             else:
                 return
+            sequence = db.latest_sequence_number()
+            logged = self._logged(partition, sequence) if kind == "opened" else {}
             event = self.recorder.note(
                 kind,
                 table=self.table.name,
                 partition=partition,
                 identity=identity,
-                sequence=db.latest_sequence_number(),
+                sequence=sequence,
+                **logged,
             )
             if kind == "opened":
-                self.opened[partition] = event
+                # This is repeated at each republish, so it goes without the keys.
+                self.opened[partition] = {name: event[name] for name in event if name not in logged}

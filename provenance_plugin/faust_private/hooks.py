@@ -145,6 +145,17 @@ def watch_databases(store: Any, observe: Callable[[str, int, Any], None]) -> Non
         store._dbs[partition] = db
 
 
+def before_opening(store: Any, prepare: Callable[[int], None]) -> None:
+    """Calls `prepare(partition)` before each attempt to open a RocksDB folder, which may fail."""
+    open_folder = store._open_for_partition
+
+    def _open_for_partition(partition: int) -> Any:
+        prepare(partition)
+        return open_folder(partition)
+
+    store._open_for_partition = _open_for_partition
+
+
 def databases(store: Any) -> Iterable[tuple[int, Any]]:
     return list(store._dbs.items())
 

@@ -45,13 +45,9 @@ def test_kill_9_loses_only_what_crosses_the_tail(rig, counting, store, keep_fold
     assert tail <= addresses(trigger)
     assert tail & addresses(trigger, "doubtful") == {in_tail[1].address}
 
-    # The changelog shows that the tail did not write this key. A surviving RocksDB cannot.
+    # The changelog shows that the tail did not write this key, as a kept RocksDB's log does.
     untouched = app.why(app.feed(1, "b")[0])
-    if store == "rocksdb" and keep_folder:
-        assert gap_kinds(untouched) == {"lost_tail"}
-        assert {sent[1], sent[4]} < addresses(untouched)
-    else:
-        assert untouched["exact"]
+    assert untouched["exact"]
     assert app.why(app.feed(2, "n")[-1])["exact"]
     assert app.impact(sent[-2])["exact"]
 

@@ -149,6 +149,17 @@ async def test_rocksdb_partitions(app, monkeypatch):
     ]
 
 
+async def test_before_opening_comes_before_rocksdb_touches_the_folder(app):
+    store, seen = app.Table("t").data, []
+    hooks.before_opening(store, lambda p: seen.append((p, store.partition_path(p).exists())))
+    for partition in (0, 1, 0):
+        store.persisted_offset(SimpleNamespace(partition=partition))
+    assert seen == [(0, False), (1, False)]
+    # Capture counts a worker's folders by this pattern.
+    assert set(app.conf.tabledir.glob("*.db")) == {store.partition_path(p) for p in (0, 1)}
+    await store.stop()
+
+
 async def test_producer_connection():
     context = ssl.create_default_context()
     credentials = faust.SASLCredentials(username="u", password="p", ssl_context=context)

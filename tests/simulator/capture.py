@@ -45,10 +45,12 @@ class Capture:
 
     def note_folder(self, kind, table, partition, folder):
         fields = {"identity": folder.identity, "sequence": folder.sequence}
+        logged = folder.flush()  # RocksDB does so both as it opens and as it closes
+        fields |= logged if kind == "opened" else {}
         event = self.recorder.note(kind, table=table, partition=partition, **fields)
         self._opened.pop((table, partition), None)
         if kind == "opened":
-            self._opened[table, partition] = event
+            self._opened[table, partition] = {k: v for k, v in event.items() if k not in logged}
 
     def seal(self):
         if self.worker.is_captured:

@@ -1,5 +1,7 @@
 """A worker's tables, kept as Faust's memory and RocksDB stores keep them."""
 
+import random
+from base64 import b64encode
 from dataclasses import dataclass, field
 
 from provenance_plugin.formats import ops, stamp
@@ -25,10 +27,23 @@ class Store:
     recovered: dict = field(default_factory=dict)  # key: the partition that it was applied from
     copies: set = field(default_factory=set)  # keys whose value was applied, not written here
     changes: list = field(default_factory=list)  # (worker, batch) for each write to a folder
+    log: list = field(default_factory=list)  # each unflushed write's key, or None for the offset
 
     @property
     def sequence(self):
         return len(self.changes)
+
+    def flush(self):
+        """Empties the write-ahead log, and gives what an `opened` event could say of its end."""
+        log, self.log = self.log, []
+        rng = random.Random(f"{self.identity} {self.sequence}")
+        length = min(len(log), rng.choice([0, rng.randint(1, 8), rng.randint(1, 64), 4096]))
+        if not length:
+            return {}
+        after = self.sequence - length
+        latest = {key: at for at, key in enumerate(log[-length:], after + 1) if key is not None}
+        logged = sorted([at, b64encode(key).decode()] for key, at in latest.items())
+        return {"logged_after": after, "logged": logged}
 
 
 class Tables:
@@ -99,7 +114,7 @@ class Tables:
         else:
             store.cells[key] = value
             store.values.append(value)
-        self._count(store)
+        self._count(store, key)
 
     def acked(self, table, partition, offset):
         if folder := self.folders.get((table, partition)):
@@ -109,6 +124,7 @@ class Tables:
         store.offsets[partition] = offset
         self._count(store)
 
-    def _count(self, store):
+    def _count(self, store, key=None):
         if self.is_rocks:
             store.changes.append((self.worker, self.worker.capture.batch))
+            store.log.append(key)
