@@ -15,6 +15,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from itertools import chain
 from provenance_plugin.errors import FormatError
 from provenance_plugin.formats import journal, ops
 from provenance_plugin.formats.journal import Columns, Header
@@ -290,6 +291,8 @@ class Index:
             changes | {key: json.dumps(value).encode() for key, value in stored.items()}
         )
         self._changes, self._changed_runs = {}, set()
+        for generation in chain.from_iterable(self._generations.values()):
+            generation.prepare()
         self.view = IndexReader(
             self._catalog,
             self._progress.copy(),

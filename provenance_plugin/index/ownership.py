@@ -27,6 +27,10 @@ class Generation:
     order: Order
     members: dict[int, Assignment]  # by run
 
+    def prepare(self) -> None:
+        """Works out at ingest what the first query would otherwise have to."""
+        _ = self.signature, self.is_recovered
+
     @cached_property
     def holders(self) -> dict[TopicPartition, Assignment]:
         return {name: member for member in self.members.values() for name in member.partitions}

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.formats.answer import Answer, new_answer
+from provenance_plugin.formats.answer import Answer, judged_answer, new_answer
+from provenance_plugin.formats.gaps import Gap, GapKind
 from provenance_plugin.formats.query import Query
 from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.formats.values import shown_record
@@ -53,11 +54,11 @@ async def find(query: Query, cluster: Cluster, disclosure: Disclosure, seconds: 
             for record in found
         ]
 
-    gaps = [{"kind": "limit", "message": message} for message in search.cut_short]
-    status = "partial" if gaps else "complete" if found else "not_found"
-    error = f"{topic} has no such record." if status == "not_found" else None
+    gaps = [Gap(GapKind.LIMIT, message) for message in search.cut_short]
+    if not (found or gaps):
+        return new_answer(query.id, "not_found", records=[], error=f"{topic} has no such record.")
     records = await asyncio.to_thread(shown)  # Avro may have to ask the registry
-    return new_answer(query.id, status, records=records, gaps=gaps, error=error, exact=not gaps)
+    return judged_answer(query.id, gaps, records=records)
 
 
 class _Search:

@@ -44,7 +44,7 @@ class CellHistory:
 
     def place(self, cell: Ints, seq: Ints) -> Ints:
         """One number that orders by cell and then by seq."""
-        within = np.clip(seq - self._low + 1, 0, self._span - 1)
+        within = np.minimum(np.maximum(seq - self._low + 1, 0), self._span - 1)
         rank = 0 if len(self.cells) == 1 else np.searchsorted(self.cells, cell)
         places: Ints = rank * self._span + within
         return places

@@ -2,6 +2,8 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 from provenance_plugin.formats import ops
@@ -102,30 +104,30 @@ class Influence:
         app, table, number = self._index.catalog.shards[shard]
         is_running = self._index.is_live(run, self._lineage.now_ms)
         self.is_held |= is_running and number < 0
-        held = self._still_held(run)
-        if table == ops.VARIABLES or (held is not None and not held):
-            return
-        if number >= 0 and held is not None and all(number != other for _, other in held):
+        if table == ops.VARIABLES:
             return
         known = self._index.ownership(app).partitions
+        # A memory store also keeps copies of the cells of partitions that others hold.
+        own = [name for name in known if name[1] == number] if number >= 0 else known
+        is_any_held = cache(lambda: self._holds(run, own))
         for cell in union(cells for cells in left if cells is not None).tolist():
-            # A memory store also keeps copies of the cells of partitions that others hold.
-            written = self._partitions.get(name := (app, table, cell), {None})
-            if number >= 0 or held is None or any(p in held or p not in known for p in written):
-                self._live.add(name)
+            written = self._partitions.get(name := (app, table, cell))
+            is_placed = number < 0 and written is not None and written <= known
+            if self._holds(run, written or ()) if is_placed else is_any_held():
                 self.is_held = True
-        if any(cells is None for cells in left) or any(n not in self._found for n in self._live):
-            self._live &= self._found.keys()
+                if name in self._found:
+                    self._live.add(name)
+                else:
+                    self._unnamed.add((app, table))
+        if any(cells is None for cells in left) and is_any_held():
             self._unnamed.add((app, table))
             self.is_held = True
 
-    def _still_held(self, run: Run) -> set[TopicPartition] | None:
-        """The partitions that no other run has recovered since. None if the journal cannot say."""
+    def _holds(self, run: Run, partitions: Iterable[TopicPartition | None]) -> bool:
+        """Whether the run's store has any of them as it is now."""
         ownership = self._index.ownership(run.app)
-        if not run.assignments:
-            return None
-        ever = {name for assignment in run.assignments for name in assignment.partitions}
-        return {name for name in ever if any(h.run == run.id for h in ownership.last_holders(name))}
+        holders = (h for name in partitions if name for h in ownership.last_holders(name))
+        return not run.assignments or any(holder.run == run.id for holder in holders)
 
 
 def _decoded(key: bytes) -> Any:

@@ -1,5 +1,6 @@
 """Observed effects: from inputs forward through steps and cells, to the sends that follow."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Container
 
@@ -19,6 +20,7 @@ from provenance_plugin.index.rows import (
     distinct,
     firsts,
     has,
+    ints,
     union,
 )
 from provenance_plugin.index.runs import Run, StoreSession
@@ -29,6 +31,8 @@ from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory
 from provenance_plugin.trace.lineage import Edges, Lineage, Pending
 from provenance_plugin.trace.lookahead import Lookahead
+
+_FEW_COPIES = 1000
 
 
 class WalkForward:
@@ -57,6 +61,8 @@ class WalkForward:
         self._values: dict[tuple[int, int], list[Rows]] = defaultdict(list)
         self._later: list[Callable[[], None]] = []
         self._resumed: dict[tuple[int, StoreSession], Seen] = defaultdict(Seen)
+        # By run, shard and cell: from a seq on, the seqs and codes of its accesses.
+        self._accesses: dict[tuple[int, int, int], tuple[int, list[int], list[int]]] = {}
         self._sends: list[Edges] = []
 
     def explains(self, run: Run, port: int) -> bool:
@@ -101,8 +107,13 @@ class WalkForward:
 
     def add_copies(self, copies: Rows) -> None:
         """Values that came from a changelog, as `IndexReader.copies` gives them."""
+        if len(copies) <= _FEW_COPIES:
+            unused = [
+                self._ends_unused(*copy) for copy in copies.tuples("run", "shard", "cell", "seq")
+            ]
+            copies = copies[~np.array(unused, bool)]
         for number, in_run in copies.groups("run"):
-            for shard, rows in in_run[self._seen_effects[number].add(in_run.seq)].groups("shard"):
+            for shard, rows in in_run.groups("shard"):
                 self._values[number, shard].append(rows.only("cell", "seq"))
 
     def add_cells(self, shard: int, session: StoreSession, seq: int, cells: Ints | None) -> None:
@@ -113,6 +124,28 @@ class WalkForward:
         elif len(cells):
             values = Rows.of(cell=cells, seq=seq)
             self._later.append(lambda: self._follow(run, shard, session, values))
+
+    def _ends_unused(self, number: int, shard: int, cell: int, seq: int) -> bool:
+        """Settles a copy that no step used. Deploys make many, and a round for each is slow."""
+        run, name = self._index.runs[number], (number, shard, cell)
+        if run.holes or self._index.has_scans(run, shard):
+            return False
+        first, seqs, codes = self._accesses.get(name, (NEVER, [], []))
+        if not first <= seq < first + FIRST_SPAN:
+            self._lineage.pace()
+            rows = self._index.accesses(run, shard, ints([cell]), seq, seq + 2 * FIRST_SPAN)
+            first, seqs, codes = self._accesses[name] = seq, rows.seq.tolist(), rows.code.tolist()
+        sessions = folders.sessions_of(self._index, run, shard)
+        session = next((each for each in reversed(sessions) if each.first <= seq), sessions[0])
+        at, end = bisect_right(seqs, seq), folders.end_of(self._index, session)
+        if at < len(seqs) and seqs[at] < end:
+            if is_replaced := codes[at] & ops.KIND == ops.APPLY:
+                replaced = self._state(shard).replaced
+                replaced[number] = max(seqs[at], replaced.get(number, 0))
+            return is_replaced
+        if is_left := end <= first + 2 * FIRST_SPAN:
+            self._pass_on(run, shard, session, ints([cell]))
+        return is_left
 
     def _state(self, shard: int) -> AffectedState:
         app, table, _ = self._index.catalog.shards[shard]
@@ -203,10 +236,14 @@ class WalkForward:
                 break
             span = min(span * GROWTH, LAST_SPAN)
         if len(values):
-            self._leave(run, shard, session, values.cell)
-            for later in folders.successors(self._index, shard, session):
-                cells = values.cell[self._resumed[shard, later].add(values.cell)]
-                self.add_cells(shard, later, later.first - 1, cells)
+            self._pass_on(run, shard, session, values.cell)
+
+    def _pass_on(self, run: Run, shard: int, session: StoreSession, cells: Ints) -> None:
+        self._leave(run, shard, session, cells)
+        for later in folders.successors(self._index, shard, session):
+            self.add_cells(
+                shard, later, later.first - 1, cells[self._resumed[shard, later].add(cells)]
+            )
 
     def _follow_all(
         self, run: Run, shard: int, session: StoreSession, seq: int, replaced: Ints

@@ -115,8 +115,7 @@ def test_todays_worker_carries_on_from_its_state(history, carried_on):
     answers = ask(rig, [case["query"] for case in cases])
     for case, answer in zip(cases, answers, strict=True):
         assert list(untruths(answer, case["true"])) == [], case["query"]
-        # All that was written to Eve's cell is in the tail that the release lost.
-        assert answer["status"] in ("complete", "partial") or case["query"].get("key") == "eve"
+        assert answer["status"] in ("complete", "partial")
 
     # Fay's cell began after the release's crash, and today's worker added to it.
     order = str(carried_on["orders"][0])
@@ -147,7 +146,7 @@ def test_its_command_shows_an_answer_that_a_crash_put_in_doubt(history, release,
         )
 
     answer = json.loads(as_json)
-    assert answer["status"] == "partial" or addresses(answer["doubtful"]) == {orphan}
+    assert (answer["status"], addresses(answer["doubtful"])) == ("complete", {orphan})
     assert journaled in records_of(answer)
     assert answer["status"] in text.lower()
     rows = list(csv.DictReader(as_csv.splitlines()))

@@ -207,6 +207,8 @@ class Doubt:
         for shard, rows in copies.groups("shard") if copies else ():
             if (table := self._index.catalog.shards[shard].table) in tables:
                 found.add(table)
+                if not account.is_first((loss, shard)):
+                    continue
                 self._trace.observed.add_copies(rows)
                 for number, part in rows.groups("run"):
                     account.affected.written[number, shard].append(

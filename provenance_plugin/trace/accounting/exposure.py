@@ -6,6 +6,7 @@ brought them unseen. Ownership only rules ways out, and only on what the journal
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -60,12 +61,13 @@ def of_unowned(account: Account) -> Iterator[tuple[TopicPartition, UnownedInterv
                 exposure = Exposure(account.shape.readers(topic), later_of(*floors), record=record)
                 yield (topic, number), interval, exposure
     for table, state in account.states:
-        until_ms = 0 if table == ops.VARIABLES else _exposed_until_ms(account, state)
+        until_ms = cache(partial(_exposed_until_ms, account, state))
         everywhere = account.shape.is_global(table)
-        for partition in list(ownership.partitions if everywhere else state.partitions):
+        partitions = ownership.partitions if everywhere else state.partitions
+        for partition in list(partitions) if table != ops.VARIABLES else ():
             account.lineage.pace()
             for interval in ownership.unowned(partition, now_ms):
-                if interval.until > state.since and interval.after_ms < until_ms:
+                if interval.until > state.since and interval.after_ms < until_ms():
                     floor = later_of(account.floor, marks.before_time(interval.after_ms))
                     yield (
                         partition,
@@ -131,14 +133,17 @@ def _by_changelog(
     account: Account, loss: Loss, table: str, state: AffectedState
 ) -> Iterator[Exposure]:
     run, hole, users = loss.run, loss.hole, account.shape.users(table)
-    until_ms, is_global = _exposed_until_ms(account, state), account.shape.is_global(table)
+    until_ms, is_global = (
+        cache(partial(_exposed_until_ms, account, state)),
+        account.shape.is_global(table),
+    )
     written, held = _numbers(state.partitions), _numbers(loss.partitions)
-    is_seen = loss.is_recovering and (is_global or written & held) and until_ms > hole.after_ms
+    is_seen = loss.is_recovering and (is_global or written & held) and until_ms() > hole.after_ms
     if not is_seen and (is_global or (written - held and _reads_standbys(account, run, table))):
         # It follows the changelog at some distance, which only a global table's recovery bounds.
         recovered = (each.after_ms for each in run.assignments if each.recovered_at <= hole.first)
         caught_up_ms = max(recovered, default=0) if is_global else 0
-        is_seen = until_ms > caught_up_ms and not _had_applied(account, loss, state)
+        is_seen = until_ms() > caught_up_ms and not _had_applied(account, loss, state)
     if is_seen:
         successor = account.ownership.successor(run) if hole.is_tail else None
         is_over = successor.order <= state.since if successor else False
@@ -147,7 +152,7 @@ def _by_changelog(
     for partition in list(account.ownership.partitions if is_global else state.partitions):
         for interval in loss.unseen_assignments(partition):
             is_held = any(name == loss.name for name, _ in state.holes)
-            if is_held or until_ms > max(hole.after_ms, interval.not_before_ms):
+            if is_held or until_ms() > max(hole.after_ms, interval.not_before_ms):
                 floor = later_of(
                     account.floor, account.watermarks.before_time(interval.not_before_ms)
                 )
