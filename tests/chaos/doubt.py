@@ -4,9 +4,9 @@ A doubtful record must descend from a loss, and that loss must have been able to
 
 A loss is a run's tail: the sends whose stamps are past the end of its journal, and the writes that
 it made after sealing its last batch there. It is also any value that lay in a RocksDB folder while
-a lost tail wrote to it, since nothing says which keys those writes had. A lost send whose stamp
-says that its trigger was its only cause excuses doubt only for that trigger. Descent is within one
-app, so another app's crash excuses nothing.
+a lost tail wrote to it, unless the folder's write-ahead log shows that those writes had other keys.
+A lost send whose stamp says that its trigger was its only cause excuses doubt only for that
+trigger. Descent is within one app, so another app's crash excuses nothing.
 
 A loss cannot have seen a reading that was written long after it, where the journal has partitions'
 ends in between. Nor one whose history had ended long before: every record that it led to was
@@ -16,6 +16,7 @@ Where it cannot tell, it accepts:
 - It knows the journal only as it is in the end, so it does not judge answers during the faults.
 - A window has no tombstone, and Faust does not expire one that it recovered. So the history of a
   reading that reached a window, truly or doubtfully, never ends.
+- A lost write to one of a user's windows counts as a write to all of them.
 - A run that died before it journaled the end of a recovery may have held values of any age.
 - It does not ask whether the lost run had the reading's partition, or its cell's.
 It relies on all processes sharing one clock.
@@ -129,6 +130,7 @@ class Doubt:
             for writes in self._all_unseen_writes()
             if writes[:3] == (app, table, record.partition)
             and record.timestamp_ms <= writes.opened_ms
+            and _may_have_written(writes, record.key)
         }
         self._keep_visible(app, self._truth.causes_of(steps), losses, replaced_ms)
 
@@ -173,12 +175,15 @@ class Doubt:
                 written_ms = blank.timestamp_ms if blank else 0
             else:
                 continue  # the cell had no value
+            read = self._truth.records.get(step.input)  # its key is its cell's
             losses |= {
                 writes
                 for writes in journaled.unseen_writes.get(
                     run.folders.get((table, step.input.partition)), ()
                 )
-                if written_ms <= writes.opened_ms and writes.after_ms <= step.time_ms
+                if written_ms <= writes.opened_ms
+                and writes.after_ms <= step.time_ms
+                and (read is None or _may_have_written(writes, read.key))
             }
         return losses
 
@@ -187,6 +192,15 @@ class Doubt:
         blanks = self._blanks[app, _BLANKED, step.input.partition, record.key.strip(b'"')]
         earlier = (blank for blank in blanks if blank.timestamp_ms <= step.time_ms)
         return max(earlier, key=lambda blank: blank.offset, default=None)
+
+
+def _may_have_written(writes, key):
+    return writes.keys is None or _owner(key) in map(_owner, writes.keys)
+
+
+def _owner(key):
+    """The user or team that a key names, with or without quotes and a window."""
+    return key.lstrip(b'["').partition(b'"')[0]
 
 
 def _cell(record):

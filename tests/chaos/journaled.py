@@ -1,6 +1,7 @@
 """What the raw journal says of each run, read with the decoder alone and without the index."""
 
 import math
+from base64 import b64decode
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -29,6 +30,13 @@ class UnseenWrites(NamedTuple):
     after_ms: int
     opened_ms: int
     recovered_ms: int  # of the run that wrote
+    keys: frozenset | None  # those written, if the folder's write-ahead log reached back so far
+
+
+def _keys_after(sequence, opened):
+    if not opened.get("logged_after", math.inf) <= sequence < opened["sequence"]:
+        return None
+    return frozenset(b64decode(key) for at, key in opened["logged"] if at > sequence)
 
 
 class Journaled:
@@ -83,8 +91,9 @@ class Journaled:
             sequence, after_ms, holder = self._sequences.get(identity, (0, 0, None))
             if kind == "opened" and event["sequence"] != sequence:
                 recovered_ms = holder.recovered_ms if holder else 0
+                keys = _keys_after(sequence, event) if identity in self._sequences else None
                 self.unseen_writes[identity].append(
-                    UnseenWrites(header.app, *place, after_ms, header.time_ms, recovered_ms)
+                    UnseenWrites(header.app, *place, after_ms, header.time_ms, recovered_ms, keys)
                 )
             holder = run if kind == "opened" else None
             self._sequences[identity] = event["sequence"], header.time_ms, holder

@@ -214,6 +214,27 @@ def test_a_folders_values_may_be_doubted_only_if_a_lost_tail_wrote_to_it(world, 
     assert set(found) == ({begun_later} if sequence == 8 else {begun_later, from_folder})
 
 
+@pytest.mark.parametrize(
+    ("after", "logged", "is_justified"),
+    [
+        (7, {9: b'"k"'}, True),
+        (7, {9: b'["k",[0,5]]'}, True),
+        (7, {9: b'"other"'}, False),
+        (0, {7: b'"k"', 9: b'"other"'}, False),
+        (8, {9: b'"other"'}, True),
+    ],
+)
+def test_a_folders_log_leaves_doubt_only_for_the_tails_keys(world, after, logged, is_justified):
+    world.seal(1, 1, opened(0))
+    (reading, _), (_, copy) = world.reading(2), world.reading(2)
+    world.seal(1, 4, stores=[7])
+    listed = [[at, b2a_base64(key, newline=False).decode()] for at, key in logged.items()]
+    world.seal(2, 6, opened(9) | {"logged_after": after, "logged": listed})
+    output = world.output("batches", 7, 2, step(1, 3, copy) + step(2, 7, copy))
+    world.seal(2, 10)
+    assert world.objections(reading, output) == ({} if is_justified else {output: NO_LOSS})
+
+
 @pytest.mark.parametrize(("ends_noted_at", "is_justified"), [(50, False), (200, True)])
 def test_a_run_that_died_long_before_a_reading_cannot_have_seen_it(
     world, chain, ends_noted_at, is_justified
