@@ -13,9 +13,9 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
-from itertools import chain
 from provenance_plugin.errors import FormatError
 from provenance_plugin.formats import journal, ops
 from provenance_plugin.formats.journal import Columns, Header

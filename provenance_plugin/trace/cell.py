@@ -99,8 +99,10 @@ class CellSearch:
     def as_of_ms(self) -> int:
         now_ms = self._lineage.now_ms
         runs = self._index.runs_by_app[self._app]
-        live = (run for run in runs if self._index.is_live(run, now_ms))
-        return min([now_ms, *(run.journaled_until_ms for run in live)])
+        live = [run for run in runs if self._index.is_live(run, now_ms)]
+        # Since a holder stopped, a worker without capture may have had its partitions.
+        known = [*live, *(holder.run for holder in self._holders if self._time_ms == NEVER)]
+        return min([now_ms, *(run.journaled_until_ms for run in known)])
 
     def _find_holders(self) -> Iterator[_Holder]:
         ownership, runs = self._ownership, self._index.runs_by_app[self._app]

@@ -56,6 +56,7 @@ class Forward:
             self._frontier[log].append(offsets)
         self._trace(0)
         self._affected.is_doubting = True
+        self.observed.add_postponed()
         self._take_stock()
         # Lost steps may have taken the record itself, so doubt begins at the first level.
         self._trace(1)

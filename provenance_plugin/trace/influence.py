@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.keys import key_text
+from provenance_plugin.index.ownership import SILENCE_MS
 from provenance_plugin.index.rows import Ints, Rows, union
 from provenance_plugin.index.runs import Run, TopicPartition
 from provenance_plugin.trace.affected import Affected
@@ -102,7 +103,8 @@ class Influence:
     def _add_live(self, run: Run, shard: int, left: list[Ints | None]) -> None:
         self._lineage.pace()
         app, table, number = self._index.catalog.shards[shard]
-        is_running = self._index.is_live(run, self._lineage.now_ms)
+        # One that has only just been replaced may be a zombie, and still have its memory.
+        is_running = not run.closed and self._lineage.now_ms - run.appended_ms < SILENCE_MS
         self.is_held |= is_running and number < 0
         if table == ops.VARIABLES:
             return

@@ -117,6 +117,8 @@ class _Window:
         is_linked &= np.searchsorted(opened, seen.seq, "right") == np.searchsorted(
             opened, rows.seq, "right"
         )
+        for hole in self.run.holes:
+            is_linked &= (seen.seq >= hole.end) | (rows.seq < hole.first)
         is_linked &= is_effect(seen.code) & among(seen.seq, self.operations.seq)
         updates = has(rows.code, ops.SEES) & has(rows.code, ops.WRITES)
         for which, side in ((has(rows.code, ops.FEEDS), _TAKEN), (updates, _GIVEN)):

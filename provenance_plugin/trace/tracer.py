@@ -157,7 +157,7 @@ class _Tracer:
     def _impact(self, address: Address, root: tuple[int, int]) -> None:
         lineage, affected = self._lineage, Affected()
         self._declared.records_of(address, root[0])
-        observed = WalkForward(lineage, affected, across_topics=self._is_plain())
+        observed = WalkForward(lineage, affected, across_topics=self._is_plain(), postpones=True)
         declared = self._declared.effect_sources(affected)
         forward = Forward(
             lineage, self._stamps, affected, observed, declared, root, self._query.depth

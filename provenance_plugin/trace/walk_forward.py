@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Container
+from functools import partial
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from provenance_plugin.index.rows import (
     ints,
     union,
 )
-from provenance_plugin.index.runs import Run, StoreSession
+from provenance_plugin.index.runs import Hole, Run, StoreSession
 from provenance_plugin.trace import folders, notes
 from provenance_plugin.trace.affected import Affected, AffectedState
 from provenance_plugin.trace.dependence import is_effect, sees_until
@@ -36,8 +37,8 @@ _FEW_COPIES = 1000
 
 
 class WalkForward:
-    """Nothing is visited twice, however many times it is asked. It goes straight over holes, and
-    leaves in `affected` what lost steps could have seen.
+    """Nothing is visited twice, however many times it is asked. It leaves in `affected` what lost
+    steps could have seen. If it `postpones`, values wait at a hole for `add_postponed`.
 
     Past `most_edges` it follows no value further, and takes it to be there still.
     """
@@ -50,6 +51,7 @@ class WalkForward:
         explained: Container[str] = (),
         across_topics: bool = False,
         most_edges: int = NEVER,
+        postpones: bool = False,
     ) -> None:
         self._lineage, self._index, self._affected = lineage, lineage.index, affected
         self._explained, self._most_edges = explained, most_edges
@@ -60,6 +62,7 @@ class WalkForward:
         # Columns: cell; seq, just after which the cell's value was affected.
         self._values: dict[tuple[int, int], list[Rows]] = defaultdict(list)
         self._later: list[Callable[[], None]] = []
+        self._postponed: list[Callable[[], None]] | None = [] if postpones else None
         self._resumed: dict[tuple[int, StoreSession], Seen] = defaultdict(Seen)
         # By run, shard and cell: from a seq on, the seqs and codes of its accesses.
         self._accesses: dict[tuple[int, int, int], tuple[int, list[int], list[int]]] = {}
@@ -99,6 +102,10 @@ class WalkForward:
         return bool(self._steps or self._values or self._later)
 
     # These give the next `effects` more to start from.
+
+    def add_postponed(self) -> None:
+        self._later += self._postponed or ()
+        self._postponed = None
 
     def add_steps(self, run: Run, steps: Rows) -> None:
         """Columns: step, port, and seq, the operation from which on the step is affected."""
@@ -225,25 +232,49 @@ class WalkForward:
             lineage.gap(GapKind.UNTRACED, message, app=run.app, table=table.name)
 
     def _follow(self, run: Run, shard: int, session: StoreSession, values: Rows) -> None:
-        end, span = folders.end_of(self._index, session), FIRST_SPAN
+        end = folders.end_of(self._index, session)
+        for hole in run.holes if self._is_sure else ():
+            if hole.first < min(hole.end, end) and (before := values.seq < hole.first).any():
+                if len(left := self._follow_until(run, shard, values[before], hole.first)):
+                    self._postpone(run, hole, partial(self._follow, run, shard, session, left))
+                    self._cross(run, shard, ints([hole.first]), ints([hole.end]))
+                values = values[~before]
+        if len(values := self._follow_until(run, shard, values, end)):
+            self._pass_on(run, shard, session, values.cell)
+
+    def _follow_until(self, run: Run, shard: int, values: Rows, end: int) -> Rows:
+        span = FIRST_SPAN
         while len(values):
             if self._lineage.edge_count > self._most_edges:
                 self._affected.live[run.id, shard].append(values.cell)
-                return
+                return values[:0]
             high = min(end, int(values.seq.max()) + span)
             values = self._follow_in(run, shard, values, high)
             if high == end:
                 break
             span = min(span * GROWTH, LAST_SPAN)
-        if len(values):
-            self._pass_on(run, shard, session, values.cell)
+        return values
 
     def _pass_on(self, run: Run, shard: int, session: StoreSession, cells: Ints) -> None:
         self._leave(run, shard, session, cells)
         for later in folders.successors(self._index, shard, session):
-            self.add_cells(
-                shard, later, later.first - 1, cells[self._resumed[shard, later].add(cells)]
-            )
+            new = cells[self._resumed[shard, later].add(cells)]
+            changed = folders.inheritance(self._index, shard, later).unexplained
+            is_kept = ~among(new, new if changed is None else changed) | (not self._is_sure)
+            self.add_cells(shard, later, later.first - 1, new[is_kept])
+            if not is_kept.all():
+                resume = partial(self.add_cells, shard, later, later.first - 1, new[~is_kept])
+                self._postpone(run, run.tail, resume)
+
+    @property
+    def _is_sure(self) -> bool:
+        return self._postponed is not None
+
+    def _postpone(self, run: Run, hole: Hole, resume: Callable[[], None]) -> None:
+        """Lost steps may have replaced these values, so what comes of them now is doubtful."""
+        assert self._postponed is not None
+        self._postponed.append(resume)
+        notes.widened_by_hole(self._lineage, run, hole)
 
     def _follow_all(
         self, run: Run, shard: int, session: StoreSession, seq: int, replaced: Ints

@@ -10,6 +10,7 @@ from provenance_plugin.formats.answer import entry_ranges
 class Verdict:
     faults: list = field(default_factory=list)  # (kind, explanation)
     excused: int = 0  # records that are missing because a step broke the ownership assumption
+    broken: set = field(default_factory=set)  # the clauses that those steps broke
     named: int = 0
     true: int = 0
     is_rightly_refused: bool = False  # the cell has no value
@@ -144,6 +145,7 @@ class Check:
         oracle = self.oracle
         path = oracle.path(source, target, self.rules, is_late)
         if path and self.assumes_ownership:
+            verdict.broken.update(*(f.step.broke for f in path if oracle.broke_ownership(f)))
             path = oracle.path(
                 source, target, self.rules, lambda f: is_late(f) or oracle.broke_ownership(f)
             )

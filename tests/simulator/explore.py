@@ -27,6 +27,7 @@ class Tally:
         counts[*row, result.grade] += 1
         counts["excused records"] += verdict.excused
         counts["excused answers"] += bool(verdict.excused)
+        counts.update(("broken", clause) for clause in verdict.broken if verdict.excused)
         if result.grade == "complete":
             counts[*row, "named"] += verdict.named
             counts[*row, "true"] += verdict.true
@@ -56,7 +57,8 @@ class Tally:
                 lines.append(f"{name} {self.total(*row):7} {shares} {self.width(*row):8.2f}")
         lines.append(
             f"Excused by the ownership assumption: {self.counts['excused records']} records, "
-            f"in {self.counts['excused answers']} answers."
+            f"in {self.counts['excused answers']} answers. By clause: "
+            + ", ".join(f"{clause} {self.counts['broken', clause]}" for clause in "abc")
         )
         lines.append(f"{len(self.failed)} of {self.seeds} seeds fail.")
         for kind in sorted({kind for kinds in self.failed.values() for kind in kinds}):

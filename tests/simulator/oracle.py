@@ -103,11 +103,18 @@ class Oracle:
             suspects |= found
 
     def _read_after_loss(self, step):
-        return (step.has_state and self._first_holes[step.worker] <= max(step.batches)) or any(
-            not self._has(*change)
+        if step.has_state and self._first_holes[step.worker] <= max(step.batches):
+            return True
+        # A sequence number shows whether a lost tail wrote to a folder, but not a shed batch.
+        return any(
+            not all(self._has(*change) for change in folder.changes[:count])
+            or any(self._has_shed(other) for other in folder.openers if other is not step.worker)
             for folder, count in step.folders.items()
-            for change in folder.changes[:count]
         )
+
+    def _has_shed(self, worker):
+        later = range(self._first_holes[worker], worker.capture.batch + 1)
+        return any(self._has(worker, batch) for batch in later)
 
     def _is_suspect(self, fact, suspects):
         if fact.step:

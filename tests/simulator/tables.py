@@ -27,6 +27,7 @@ class Store:
     recovered: dict = field(default_factory=dict)  # key: the partition that it was applied from
     copies: set = field(default_factory=set)  # keys whose value was applied, not written here
     changes: list = field(default_factory=list)  # (worker, batch) for each write to a folder
+    openers: list = field(default_factory=list)
     log: list = field(default_factory=list)  # each unflushed write's key, or None for the offset
 
     @property
@@ -77,6 +78,7 @@ class Tables:
             if name not in self.folders:
                 fresh = Store(f"{self.worker.name}-{name[0]}-{name[1]}")
                 self.folders[name] = self.disk.setdefault(name, fresh)
+                self.folders[name].openers.append(self.worker)
                 self.worker.capture.note_folder("opened", *name, self.folders[name])
 
     def named(self, role):
