@@ -1,4 +1,4 @@
-"""What release 0.1 stored must open in every later one. Never make these samples again."""
+"""What a release stored must open in every later one. Never make these samples again."""
 
 import base64
 import json
@@ -19,10 +19,29 @@ def sample(name):
     return json.loads((FORMATS / name).read_text())
 
 
-def check_answers(view, history):
+def stored(name):
+    return MemoryStore({bytes.fromhex(k): base64.b64decode(v) for k, v in sample(name).items()})
+
+
+def records_of(history):
     records = MemoryRecords()
     for topic, partition, header in history["records"]:
         records.append(topic, partition, [(stamp.HEADER, header.encode())] if header else [])
+    return records
+
+
+def check_impacts(index, history):
+    """The history has a crash, so these need the evidence of version 2."""
+    assert any(case["doubtful"] for case in history["impacts"])
+    for case in history["impacts"]:
+        answer = ask(index, records_of(history), history["now_ms"], "impact", case["record"])
+        doubtful = addresses({"derived": answer["doubtful"]})
+        assert (answer["status"], doubtful) == ("complete", set(map(tuple, case["doubtful"])))
+        assert addresses(answer) == doubtful | set(map(tuple, case["true"]))
+
+
+def check_answers(view, history):
+    records = records_of(history)
     assert len(history["causes"]) > 5
     for output, causes in history["causes"]:
         answer = ask(view, records, history["now_ms"], "why", output)
@@ -42,13 +61,38 @@ def test_journal_1():
 
 
 def test_index_1():
-    store = MemoryStore(
-        {bytes.fromhex(k): base64.b64decode(v) for k, v in sample("index-1.json").items()}
-    )
+    store = stored("index-1.json")
+    check_answers(Index(store).view, sample("journal-1.json"))
+    assert store[b"v"] == b"2"
     check_answers(Index(store).view, sample("journal-1.json"))
     store[b"v"] = b"3"
     with pytest.raises(FormatError):
         Index(store)
+
+
+def test_journal_2():
+    history, journal = sample("journal-2.json"), MemoryRecords()
+    index = Index(MemoryStore())
+    assert not index.add(
+        journal.append("j", 0, value=base64.b64decode(batch), time_ms=time_ms)
+        for time_ms, batch in history["batches"]
+    )
+    check_impacts(index.view, history)
+
+
+def test_index_2():
+    check_impacts(Index(stored("index-2.json")).view, sample("journal-2.json"))
+
+
+def test_topology_2():
+    [pe] = Topology.from_json(sample("topology-2.json")).pes
+    assert (pe.file, pe.line, pe.is_fully_listed, pe.hands_off) == ("app.py", 15, True, False)
+    sites = (*pe.table_sites, *pe.constants, *pe.pure_calls)
+    assert [(site.name, site.line) for site in sites] == [
+        ("sums", 17),
+        ("model", 18),
+        ("numpy.mean", 19),
+    ]
 
 
 def test_stamp_1():
@@ -65,5 +109,6 @@ def test_topology_1():
     assert topology.pe("app.alert").variables[0].name == "seen"
     assert topology.table("sums").window == (60, 10)
     assert topology.topics == ("readings",)
+    assert not topology.pe("app.alert").is_fully_listed
     with pytest.raises(FormatError, match="Upgrade"):
         Topology.from_json({"version": 3})

@@ -6,6 +6,7 @@ import pytest
 
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import ops
+from provenance_plugin.formats.ops import Shard
 from provenance_plugin.formats.topology import PE, Variable
 from provenance_plugin.rules.apply.history import Inputs
 from provenance_plugin.rules.elements import Binding, Each, Function
@@ -342,3 +343,57 @@ def test_without_a_rule_the_impact_of_an_element_is_that_of_its_record_and_inexa
     assert world.impact(source)["exact"]
     answer = world.impact(source, 1)
     assert (addresses(answer, "derived"), answer["exact"]) == ({output}, False)
+
+
+def test_a_rule_is_an_assumption_and_can_be_left_out(world):
+    sources, outputs = echoed(world.worker("last(2)"), range(5))
+    ruled, observed = world.why(outputs[4]), world.why(outputs[4], rules=False)
+    assert [(each["kind"], each["pe"]) for each in ruled["assumptions"]] == [("rule", "agent")]
+    assert (offsets(observed), observed["assumptions"]) == ([0, 1, 2, 3, 4], [])
+    assert offsets(world.impact(sources[0]), "derived") == [0, 1]
+    assert offsets(world.impact(sources[0], rules=False), "derived") == [0, 1, 2, 3, 4]
+
+
+def test_rules_hide_no_agent_cell_or_gap_of_an_impact(world):
+    pes = [
+        PE("alert", "agent", ("in",), ("out",), tables=("recent",)),
+        PE("profile", "agent", ("in",), tables=("profiles",)),
+        PE("store", "agent", ("in",), opaque=(MODEL,)),
+    ]
+    worker = world.worker(("alert", "in", "last(2)"), ("profile", "in", "last(1)"), pes=pes)
+    recorder, sources = worker.recorder, [world.produce("in", n) for n in range(4)]
+    for source in sources:
+        steps = {pe.name: worker.take(source, pe.name, stateful=False) for pe in pes}
+        for pe, table in (("alert", "recent"), ("profile", "profiles")):
+            recorder.access(steps[pe], ops.BORROW | ops.MAYBE, recorder.shard(Shard(table)), b'"k"')
+        worker.send(steps["alert"], 0)
+    worker.flush(closed=True)
+    ruled, observed = (world.impact(sources[0], rules=rules) for rules in (True, False))
+    assert (offsets(ruled, "derived"), offsets(observed, "derived")) == ([0, 1], [0, 1, 2, 3])
+    assert [(cell["table"], cell["live"]) for cell in ruled["cells"]] == [
+        ("profiles", True),
+        ("recent", True),
+    ]
+    assert gap_kinds(ruled) == ["opaque_state"]
+    assert {node.get("pe") for node in ruled["nodes"]} >= {"alert", "profile", "store"}
+    for name in ("cells", "gaps"):
+        assert ruled[name] == observed[name]
+    assert [node["id"] for node in ruled["nodes"]] == [node["id"] for node in observed["nodes"]]
+
+
+@pytest.mark.parametrize("between", [0, 600])
+def test_a_record_that_was_read_and_is_later_than_the_output_is_warned_of(world, between):
+    times = [1010] * (1 + between) + [1000]
+    sources, outputs = echoed(world.worker("between(86400, time='ts')"), times)
+    answer = world.why(outputs[-1])
+    assert offsets(answer) == [between + 1]
+    [warning] = answer["warnings"]
+    assert f"had read what came of in:0:{between}" in warning
+    assert "--no-rules" in warning
+    assert offsets(world.why(outputs[-1], rules=False)) == list(range(len(times)))
+    assert warning in world.impact(sources[-2])["warnings"]
+
+
+def test_a_later_record_that_the_step_never_read_is_no_news(world):
+    _, outputs = echoed(world.worker("between(9, time='ts')"), [1010, 1000], stateful=False)
+    assert world.why(outputs[1])["warnings"] == []

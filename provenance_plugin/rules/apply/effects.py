@@ -102,7 +102,7 @@ class DeclaredEffects:
                 targets.stand_whole()
             lineage.adopt_notes(observed)
             lineage.adopt_cells(observed)
-            for number, rows, _ in observed.consumed if sends or observed.wrote else ():
+            for number, rows, _ in observed.consumed:
                 lineage.add(lineage.consumed, self._index.runs[number], rows)
             found += sends
         return found

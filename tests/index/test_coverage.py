@@ -1,0 +1,39 @@
+import random
+
+import pytest
+
+from provenance_plugin.formats.topology import PE
+from provenance_plugin.index import coverage
+from provenance_plugin.index.coverage import Coverage, clipped, offsets_in
+from provenance_plugin.index.rows import ints
+from tests.trace.written import Written
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_unaccounted_offsets_are_those_that_no_send_has(seed):
+    rng, found, sent = random.Random(seed), Coverage(), set()
+    for _ in range(30):
+        first = rng.randrange(200)
+        offsets = {first + n for n in range(rng.randint(1, 9)) if not n or rng.random() < 0.8}
+        found, sent = found.with_sends(ints(offsets)), sent | offsets
+        assert (
+            set(offsets_in(clipped(found.unaccounted, 0, 250)).tolist()) == set(range(250)) - sent
+        )
+    assert Coverage.from_json(found.to_json()).unaccounted.tolist() == found.unaccounted.tolist()
+
+
+def test_a_topic_that_others_write_too_keeps_few_ranges_and_loses_no_offset(monkeypatch):
+    monkeypatch.setattr(coverage, "MAX_RANGES", 8)
+    history, rng, foreign = Written(PE("pe", "agent", ("in",), ("out",))), random.Random(1), set()
+    for _ in range(500):
+        if rng.random() < 0.3:
+            foreign.add(history.records.append("out", 0).offset)
+        else:
+            history.send(history.take("pe"))
+        if rng.random() < 0.1:
+            history.seal()
+    history.seal()
+    index = history._index.view
+    log = index.catalog.log("out", "t1", 0)
+    assert len(index.coverage(log).unaccounted) <= 8
+    assert set(offsets_in(index.unaccounted(log, 0, 500)).tolist()) == foreign
