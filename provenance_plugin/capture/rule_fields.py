@@ -29,7 +29,8 @@ def check_fields(app: faust.App, pe: PE, reader: str, rule: Rule) -> None:
         if error := _lacking(received, field, f"{reader} reads from topic {rule.topic}"):
             raise RuleError(f"A rule of {pe.name} names {error}")
     topics = topics_in_reach(app, pe.name)
-    outputs = [rule.output] if rule.output else [t for t in pe.outputs if t not in pe.inputs]
+    leaving = [t for t in pe.outputs if t not in pe.inputs and not is_repartition(pe, t)]
+    outputs = [rule.output] if rule.output else leaving
     shapes = {name: _sent(app, topics.get(name), name) for name in outputs}
     for field in rule.output_fields:
         errors = [_lacking(shape, field, f"it sends to {name}") for name, shape in shapes.items()]
@@ -37,6 +38,11 @@ def check_fields(app: faust.App, pe: PE, reader: str, rule: Rule) -> None:
         if errors and (all(errors) if rule.when else any(errors)):
             remedy = "" if all(errors) else "\nName the output that the rule is for, with output=."
             raise RuleError(f"A rule of {pe.name} names {next(filter(None, errors))}{remedy}")
+
+
+def is_repartition(pe: PE, topic: str) -> bool:
+    """Whether it is named as a group_by's topic, which is no input until the agent runs."""
+    return topic.endswith("-repartition") and any(source in topic for source in pe.inputs)
 
 
 def topics_in_reach(app: faust.App, pe: str) -> dict[str, TopicT]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import faust
 from faust.types import AgentT, TopicT
 
-from provenance_plugin.capture.rule_fields import check_fields, topics_in_reach
+from provenance_plugin.capture.rule_fields import check_fields, is_repartition, topics_in_reach
 from provenance_plugin.errors import choices, quoted
 from provenance_plugin.formats.topology import PE, Table, Topology
 from provenance_plugin.rules.language.predicate import parse_predicate
@@ -159,4 +159,4 @@ def _may_read(app: faust.App, pe: PE, topic: str) -> bool:
     pattern = getattr(agent and agent.channel, "pattern", None)
     if pattern is not None:
         return bool(pattern.match(topic))
-    return topic.endswith("-repartition") and any(source in topic for source in pe.inputs)
+    return is_repartition(pe, topic)

@@ -71,6 +71,11 @@ def declared(monkeypatch):
         async for _ in stream:
             pass
 
+    @app.agent(app.topic("unsorted", value_type=Reading), name="ward.regroup")
+    async def regroup(stream):
+        async for reading in stream.group_by(lambda reading: reading.place.ward, name="ward"):
+            await alerts.send(value=Alert(reading.ts, 1))
+
     def check(*arguments, **options):
         if arguments:
             Provenance(app).rule(*arguments, **options)
@@ -92,6 +97,7 @@ def test_a_rule_is_published_under_full_names(declared):
     [
         ("judge", "vitals", where("bp.systolic > 130"), {}),
         ("judge", "readings", between(5, time="ts"), {"when": "level == 1"}),
+        ("regroup", "unsorted", last(1), {"when": "level == 1"}),
         ("other.keep", "logs-7", where("anything > 1"), {}),
         ("spread", "packets", where("mv > 1"), {}),
     ],
@@ -116,6 +122,7 @@ def test_right_rules_are_accepted(declared, agent, topic, selector, options):
         ("judge", "vitals", where("bp.diastolic > 1"), {}, "bp.diastolic, .* ward.keep reads"),
         ("spread", "packets", where("hz > 1"), {}, "field hz"),
         ("judge", "readings", last(1), {"when": "lvl == 1"}, "field lvl, .* sends to"),
+        ("regroup", "unsorted", last(1), {"when": "lvl == 1"}, "field lvl, .* sends to alerts"),
         ("judge", "readings", last(1), {"when": "level = 1"}, "Compare with"),
         ("judge", "readings", between(5, time="ts"), {}, "(?s)sends to notes.*output="),
         ("judge", "readings", last(1), {"output": "alert"}, "Did you mean 'alerts'"),
