@@ -115,7 +115,8 @@ def test_a_history_follows_its_partition_to_another_worker(rig, tmp_path):
     rig.serve(wait=False)
     sources = []
 
-    def workers_of_the_next_pair():
+    def workers_of_the_next_pair(*workers):
+        rig.wait_for_workers("sums", *workers)  # Faust can skip a record sent during a rebalance
         pair = range(len(sources), len(sources) + 2)
         messages = [Message(n, key=b'"%d"' % (n % 2), partition=n % 2) for n in pair]
         sources.extend(address[:3] for address in rig.kafka.produce(numbers, messages))
@@ -128,11 +129,11 @@ def test_a_history_follows_its_partition_to_another_worker(rig, tmp_path):
         return wait_until(handled)
 
     first = rig.worker("tests.rules.apps.unchanged")
-    workers_of_the_next_pair()
+    workers_of_the_next_pair(first)
     second = rig.worker("tests.rules.apps.unchanged")
-    wait_until(lambda: len(workers_of_the_next_pair()) == 2, "the workers to share the topic")
+    assert len(workers_of_the_next_pair(first, second)) == 2
     first.stop()
-    workers_of_the_next_pair()
+    workers_of_the_next_pair(second)
     second.stop()
     outputs = rig.kafka.read(sums)
     with Client(rig.broker, prefix=rig.name, timeout=60) as client:
