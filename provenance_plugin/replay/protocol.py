@@ -55,7 +55,7 @@ class Restore(NamedTuple):
 class Outcome(NamedTuple):
     sends: tuple[Sent, ...] = ()
     problem: Problem | None = None
-    chance: Problem | None = None  # a use of the clock or of randomness, where that is watched
+    nondeterminism: Problem | None = None  # a use of the clock or of randomness, if watched
 
 
 class ReplayError(ProvenanceError):

@@ -188,7 +188,7 @@ class Plan:
     def _judge(
         self, segment: ReplaySegment, step: Logged, outcome: Outcome, is_changed: bool
     ) -> None:
-        segment.chance = segment.chance or outcome.chance
+        segment.nondeterminism = segment.nondeterminism or outcome.nondeterminism
         sends = {}
         for at, send in enumerate(step.sends):
             sent = outcome.sends[at] if at < len(outcome.sends) else None

@@ -54,7 +54,7 @@ class ReplaySegment:
     start: int | None
     thorough: bool = False
     trouble: Problem | None = None  # the first thing that may have led its state astray
-    chance: Problem | None = None
+    nondeterminism: Problem | None = None
     ran: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -100,7 +100,8 @@ class ReplaySegment:
     def diagnosis(self, step: Logged, own: Problem | None) -> Problem:
         """Why a step did not send what the journal says that it did."""
         context, run, unit = self.context, self.run, self.part.unit
-        if found := context.changed_code(run, self.ran) or self.chance or own or self.trouble:
+        changed = context.changed_code(run, self.ran)
+        if found := changed or self.nondeterminism or own or self.trouble:
             return found
         if self.start is not None:
             for hole in run.missing:

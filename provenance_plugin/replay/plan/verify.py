@@ -41,7 +41,7 @@ def verify(
     pe = context.index.catalog.ports[origin.port].pe if origin.port >= 0 else ""
     known = {pe} & context.units(run).keys()
     changed = context.changed_code(run, segment.ran if segment else known)
-    objection = (changed or segment.chance or problem) if segment and ran else problem
+    objection = (changed or segment.nondeterminism or problem) if segment and ran else problem
     gaps = [Gap(*problem)] if problem and not ran else []
     against = "" if recorded else " It is not kept, so its journaled checksum stood for it."
     return judged_answer(
