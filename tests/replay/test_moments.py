@@ -5,11 +5,20 @@ from types import SimpleNamespace
 import pytest
 
 from tests.replay.support import PATIENT, QUICK, client, shown, starts
+from tests.support.cluster import Message
 from tests.support.rig import Rig
 from tests.support.waiting import wait_until
 
 APP = "tests.replay.apps.moments"
 NUMBERS = range(1, 61)
+
+
+def return_late(rig, worker, number, after):
+    """Repeats a changelog record, so that it comes back over newer writes for certain."""
+    changelog = rig.named("app-highest-changelog")
+    record = rig.kafka.read(changelog, after)[number - 1]
+    rig.kafka.produce(changelog, [Message(record.value, record.key, record.headers)])
+    wait_until(lambda: worker.output().count(f"returned {number}.") == 2, "the write to return")
 
 
 @pytest.fixture(scope="module", params=["memory://", "rocksdb://"])
@@ -25,6 +34,8 @@ def moments(request, broker, tmp_path_factory):
 
         sent = []
         for part in (NUMBERS[:23], NUMBERS[23:]):
+            if sent:
+                return_late(rig, worker, 14, after=len(sent))
             sent += rig.kafka.produce(numbers, part)
             taken = sum(number % 7 > 0 for number in NUMBERS[: len(sent)])
             wait_until(lambda n=taken: sum(len(r.json["values"]) for r in of("batch")) == n)
@@ -64,3 +75,17 @@ def test_whatif_reaches_batches_timers_and_saved_state(moments):
     after = {change["after"]["value"]["kind"]: change["after"]["value"] for change in outputs}
     assert after["saved"]["total"] == after["timer"]["sum"] == sum(NUMBERS) - 14 + 1000, answer
     assert 1000 in after["batch"]["values"]
+    assert answer["gaps"] == []
+
+
+def test_whatif_follows_a_write_that_comes_back_through_the_changelog(moments):
+    answer = moments.asker.ask({"kind": "whatif", "record": str(moments.sent[13]), "value": 1000})
+    outputs = [change for change in answer["changes"] if not change["inner"]]
+    after = {change["offset"]: change["after"]["value"] for change in outputs}
+    # Each number is written once, so whichever step read 14 would have read its correction.
+    reads = [record for record in moments.outputs if record.json["kind"] == "global"]
+    assert reads[23].json["before"] == 14
+    assert {offset: v["before"] for offset, v in after.items() if v["kind"] == "global"} == {
+        record.offset: 1000 for record in reads if record.json["before"] == 14
+    }
+    assert answer["gaps"] == []

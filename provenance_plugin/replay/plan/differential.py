@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from provenance_plugin.formats import ops
 from provenance_plugin.index.runs import Run
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.plan.context import by_log
+from provenance_plugin.replay.plan.global_writes import GlobalWrites, Values
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.plan.segment import MAX_STEPS, ReplaySegment, start_of, too_long
 from provenance_plugin.replay.plan.steps import Logged, Part, Place, Send
@@ -33,6 +34,8 @@ from provenance_plugin.trace import notes
 from provenance_plugin.trace.lineage import Lineage
 
 _FIRST_WINDOW, _LAST_WINDOW = 1000, 32_000  # operations between two looks at the state
+
+_Order = tuple[int, Logged, StepToRun]  # with the seq at which it runs
 
 
 class Change(NamedTuple):
@@ -75,6 +78,7 @@ class DifferentialReplay:
         self._lineage, self._alterations = lineage, alterations
         self._diverged: dict[Cell, bytes | None] = {}
         self._saved: dict[int, bytes | None] = {}  # what `save` gives, where that differs, by run
+        self._global_writes = GlobalWrites(self._context.index)
 
     def run(self, app: str, pe: str, *, is_relay: bool) -> None:
         runs = [run for run in self._context.index.runs.values() if run.app == app]
@@ -130,19 +134,17 @@ class DifferentialReplay:
     def _segment(self, segment: ReplaySegment, position: int, due: list[int], end: int) -> int:
         """Goes on until the states agree and a later snapshot is nearer, and says where it got."""
         context, run, part = self._context, segment.run, segment.part
-        order = part.restore(run, segment.chain)
-        patch = [*self._diverged.items()]
-        patch += [((SAVED, -1, b""), self._saved[run.id])] if run.id in self._saved else []
         is_resumable, window = self._is_resumable(run, part), _FIRST_WINDOW
         with ExitStack() as processes:
             real, altered = (
                 processes.enter_context(closing(context.sandbox.open(run.app))) for _ in "ab"
             )
-            real.restore(order)
-            altered.restore(order._replace(patch=tuple(patch)))
+            real.restore(part.restore(run, segment.chain))
+            self._restore_altered(segment, altered)
             while position < end:
                 context.pace()
-                last = min(position + window, end) - 1
+                snapshot = self._next_snapshot(segment, end)
+                last = min(position + window, snapshot or end) - 1
                 steps = segment.between(position, last)
                 if segment.start is None:
                     steps = [step for step in steps if step.id in self._alterations.steps[run.id]]
@@ -150,6 +152,10 @@ class DifferentialReplay:
                 self._compare(segment, real, altered, steps, range(position, last + 1))
                 self._note_state(run, real, altered)
                 position, window = last + 1, min(2 * window, _LAST_WINDOW)
+                if position == snapshot:
+                    segment = self._move_to(snapshot, segment, real, altered)
+                if snapshot and self._global_writes.last_return(run) >= (segment.start or 0):
+                    continue  # the states may agree only until an altered write comes back
                 ahead = next((seq for seq in due if seq >= position), None)
                 if segment.start is None:
                     position = end if ahead is None else ahead
@@ -158,6 +164,30 @@ class DifferentialReplay:
                     if ahead is None or (later or 0) > position:
                         break
         return position
+
+    def _restore_altered(self, segment: ReplaySegment, altered: ReplayProcess) -> None:
+        run, patch = segment.run, [*self._diverged.items()]
+        patch += [((SAVED, -1, b""), self._saved[run.id])] if run.id in self._saved else []
+        altered.restore(segment.part.restore(run, segment.chain)._replace(patch=tuple(patch)))
+
+    def _next_snapshot(self, segment: ReplaySegment, end: int) -> int | None:
+        """Where to restore again: only snapshots hold what a changelog did to a global table."""
+        snapshots = self._context.snapshots
+        if snapshots is None or segment.start is None or not _global_tables(segment):
+            return None
+        snapshot = snapshots.first(segment.run.id, segment.part.unit.name, segment.start + 1)
+        return snapshot if snapshot is not None and snapshot < end else None
+
+    def _move_to(
+        self, snapshot: int, segment: ReplaySegment, real: ReplayProcess, altered: ReplayProcess
+    ) -> ReplaySegment:
+        run, cells = segment.run, self._global_writes.cells
+        segment = ReplaySegment(self._context, run, segment.part, snapshot, ran=segment.ran)
+        real.restore(segment.part.restore(run, segment.chain))
+        for cell, was in zip(cells, real.read(cells), strict=True):
+            self._note_cell(cell, was, self._global_writes.altered(run, snapshot, cell, was))
+        self._restore_altered(segment, altered)
+        return segment
 
     def _compare(
         self,
@@ -179,7 +209,7 @@ class DifferentialReplay:
         segment.ran.update(step.pe for step in steps)
         if changed := context.changed_code(run, segment.ran):
             self._lineage.gap(changed.kind, changed.message, about=changed)
-        was = real.run([step.order([inputs[place] for place in step.inputs]) for step in steps])
+        reals = [(s.id, s, s.order([inputs[place] for place in s.inputs])) for s in steps]
         lone = [
             (seq, Logged(seq, pe, ""), StepToRun(pe, ops.RELAY * segment.part.is_relay, (record,)))
             for seq, pe, record in self._alterations.lone[run.id]
@@ -188,7 +218,7 @@ class DifferentialReplay:
         orders = [(s.id, s, order) for s in steps for order in self._altered(run, s, inputs)]
         orders = sorted(orders + lone, key=lambda entry: entry[0])
         would: dict[int, list[Sent]] = defaultdict(list)
-        outcomes = altered.run([order for _, _, order in orders])
+        was, outcomes = self._run_both(segment, real, altered, reals, orders)
         context.steps_run += len(steps) + len(orders)
         known = {outcome.problem for outcome in was}
         for (_, step, _), outcome in zip(orders, outcomes, strict=True):
@@ -206,6 +236,31 @@ class DifferentialReplay:
             for send, before, after in _differences(step.sends, outcome.sends, would[id(step)]):
                 seq, address = (send.seq, places.get(send.seq)) if send else (step.id, None)
                 self.changes.append(Change(run.id, step.pe, seq, address, before, after, trigger))
+
+    def _run_both(
+        self,
+        segment: ReplaySegment,
+        real: ReplayProcess,
+        altered: ReplayProcess,
+        reals: list[_Order],
+        orders: list[_Order],
+    ) -> tuple[list[Outcome], list[Outcome]]:
+        """With a global table it goes a step at a time, since any write to one may come back."""
+        if segment.start is None or not (tables := _global_tables(segment)):
+            return real.run([o for _, _, o in reals]), altered.run([o for _, _, o in orders])
+        was: list[Outcome] = []
+        would: list[Outcome] = []
+        entries = [(real, entry) for entry in reals] + [(altered, entry) for entry in orders]
+        for _, group in groupby(sorted(entries, key=lambda e: e[1][0]), key=lambda e: e[1][0]):
+            self._context.pace()
+            together = list(group)
+            for process, (_, _, order) in together:
+                (was if process is real else would).extend(process.run([order]))
+            step = together[0][1][1]
+            for cell, values, is_real in self._note_state(segment.run, real, altered):
+                if cell[0] in tables:
+                    self._global_writes.add(segment.run, step, cell, values, is_real=is_real)
+        return was, would
 
     def _altered(self, run: Run, step: Logged, inputs: dict[Place, InputRecord]) -> list[StepToRun]:
         extras = self._alterations.steps[run.id].get(step.id)
@@ -237,16 +292,31 @@ class DifferentialReplay:
                 for send in step.sends
             ]
 
-    def _note_state(self, run: Run, real: ReplayProcess, altered: ReplayProcess) -> None:
-        cells = sorted({*real.touched(), *altered.touched()})
+    def _note_state(
+        self, run: Run, real: ReplayProcess, altered: ReplayProcess
+    ) -> list[tuple[Cell, Values, bool]]:
+        """Returns the cells that either has touched, each with whether the real one has."""
+        touched, found = set(real.touched()), []
+        cells = sorted({*touched, *altered.touched()})
         for cell, was, would in zip(cells, real.read(cells), altered.read(cells), strict=True):
             if cell[0] == SAVED:
                 self._saved.pop(run.id, None)
                 self._saved |= {run.id: would} if was != would else {}
-            elif was != would:
-                self._diverged[cell] = would
             else:
-                self._diverged.pop(cell, None)
+                self._note_cell(cell, was, would)
+                found.append((cell, Values(was, would), cell in touched))
+        return found
+
+    def _note_cell(self, cell: Cell, was: bytes | None, would: bytes | None) -> None:
+        if was != would:
+            self._diverged[cell] = would
+        else:
+            self._diverged.pop(cell, None)
+
+
+def _global_tables(segment: ReplaySegment) -> set[str]:
+    tables = segment.run.topology.tables if segment.run.topology else ()
+    return {table.name for table in tables if table.is_global} & set(segment.part.unit.tables)
 
 
 def _differences(

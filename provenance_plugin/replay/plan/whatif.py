@@ -62,7 +62,7 @@ class WhatIf:
         except ReplayError as error:
             if error.problem.kind == "not_replayed":
                 raise ProvenanceError(error.problem.message) from None
-            lineage.gap(error.problem.kind, f"Later changes may be missing. {error}")
+            self._note_failure(error)
         except LimitError as error:
             lineage.gap(
                 GapKind.LIMIT, f"Later changes may be missing. {str(error).partition('. ')[0]}."
@@ -132,7 +132,15 @@ class WhatIf:
             done[name] = wanted.get(name, Alterations())
             differential = DifferentialReplay(self._replayed, self._lineage, done[name])
             self._changes[name] = differential.changes
-            differential.run(self._app, name[0], is_relay=name[1])
+            try:
+                differential.run(self._app, name[0], is_relay=name[1])
+            except ReplayError as error:
+                if error.problem.kind in ("not_replayed", "limit"):
+                    raise
+                self._note_failure(error)  # the other parts' changes can still be found
+
+    def _note_failure(self, error: ReplayError) -> None:
+        self._lineage.gap(error.problem.kind, f"Later changes may be missing. {error}")
 
     def _alterations(self) -> dict[_Name, Alterations]:
         """How each part's inputs differ, given the changes found so far."""

@@ -19,8 +19,16 @@ requests = app.topic(named("requests"))
 
 sums = app.Table("sums", default=int)
 members = app.SetTable("members")
-highest = app.GlobalTable("highest", default=int, partitions=1, recovery_buffer_size=1)
 memory = {"total": 0}
+
+
+async def returned(event):
+    print(f"The changelog returned {event.value}.", flush=True)
+
+
+highest = app.GlobalTable(
+    "highest", default=int, partitions=1, recovery_buffer_size=1, on_changelog_event=returned
+)
 
 
 async def closed(key, total):
