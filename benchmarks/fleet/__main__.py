@@ -72,7 +72,7 @@ def ingest(index, batches):
 
 def answer_to(question, history, index, **more):
     cluster, fields = history.cluster, question.fields | more
-    return ask(index.view, cluster, cluster.now_ms, question.kind, question.address, **fields)
+    return ask(index.reader, cluster, cluster.now_ms, question.kind, question.address, **fields)
 
 
 def verdict(question, answer):

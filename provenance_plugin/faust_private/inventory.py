@@ -14,8 +14,8 @@ from faust.web import View
 from mode.signals import BaseSignal
 from mode.utils.imports import symbol_by_name
 
-Handler = Callable[..., Awaitable[Any]]
-Decorator = Callable[[Handler], Handler]
+PageHandler = Callable[..., Awaitable[Any]]
+Decorator = Callable[[PageHandler], PageHandler]
 
 _HTTP_METHODS = ("get", "post", "put", "patch", "delete", "options", "search", "head")
 _TIMER_LOOPS = ("around_timer", "cron_starter")
@@ -34,7 +34,7 @@ class Activation:
 
     name: str
     kind: str
-    function: Handler
+    function: PageHandler
     wrap: Callable[[Decorator], None]
     view: View | type[View] | None = None  # a class, until its blueprint is applied
 
@@ -52,7 +52,7 @@ def activations(app: faust.App) -> list[Activation]:
     return named
 
 
-def handlers(view: type[View]) -> list[Handler]:
+def handlers(view: type[View]) -> list[PageHandler]:
     """The HTTP methods that a view class defines for itself."""
     found = (inspect.getattr_static(view, method) for method in _HTTP_METHODS)
     return [handler for handler in found if handler not in vars(View).values()]
@@ -108,7 +108,7 @@ def _original(function: Any) -> Any:
     return vars(function)["__wrapped__"] if is_stand_in else function
 
 
-def _stand_in(function: Handler, decorator: Decorator) -> Handler:
+def _stand_in(function: PageHandler, decorator: Decorator) -> PageHandler:
     original = _original(function)
     decorated = decorator(original)
 

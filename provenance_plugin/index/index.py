@@ -293,7 +293,7 @@ class Index:
         self._changes, self._changed_runs = {}, set()
         for generation in chain.from_iterable(self._generations.values()):
             generation.prepare()
-        self.view = IndexReader(
+        self.reader = IndexReader(
             self._catalog,
             self._progress.copy(),
             dict(self._runs),

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from provenance_plugin.formats.journal import Ints as Ints
+
 Mask = NDArray[np.bool_]
 
 NO_INTS: Ints = np.empty(0, np.int64)

@@ -28,7 +28,7 @@ logger = logging.getLogger("faust_provenance")
 Handler = Callable[[Query], Awaitable[Answer]]
 
 _Result = TypeVar("_Result")
-_SLOW_LANES = 2
+_SLOW_SLOTS = 2
 # A name that is unknown after this long is more likely misspelt than new.
 _UNKNOWN_NAME_SECONDS = 2.0
 
@@ -45,7 +45,7 @@ class Answerer:
         self.seconds = number_setting("QUERY_SECONDS", 20, 0.001)
         self._max_running = int(number_setting("MAX_QUERIES", 128, 1))
         self._threads = ThreadPoolExecutor(self._max_running, "query")
-        self._lanes = threading.Semaphore(_SLOW_LANES)
+        self._slots = threading.Semaphore(_SLOW_SLOTS)
         self._stopping = threading.Event()
 
     async def answer(self, query: Query) -> Answer:
@@ -69,10 +69,10 @@ class Answerer:
     async def in_thread(self, work: Callable[[TraceContext], _Result]) -> _Result:
         """Runs work off the event loop, on the index as it is now, within the time limit."""
         loop = asyncio.get_running_loop()
-        index, records = self.indexer.view, BlockingRecords(self.cluster, loop)
+        index, records = self.indexer.reader, BlockingRecords(self.cluster, loop)
 
         def paced() -> _Result:
-            with Pace(self._lanes, self.seconds, self._stopping) as pace:
+            with Pace(self._slots, self.seconds, self._stopping) as pace:
                 now_ms = int(time.time() * 1000)
                 shown = self.disclosure.present, self.disclosure.shows_all
                 return work(TraceContext(index, records, now_ms, pace, *shown))
@@ -132,7 +132,7 @@ class Answerer:
 
     async def _find(self, query: Query) -> Answer:
         async def attempt() -> tuple[Answer, bool]:
-            check_topic(self.indexer.view, query.topic or "")
+            check_topic(self.indexer.reader, query.topic or "")
             return await find(query, self.cluster, self.disclosure, self.seconds), False
 
         return await self.retry_until_indexed(query, attempt)

@@ -63,7 +63,7 @@ async def _convert_ahead(
         if not answerer.indexer.caught_up.is_set():
             continue
         try:
-            index, records = answerer.indexer.view, BlockingRecords(answerer.cluster, loop)
+            index, records = answerer.indexer.reader, BlockingRecords(answerer.cluster, loop)
             if index.progress.steps != position:
                 done = await asyncio.to_thread(convert_ahead, conversion, index, records, may_go_on)
                 position = index.progress.steps if done else None

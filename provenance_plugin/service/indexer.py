@@ -31,8 +31,8 @@ class Indexer(TopicFollower):
         self._compacted_at = -float(_COMPACT_SECONDS)
 
     @property
-    def view(self) -> IndexReader:
-        return self._opened().view
+    def reader(self) -> IndexReader:
+        return self._opened().reader
 
     def _opened(self) -> Index:
         if self._index is None:
@@ -43,7 +43,7 @@ class Indexer(TopicFollower):
         self._index = Index(store, topic_id)
 
     def _followed(self) -> FollowedRange:
-        progress = self.view.progress
+        progress = self.reader.progress
         return FollowedRange(progress.journal_id, progress.starts, progress.positions)
 
     def _add(self, records: list[Record]) -> list[FormatError]:
@@ -52,7 +52,7 @@ class Indexer(TopicFollower):
     def _expire(self, starts: dict[int, int]) -> None:
         index = self._opened()
         index.expire(starts)
-        index.add([])  # the commit after the last view has gone is the one that frees its pages
+        index.add([])  # the commit after the last reader has gone is the one that frees its pages
         if self.store and time.monotonic() > self._compacted_at + _COMPACT_SECONDS:
             self._compacted_at = time.monotonic()
             # RocksDB frees space as it is written to. A small index may be written too little.

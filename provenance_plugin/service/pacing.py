@@ -11,17 +11,17 @@ _QUICK_SECONDS = 0.25
 
 
 class Pace:
-    """A query that has run for a moment may go on only in one of a few slow lanes."""
+    """A query that has run for a moment may go on only in one of a few slow slots."""
 
     def __init__(
-        self, lanes: threading.Semaphore, seconds: float, stopping: threading.Event
+        self, slots: threading.Semaphore, seconds: float, stopping: threading.Event
     ) -> None:
-        self._lanes = lanes
+        self._slots = slots
         self._seconds = seconds
         self._stopping = stopping
         self._started = time.monotonic()
         self._worked = time.thread_time()
-        self._in_lane = False
+        self._in_slot = False
 
     def __call__(self) -> None:
         while True:
@@ -30,9 +30,9 @@ class Pace:
                     f"The trace passed the limit of {self._seconds:g} seconds. "
                     "Ask for less, as with a depth."
                 )
-            if self._in_lane or time.thread_time() - self._worked < _QUICK_SECONDS:
+            if self._in_slot or time.thread_time() - self._worked < _QUICK_SECONDS:
                 return
-            self._in_lane = self._lanes.acquire(timeout=0.1)
+            self._in_slot = self._slots.acquire(timeout=0.1)
 
     def __enter__(self) -> Self:
         return self
@@ -40,5 +40,5 @@ class Pace:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if self._in_lane:
-            self._lanes.release()
+        if self._in_slot:
+            self._slots.release()

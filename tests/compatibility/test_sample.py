@@ -29,7 +29,7 @@ def plain_traces(sample):
 def answer_to(query, index, sample):
     fields = {name: value for name, value in query.items() if name != "record"}
     address = query["record"].split(":") if "record" in query else None
-    return ask(index.view, sample, sample.now_ms, address=address, **fields)
+    return ask(index.reader, sample, sample.now_ms, address=address, **fields)
 
 
 @pytest.mark.parametrize("source", ["journal", "index"])

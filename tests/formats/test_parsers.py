@@ -155,7 +155,7 @@ def test_a_damaged_batch_is_refused_and_never_breaks_the_index():
                 journal.decode(damaged)
         store = MemoryStore()
         refused += len(Index(store).add([Record("journal", 0, 0, 0, b"k", resealed(rng, batch))]))
-        assert Index(store).view.progress.positions == {0: 1}
+        assert Index(store).reader.progress.positions == {0: 1}
     assert refused > 500
 
 

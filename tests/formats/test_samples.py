@@ -40,14 +40,14 @@ def check_impacts(index, history):
         assert addresses(answer) == doubtful | set(map(tuple, case["true"]))
 
 
-def check_answers(view, history):
+def check_answers(index, history):
     records = records_of(history)
     assert len(history["causes"]) > 5
     for output, causes in history["causes"]:
-        answer = ask(view, records, history["now_ms"], "why", output)
+        answer = ask(index, records, history["now_ms"], "why", output)
         assert (answer["status"], addresses(answer)) == ("complete", set(map(tuple, causes)))
         assert tuple(output) in addresses(
-            ask(view, records, history["now_ms"], "impact", causes[0])
+            ask(index, records, history["now_ms"], "impact", causes[0])
         )
 
 
@@ -57,14 +57,14 @@ def test_journal_1():
     assert not index.add(
         journal.append("j", 0, value=base64.b64decode(b)) for b in history["batches"]
     )
-    check_answers(index.view, history)
+    check_answers(index.reader, history)
 
 
 def test_index_1():
     store = stored("index-1.json")
-    check_answers(Index(store).view, sample("journal-1.json"))
+    check_answers(Index(store).reader, sample("journal-1.json"))
     assert store[b"v"] == b"2"
-    check_answers(Index(store).view, sample("journal-1.json"))
+    check_answers(Index(store).reader, sample("journal-1.json"))
     store[b"v"] = b"3"
     with pytest.raises(FormatError):
         Index(store)
@@ -77,11 +77,11 @@ def test_journal_2():
         journal.append("j", 0, value=base64.b64decode(batch), time_ms=time_ms)
         for time_ms, batch in history["batches"]
     )
-    check_impacts(index.view, history)
+    check_impacts(index.reader, history)
 
 
 def test_index_2():
-    check_impacts(Index(stored("index-2.json")).view, sample("journal-2.json"))
+    check_impacts(Index(stored("index-2.json")).reader, sample("journal-2.json"))
 
 
 def test_topology_2():

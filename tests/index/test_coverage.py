@@ -33,7 +33,7 @@ def test_a_topic_that_others_write_too_keeps_few_ranges_and_loses_no_offset(monk
         if rng.random() < 0.1:
             history.seal()
     history.seal()
-    index = history._index.view
+    index = history._index.reader
     log = index.catalog.log("out", "t1", 0)
     assert len(index.coverage(log).unaccounted) <= 8
     assert set(offsets_in(index.unaccounted(log, 0, 500)).tolist()) == foreign

@@ -40,20 +40,20 @@ def test_long_histories_survive_paging_merging_and_expiry():
     records, store = counter_history(keys, rng), MemoryStore()
     index, journal = Index(store), records.logs["journal", 0]
     index.add(journal[:100])
-    early = index.view
+    early = index.reader
     for record in journal[100:]:
         index.add([record])
-    assert len(index.view._series("steps", 7).segments) < 20
+    assert len(index.reader._series("steps", 7).segments) < 20
 
     for offset in (0, 39_999, *rng.sample(range(40_000), 10)):
         same = [n for n, key in enumerate(keys) if key == keys[offset]]
-        why = ask(index.view, records, 0, "why", ("out", 0, offset), packed=True)
-        impact = ask(index.view, records, 0, "impact", ("in", 0, offset))
+        why = ask(index.reader, records, 0, "why", ("out", 0, offset), packed=True)
+        impact = ask(index.reader, records, 0, "impact", ("in", 0, offset))
         assert (why["exact"], impact["exact"]) == (True, True)
         assert addresses(why) == {("in", 0, n) for n in same if n <= offset}
         assert addresses(impact) == {("out", 0, n) for n in same if n >= offset}
 
-    # A view that a slow query still holds keeps its pages, though they have been merged away.
+    # A reader that a slow query still holds keeps its pages, though they have been merged away.
     assert ask(early, records, 0, "why", ("out", 0, 200))["exact"]
     del early
     index.expire({0: len(journal)})

@@ -277,9 +277,9 @@ def test_what_a_query_reads_does_not_grow_with_the_topic(world, rule, ahead, mon
     _, outputs = echoed(world.worker(rule), range(12_000))
     if ahead:
         world.convert_ahead()
-    pages, read = [], world.index.view._pages.read
+    pages, read = [], world.index.reader._pages.read
     monkeypatch.setattr(
-        world.index.view._pages, "read", lambda *a, **k: pages.append(a) or read(*a, **k)
+        world.index.reader._pages, "read", lambda *a, **k: pages.append(a) or read(*a, **k)
     )
     world.fetched = 0
     assert len(offsets(world.why(outputs[-1]))) in (10, 11)

@@ -62,12 +62,12 @@ class World:
         return worker
 
     def convert_ahead(self):
-        assert convert_ahead(self.conversion, self.index.view, self, lambda: True)
+        assert convert_ahead(self.conversion, self.index.reader, self, lambda: True)
 
     def ask(self, kind, address, element=None, **options):
         record = ":".join(map(str, address)) + ("" if element is None else f"#{element}")
         return ask(
-            self.index.view, self, self.batches, kind, record, tracing=self.tracing, **options
+            self.index.reader, self, self.batches, kind, record, tracing=self.tracing, **options
         )
 
     def why(self, address, element=None, **options):

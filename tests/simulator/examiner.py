@@ -94,8 +94,8 @@ class Examiner:
         world.scheduler.log(f"ASKED {query}")
         query += ", at the end" if world.is_settled else f", at {world.now_ms}"
         try:
-            view, asked = self.index.view, kind.split()[0]
-            answer = ask(view, world.cluster, world.now_ms, asked, address, **fields)
+            index, asked = self.index.reader, kind.split()[0]
+            answer = ask(index, world.cluster, world.now_ms, asked, address, **fields)
         except Exception as error:
             answer = error_answer("q", str(error), getattr(error, "status", "error"))
             if not hasattr(error, "status"):  # one that has is a refusal, such as not_found

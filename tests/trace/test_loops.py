@@ -78,7 +78,9 @@ def test_a_trace_that_is_stopped_anywhere_is_partial():
             if next(paces) >= count:
                 raise LimitError("The limit.")
 
-        answer = ask(examiner.index.view, world.cluster, world.now_ms, "impact", source, pace=pace)
+        answer = ask(
+            examiner.index.reader, world.cluster, world.now_ms, "impact", source, pace=pace
+        )
         return answer, next(paces)
 
     _, total = stopped_after(10**9)

@@ -34,5 +34,5 @@ def test_the_stamp_is_enough_only_where_the_trigger_is_all(reads, opaque, declar
     index = Index(MemoryStore())
     index.add([records.append("journal", 0, value=encoded(sealed[0], topology))])
 
-    answer = ask(index.view, records, 10**6, "why", ("out", 0, 0))
+    answer = ask(index.reader, records, 10**6, "why", ("out", 0, 0))
     assert (answer["status"], addresses(answer)) == (status, {("in", 0, 0)})

@@ -40,4 +40,6 @@ class Written:
         self._sealed.clear()
 
     def ask(self, kind, address=None, **fields):
-        return ask(self._index.view, self.records, round(self.now * 1000), kind, address, **fields)
+        return ask(
+            self._index.reader, self.records, round(self.now * 1000), kind, address, **fields
+        )

@@ -1,4 +1,4 @@
-"""A ruled's history, read backwards from the index as a rule asks for it."""
+"""A ruled input's history, read backwards from the index as a rule asks for it."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -50,7 +50,7 @@ class Moment(NamedTuple):
 
 
 class Inputs:
-    """What some PEs took from a ruled's topic, in every run of the app. One serves a query."""
+    """What some PEs took from a ruled topic, in every run of the app. One serves a query."""
 
     def __init__(self, readers: RecordReaders, timeline: Timeline, ruled: RuledInput) -> None:
         self.readers, self.timeline, self.ruled = readers, timeline, ruled

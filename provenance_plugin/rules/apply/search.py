@@ -55,7 +55,7 @@ def alternatives(ruled: RuledInput) -> list[tuple[Rule, Selector]]:
 
 
 class Search:
-    """One ruled of one run."""
+    """One ruled input of one run."""
 
     def __init__(self, context: RuleContext, run: Run, ruled: RuledInput) -> None:
         self._context, self._run, self._ruled = context, run, ruled

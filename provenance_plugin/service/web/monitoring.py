@@ -70,7 +70,7 @@ class Monitor:
             size.add(indexer.store.size() if indexer.store else 0),
         ]
         try:
-            index = indexer.view
+            index = indexer.reader
         except ProvenanceError:  # it is still being opened
             return metrics
         return metrics + _journal_metrics(index) + _run_metrics(index, int(time.time() * 1000))

@@ -13,7 +13,7 @@ from provenance_plugin.trace.affected import LossName
 from provenance_plugin.trace.context import TraceContext
 
 
-class Reach(NamedTuple):
+class InputRange(NamedTuple):
     """Offsets of one log that one PE can have taken, from `low` on."""
 
     pe: str
@@ -68,7 +68,7 @@ class Loss:
         until_ms = successor.recovered_ms if hole.is_tail and successor else hole.until_ms
         return history.before_time(hole.after_ms), history.after_time(until_ms)
 
-    def reaches(self, log: int) -> Iterator[Reach]:
+    def reaches(self, log: int) -> Iterator[InputRange]:
         run, catalog = self.run, self._index.catalog
         topic, topic_id, number = catalog.logs[log]
         if run.topic_ids.get(topic, topic_id) != topic_id or self.hole.first == self.hole.end:
@@ -89,11 +89,11 @@ class Loss:
             if not run.assignments and (own or not run.has_evidence):
                 yield self._reach(pe, own, (topic, number), None)
             for interval in unseen:
-                yield Reach(pe, interval.low, interval.low, NEVER, interval.not_before_ms)
+                yield InputRange(pe, interval.low, interval.low, NEVER, interval.not_before_ms)
 
     def _reach(
         self, pe: str, ports: list[int], partition: TopicPartition, assignment: Assignment | None
-    ) -> Reach:
+    ) -> InputRange:
         hole, ownership = self.hole, self._ownership
         was_under_way = assignment is None or assignment.recovered_at <= hole.first
         is_only = len(self.assignments) < 2 and bool(ports)
@@ -113,7 +113,7 @@ class Loss:
             low = min(hole.before[port] for port in ports) + 1
         if is_only and all(port in hole.after for port in ports):
             high = limit = max(hole.after[port] for port in ports)
-        return Reach(pe, low, high, limit)
+        return InputRange(pe, low, high, limit)
 
 
 def losses_of(context: TraceContext, app: str) -> list[Loss]:
