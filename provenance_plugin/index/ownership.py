@@ -27,6 +27,11 @@ class Generation:
     order: Order
     members: dict[int, Assignment]  # by run
 
+    def follows(self, other: "Generation") -> bool:
+        """With no member in common, the group may have been deleted and counted up to here."""
+        is_next = self.order == (other.order[0], other.order[1] + 1)
+        return is_next and not self.members.keys().isdisjoint(other.members)
+
     def prepare(self) -> None:
         """Works out at ingest what the first query would otherwise have to."""
         _ = self.signature, self.is_recovered
@@ -280,7 +285,7 @@ class Ownership:
         With each, whether it came straight after the known one before it.
         """
         known = self.generations
-        follows = [False, *(b.order == (a.order[0], a.order[1] + 1) for a, b in pairwise(known))]
+        follows = [False, *(later.follows(earlier) for earlier, later in pairwise(known))]
         irregular = (
             at
             for at, each in enumerate(known)
