@@ -16,6 +16,7 @@ class AppShape:
         known = [topology for topology in topologies if topology]
         self.pes: list[PE] = list(dict.fromkeys(_shared(topology.pes for topology in known)))
         self.tables: set[Table] = {table for topology in known for table in topology.tables}
+        self._linked: dict[frozenset[str], list[PE]] = {}
 
     def readers(self, topic: str) -> set[str]:
         return {pe.name for pe in self.pes if topic in pe.inputs}
@@ -27,6 +28,11 @@ class AppShape:
 
     def linked(self, names: set[str]) -> list[PE]:
         """These PEs, and all to which they can pass anything within a worker."""
+        if (key := frozenset(names)) not in self._linked:
+            self._linked[key] = self._link(names)
+        return self._linked[key]
+
+    def _link(self, names: set[str]) -> list[PE]:
         found = [pe for pe in self.pes if pe.name in names]
         if not names or not names <= {pe.name for pe in found}:
             return self.pes

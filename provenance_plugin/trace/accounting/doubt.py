@@ -44,6 +44,7 @@ class Doubt:
         self.account, self._trace = account, trace
         self._lineage, self._index, self._orphans = account.lineage, account.index, account.orphans
         self._exposed: set[Loss] = set()
+        self._shapes: dict[int, AppShape] = {}  # by run
 
     def spread(self) -> None:
         for loss in self.account.losses:
@@ -126,7 +127,8 @@ class Doubt:
         is_earlier = floor is not None and floor.after_ms >= hole.until_ms
         if is_earlier or hole.first == hole.end or not (exposure.is_likely or run.has_evidence):
             return
-        shape = AppShape(self._index, account.app, [run.topology])
+        if (shape := self._shapes.get(run.id)) is None:
+            shape = self._shapes[run.id] = AppShape(self._index, account.app, [run.topology])
         pes = shape.linked(exposure.pes) if run.topology else []
         name = loss, tuple(pe.name for pe in pes), floor and floor.number, exposure.is_likely
         if not account.is_due(name):
