@@ -117,6 +117,14 @@ class Worker:
         owners = self.group.owners
         if not self.is_captured and any(owners.get(p, self) is not self for p in self.partitions):
             step.broke.add("b")
+        if not self.is_captured and any(self._has_replaced(other) for other in self.world.workers):
+            step.broke.add("d")
+
+    def _has_replaced(self, other):
+        """Whether a captured worker still believes that it has one of this one's partitions."""
+        is_unaware = other.is_captured and other.is_alive and other.is_flowing
+        is_shared = other.group is self.group and set(other.partitions) & set(self.partitions)
+        return is_unaware and is_shared
 
     def _start_rejoining(self):
         if not self.is_cut_off:
