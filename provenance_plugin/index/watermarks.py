@@ -41,19 +41,24 @@ class WatermarkHistory:
     def __init__(self, series: Series) -> None:
         self._series, self._numbers = series, series.key_range()
         self._read: dict[int, Watermarks] = {}
+        self._before: dict[int | tuple[int, int], Watermarks | None] = {}  # by time, or by record
 
     def __bool__(self) -> bool:
         return bool(self._numbers)
 
     def before_record(self, log: int, offset: int) -> Watermarks | None:
-        found = self._last(lambda marks: marks.precedes(log, offset) is not False)
-        return found if found and found.precedes(log, offset) else None
+        if (log, offset) not in self._before:
+            found = self._last(lambda marks: marks.precedes(log, offset) is not False)
+            self._before[log, offset] = found if found and found.precedes(log, offset) else None
+        return self._before[log, offset]
 
     def before_time(self, appended_ms: int) -> Watermarks | None:
-        return self._last(lambda marks: marks.until_ms <= appended_ms)
+        if appended_ms not in self._before:
+            self._before[appended_ms] = self._last(lambda marks: marks.until_ms <= appended_ms)
+        return self._before[appended_ms]
 
     def after_time(self, appended_ms: int) -> Watermarks | None:
-        earlier = self._last(lambda marks: marks.until_ms < appended_ms)
+        earlier = self.before_time(appended_ms - 1)
         number = earlier.number + 1 if earlier else self._numbers.start
         return self._at(number) if number in self._numbers else None
 

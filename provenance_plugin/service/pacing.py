@@ -22,15 +22,21 @@ class Pace:
         self._started = time.monotonic()
         self._worked = time.thread_time()
         self._in_slot = False
+        # To read a thread's CPU time is a system call, and it passes no faster than the clock.
+        self._quick_until = self._started + _QUICK_SECONDS
 
     def __call__(self) -> None:
         while True:
-            if self._stopping.is_set() or time.monotonic() - self._started > self._seconds:
+            now = time.monotonic()
+            if self._stopping.is_set() or now - self._started > self._seconds:
                 raise LimitError(
                     f"The trace passed the limit of {self._seconds:g} seconds. "
                     "Ask for less, as with a depth."
                 )
-            if self._in_slot or time.thread_time() - self._worked < _QUICK_SECONDS:
+            if self._in_slot or now < self._quick_until:
+                return
+            if (left := _QUICK_SECONDS - (time.thread_time() - self._worked)) > 0:
+                self._quick_until = now + left
                 return
             self._in_slot = self._slots.acquire(timeout=0.1)
 

@@ -36,12 +36,13 @@ class AppShape:
         found = [pe for pe in self.pes if pe.name in names]
         if not names or not names <= {pe.name for pe in found}:
             return self.pes
+        rest = [pe for pe in self.pes if pe.name not in names]
         for pe in found:
             if pe.hands_off or not pe.is_fully_listed:
                 return self.pes
-            found += [
-                o for o in self.pes if o not in found and (o.state & pe.state or o.name == pe.name)
-            ]
+            joined = {other.name for other in rest if other.state & pe.state}
+            found += [other for other in rest if other.name in joined]
+            rest = [other for other in rest if other.name not in joined]
         return found
 
     def outputs(self, pes: list[PE]) -> set[str]:

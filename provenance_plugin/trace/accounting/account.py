@@ -34,7 +34,9 @@ class Account:
         self.outputs: Ints = NO_INTS  # the logs that those can have reached
         # Earlier than every affected record that it reads, and so than all that came of them.
         self.floor: Watermarks | None = None
+        self.written_until_ms: dict[Hashable, int] = {}  # by the state of a table
         self._done: dict[Hashable, int] = {}
+        self._orphans_of: dict[tuple[Loss, int], Rows] = {}
 
     @property
     def states(self) -> list[tuple[str, AffectedState]]:
@@ -70,8 +72,12 @@ class Account:
     def orphans_of(self, loss: Loss) -> Rows:
         """Those of a hole's steps that have been read, with `trigger_log`."""
         rows, hole = self.orphans.rows, loss.hole
-        rows = rows[(rows.run == loss.run.id) & (rows.seq >= hole.first) & (rows.seq < hole.end)]
-        return rows.plus(trigger_log=trigger_logs(self.lineage.context, loss.run, rows))
+        if (key := (loss, len(rows))) not in self._orphans_of:
+            rows = rows[rows.run == loss.run.id]
+            rows = rows[(rows.seq >= hole.first) & (rows.seq < hole.end)]
+            logs = trigger_logs(self.lineage.context, loss.run, rows)
+            self._orphans_of[key] = rows.plus(trigger_log=logs)
+        return self._orphans_of[key]
 
     def losses_in(self, run: Run) -> list[Loss]:
         return [loss for loss in self.losses if loss.run is run]

@@ -86,7 +86,7 @@ def _as_inputs(account: Account, loss: Loss) -> Iterator[Exposure]:
     orphans, marks = account.orphans_of(loss), account.watermarks
     for log in list(account.inputs):
         account.lineage.pace()
-        offsets, reaches = account.affected.records[log], list(loss.reaches(log))
+        offsets, reaches = account.affected.records[log], loss.reaches(log)
         for reach in reaches:
             if len(taken := offsets[(offsets >= reach.low) & (offsets < reach.limit)]):
                 record = log, int(taken[0])
@@ -173,7 +173,15 @@ def _had_applied(account: Account, loss: Loss, state: AffectedState) -> bool:
 
 def _exposed_until_ms(account: Account, state: AffectedState) -> int:
     """An append time after which a recovery finds no affected value that the trace has not."""
-    index, times = account.index, [state.lost_until_ms]
+    # Every loss asks, and the state seldom changes between them.
+    known = frozenset(state.partitions), (*state.replaced.items(),), (*state.left.items(),)
+    if known not in account.written_until_ms:
+        account.written_until_ms[known] = _written_until_ms(account, state)
+    return max(state.lost_until_ms, account.written_until_ms[known])
+
+
+def _written_until_ms(account: Account, state: AffectedState) -> int:
+    index, times = account.index, [0]
 
     def appended_ms(run: Run, seq: int) -> int:
         batch = index.batch_of(run, seq)

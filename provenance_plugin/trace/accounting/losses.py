@@ -28,6 +28,8 @@ class Loss:
         self._index, self._now_ms, self.run, self.hole = context.index, context.now_ms, run, hole
         self.name: LossName = run.id, hole.end
         self._ownership = context.index.ownership(run.app)
+        self._unseen: dict[TopicPartition, list[UnownedInterval]] = {}
+        self._reaches: dict[int, list[InputRange]] = {}
 
     @cached_property
     def assignments(self) -> list[Assignment]:
@@ -47,8 +49,13 @@ class Loss:
         """Whether the hole can hide what the changelog brought for one of the run's partitions."""
         return any(assignment.recovered_at > self.hole.first for assignment in self.assignments)
 
-    def unseen_assignments(self, partition: TopicPartition) -> Iterator[UnownedInterval]:
+    def unseen_assignments(self, partition: TopicPartition) -> list[UnownedInterval]:
         """The times when the run may have been given a partition, with no word of it journaled."""
+        if partition not in self._unseen:
+            self._unseen[partition] = list(self._find_unseen(partition))
+        return self._unseen[partition]
+
+    def _find_unseen(self, partition: TopicPartition) -> Iterator[UnownedInterval]:
         run, hole = self.run, self.hole
         if run.has_evidence and hole.kind != GapKind.SHED:  # the events of a shed batch come later
             order = self.assignments[0].order if self.assignments else (0, 0)
@@ -60,7 +67,7 @@ class Loss:
                     yield interval
 
     def may_have_held(self, partition: TopicPartition) -> bool:
-        return partition in self.partitions or any(True for _ in self.unseen_assignments(partition))
+        return partition in self.partitions or bool(self.unseen_assignments(partition))
 
     def window(self, history: WatermarkHistory) -> tuple[Watermarks | None, Watermarks | None]:
         """The watermarks between which its steps sent all that they did, unless as a zombie."""
@@ -68,7 +75,12 @@ class Loss:
         until_ms = successor.recovered_ms if hole.is_tail and successor else hole.until_ms
         return history.before_time(hole.after_ms), history.after_time(until_ms)
 
-    def reaches(self, log: int) -> Iterator[InputRange]:
+    def reaches(self, log: int) -> list[InputRange]:
+        if log not in self._reaches:
+            self._reaches[log] = list(self._find_reaches(log))
+        return self._reaches[log]
+
+    def _find_reaches(self, log: int) -> Iterator[InputRange]:
         run, catalog = self.run, self._index.catalog
         topic, topic_id, number = catalog.logs[log]
         if run.topic_ids.get(topic, topic_id) != topic_id or self.hole.first == self.hole.end:
@@ -82,7 +94,7 @@ class Loss:
         if run.topology is None and (topic, number) in self.partitions:
             ports[""] = []
         held = [each for each in self.assignments if (topic, number) in each.partitions]
-        unseen = list(self.unseen_assignments((topic, number))) if ports else []
+        unseen = self.unseen_assignments((topic, number)) if ports else []
         for pe, own in ports.items():
             for assignment in held:
                 yield self._reach(pe, own, (topic, number), assignment)
