@@ -16,6 +16,8 @@ class Inheritance(NamedTuple):
     writer: StoreSession | None  # the last session that the journal shows to have written to it
     # The cells that were written after the journal lost sight of it. None if they may be any.
     unexplained: Ints | None
+    # To open a folder starts a new write-ahead log, so one that began earlier had no other writer.
+    is_sole_writer: bool = False
 
     @property
     def is_explained(self) -> bool:
@@ -72,7 +74,8 @@ def inheritance(
     if seen == session.opened_at:
         return Inheritance(writer, ints(()))
     if writer and session.logged_after <= seen < session.opened_at:
-        return Inheritance(writer, ints(cell for cell, at in session.logged if at > seen))
+        cells = ints(cell for cell, at in session.logged if at > seen)
+        return Inheritance(writer, cells, session.logged_after < seen)
     return Inheritance(writer, None)
 
 

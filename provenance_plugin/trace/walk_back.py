@@ -223,7 +223,7 @@ class WalkBack:
         if session.first < run.floor:
             notes.hole_gap(lineage, run, run.missing[0])
             return None
-        writer, unexplained = folders.inheritance(self._index, shard, session)
+        writer, unexplained, _ = folders.inheritance(self._index, shard, session)
         in_doubt = unexplained is None or (
             len(unexplained) if cells is None else among(cells, unexplained).any()
         )

@@ -146,13 +146,24 @@ class WalkForward:
         session = next((each for each in reversed(sessions) if each.first <= seq), sessions[0])
         at, end = bisect_right(seqs, seq), folders.end_of(self._index, session)
         if at < len(seqs) and seqs[at] < end:
-            if is_replaced := codes[at] & ops.KIND == ops.APPLY:
+            is_replaced = codes[at] & ops.KIND == ops.APPLY
+            if is_replaced and self._was_current(run, shard, seq, seqs[at]):
                 replaced = self._state(shard).replaced
                 replaced[number] = max(seqs[at], replaced.get(number, 0))
             return is_replaced
         if is_left := end <= first + 2 * FIRST_SPAN:
             self._pass_on(run, shard, session, ints([cell]))
         return is_left
+
+    def _was_current(self, run: Run, shard: int, first: int, end: int) -> bool:
+        """Whether a copy's life says anything of how long its value was the changelog's latest.
+
+        Every recovery passes through old values, long after their holders replaced them.
+        """
+        table = run.topology and run.topology.table(self._index.catalog.shards[shard].table)
+        if not table or table.is_global or not run.has_evidence or not run.assignments:
+            return True
+        return any(first < each.recovered_at <= end for each in run.assignments)
 
     def _state(self, shard: int) -> AffectedState:
         app, table, _ = self._index.catalog.shards[shard]

@@ -96,13 +96,24 @@ class Doubt:
             state.lost_until_ms = max(state.lost_until_ms, until_ms)
 
     def follow_folders(
-        self, tables: set[str], numbers: Iterable[int], floor: Watermarks | None, after_ms: int
+        self,
+        tables: set[str],
+        numbers: Iterable[int],
+        floor: Watermarks | None,
+        after_ms: int,
+        loss: Loss | None = None,
     ) -> set[str]:
-        """Follows the cells that sessions found changed, in these partitions, since a time."""
+        """Follows the cells that sessions found changed, in these partitions, since a time.
+
+        They are those that the loss can have written, or with none, a worker that nobody knows.
+        """
         found = set()
-        for shard, session, cells in self._changed_folders(tables, numbers, floor, after_ms):
+        for shard, session, inherited in self._changed_folders(tables, numbers, floor, after_ms):
+            if not self._may_have_written(loss, shard, session, inherited):
+                continue
             found.add(self._index.catalog.shards[shard].table)
             if self.account.is_first((shard, session)):
+                cells = inherited.unexplained
                 self._trace.observed.add_cells(shard, session, session.first - 1, cells)
         return found
 
@@ -222,7 +233,7 @@ class Doubt:
         """What the steps left in their own store, for the same run or the next in its folder."""
         run, hole, found = loss.run, loss.hole, set()
         if hole.is_tail:
-            return self.follow_folders(tables, self._folders_of(loss), floor, hole.after_ms)
+            return self.follow_folders(tables, self._folders_of(loss), floor, hole.after_ms, loss)
         # Whichever cells these are, the journal may never see them used again.
         self.account.affected.unnamed.update((run.app, table) for table in tables)
         shards = self._index.catalog.shards
@@ -245,7 +256,7 @@ class Doubt:
 
     def _changed_folders(
         self, tables: set[str], numbers: Iterable[int], floor: Watermarks | None, after_ms: int
-    ) -> Iterable[tuple[int, StoreSession, Ints | None]]:
+    ) -> Iterable[tuple[int, StoreSession, folders.Inheritance]]:
         ids = self._index.catalog.shards.ids
         names = (TableShard(self.account.app, table, n) for n in numbers for table in tables)
         for shard in (ids[name] for name in names if name in ids):
@@ -259,7 +270,24 @@ class Doubt:
                 if session.opened_ms >= after_ms and session.opened_ms > (since_ms or 0):
                     found = folders.inheritance(self._index, shard, session, sessions)
                     if not found.is_explained:
-                        yield shard, session, found.unexplained
+                        yield shard, session, found
+
+    def _may_have_written(
+        self, loss: Loss | None, shard: int, session: StoreSession, found: folders.Inheritance
+    ) -> bool:
+        """RocksDB locks its folder, so anyone but the last known writer had to open it later."""
+        if not found.writer or (loss and found.writer.run == loss.run.id):
+            return True
+        if found.is_sole_writer or not loss:
+            return not found.is_sole_writer
+        name = ops.Shard(*self._index.catalog.shards[shard][1:])
+        began_ms = self._index.after_ms(self._index.runs[found.writer.run], found.writer.first)
+        # Of sessions that found the same sequence number, any may have been the last.
+        is_rival = any(
+            (own.identity, own.opened_at) == (session.identity, found.writer.opened_at)
+            for own in loss.run.sessions.get(name, ())
+        )
+        return is_rival or loss.may_have_opened(name, began_ms, session.opened_ms)
 
     def _unfinished_steps(self, loss: Loss) -> bool:
         """Steps that went on after the hole may have taken anything in within it."""

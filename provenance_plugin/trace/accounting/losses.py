@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from provenance_plugin.formats.gaps import GapKind
+from provenance_plugin.formats.ops import Shard
 from provenance_plugin.index.ownership import UnownedInterval
 from provenance_plugin.index.rows import NEVER
 from provenance_plugin.index.runs import Assignment, Hole, Run, TopicPartition
@@ -68,6 +69,20 @@ class Loss:
 
     def may_have_held(self, partition: TopicPartition) -> bool:
         return partition in self.partitions or bool(self.unseen_assignments(partition))
+
+    def may_have_opened(self, shard: Shard, after_ms: int, until_ms: int) -> bool:
+        """Whether its steps can have opened a RocksDB folder between these append times.
+
+        One that had the shard open would do so again only for a new assignment.
+        """
+        held = [name for name in self._ownership.partitions if name[1] == shard.partition]
+        sessions = self.run.sessions.get(shard)
+        if not self.run.has_evidence or (
+            self.partitions.intersection(held) and not (sessions and sessions[-1].end is None)
+        ):
+            return True
+        unseen = (interval for name in held for interval in self.unseen_assignments(name))
+        return any(each.not_before_ms <= until_ms and after_ms <= each.until_ms for each in unseen)
 
     def window(self, history: WatermarkHistory) -> tuple[Watermarks | None, Watermarks | None]:
         """The watermarks between which its steps sent all that they did, unless as a zombie."""
