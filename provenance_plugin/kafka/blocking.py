@@ -38,7 +38,8 @@ class BlockingRecords:
     def epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int:
         if (key := (topic, partition, leader_epoch)) not in self._epoch_ends:
             self._described([topic])  # so that the cluster forgets what an earlier leader said
-            self._epoch_ends[key] = self.wait(self._cluster.epoch_end(*key))
+            end = self._cluster.known_epoch_end(*key)
+            self._epoch_ends[key] = self.wait(self._cluster.epoch_end(*key)) if end is None else end
         return self._epoch_ends[key]
 
     def aborted(self, topic: str, partition: int, offsets: Sequence[int]) -> set[int]:

@@ -97,6 +97,11 @@ class Cluster:
             if (t, p) in starts and (t, p) in ends
         }
 
+    def known_epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int | None:
+        """What `epoch_end` remembers. Any thread may ask."""
+        known = self._epoch_ends.get((topic, partition))
+        return known[1].get(leader_epoch) if known else None
+
     async def epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int:
         """Where later leaders' records begin. The log's end, if the broker knows of none.
 
