@@ -115,18 +115,18 @@ def _may_read(account: Account, loss: Loss, state: AffectedState, shard: int) ->
         return True
     held = _numbers(loss.partitions)
     if number >= 0:
-        return number in held
+        return number in held or _reads_standbys(account, table)
     is_own = run.id in state.users or not state.partitions or _numbers(state.partitions) & held
-    return bool(is_own) or _reads_standbys(account, run, table)
+    return bool(is_own) or _reads_standbys(account, table)
 
 
-def _reads_standbys(account: Account, run: Run, table: str) -> bool:
-    if not any(each.name == table and each.store == "memory" for each in account.shape.tables):
-        return False
-    shard = account.index.catalog.shards.ids.get(TableShard(account.app, table, -1), -1)
+def _reads_standbys(account: Account, table: str) -> bool:
+    """A step with no event looks a key up in every folder. Only memory's scans pass standbys."""
     users = (pe for pe in account.shape.pes if table in pe.tables and pe.kind != "agent")
-    is_timed = any(pe.outputs or len(pe.state) > 1 for pe in users)
-    return is_timed or any(account.index.has_scans(each, shard) for each in account.runs)
+    if any(pe.outputs or len(pe.state) > 1 for pe in users):
+        return True
+    shard = account.index.catalog.shards.ids.get(TableShard(account.app, table, -1))
+    return shard is not None and any(account.index.has_scans(each, shard) for each in account.runs)
 
 
 def _by_changelog(
@@ -139,7 +139,7 @@ def _by_changelog(
     )
     written, held = _numbers(state.partitions), _numbers(loss.partitions)
     is_seen = loss.is_recovering and (is_global or written & held) and until_ms() > hole.after_ms
-    if not is_seen and (is_global or (written - held and _reads_standbys(account, run, table))):
+    if not is_seen and (is_global or (written - held and _reads_standbys(account, table))):
         # It follows the changelog at some distance, which only a global table's recovery bounds.
         recovered = (each.after_ms for each in run.assignments if each.recovered_at <= hole.first)
         caught_up_ms = max(recovered, default=0) if is_global else 0
