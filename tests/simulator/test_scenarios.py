@@ -10,6 +10,7 @@ from tests.simulator.world import World
 
 RELAY = PE("relay", "in", (("send", "out"),))
 TOTAL = PE("total", "in", (("update", "t"), ("read", "t"), ("send", "out")))
+LATEST = PE("latest", "in", (("write", "t"), ("read", "t"), ("send", "out")))
 LOOKUP = PE("lookup", "asks", (("read", "t"), ("send", "replies")))
 CELL = ("app", "t", b'"k0-0"')
 STORES = pytest.mark.parametrize("store", ["memory", "rocksdb"])
@@ -306,3 +307,45 @@ def test_a_rule_follows_a_rolling_buffer_across_a_restart(store):
     ruled, observed = examiner.why(output), examiner.why(output, rules=False)
     assert (ruled.grade, observed.grade) == ("exact", "complete")
     assert addresses(ruled.answer["sources"]) == {record.address for record in records[1:]}
+
+
+@STORES
+def test_a_timer_reads_what_its_standby_got_in_a_shed_batch(store):
+    timer = PE("timer", None, (("read", "t"), ("send", "ticks")))
+    world = World(App("app", (TOTAL, timer), store, has_standbys=True), budget_bytes=2000)
+    workers = ready(world), ready(world)
+    standby = next(worker for worker in workers if not worker.partitions)
+    record = shed_a_record(world, standby)
+    world.run(10)
+    assert any(fact.step.worker is standby for fact in outputs(world, record))
+    assert settled(world).impact(record).answer["status"] == "complete"
+
+
+def test_a_recovery_that_passes_through_an_old_value_brings_it_no_doubt():
+    world = new_world(LATEST)
+    first = ready(world)
+    record = processed(world)
+    processed(world)
+    first.stop()
+    world.run(10)
+    unheard = world.start()
+    unheard.set_journal(is_down=True)
+    processed(world)
+    unheard.kill()
+    ready(world)
+    assert_finds(settled(world), record, 1)
+
+
+def test_a_worker_that_died_long_ago_is_not_blamed_for_another_ones_folder():
+    world = new_world(LATEST, LOOKUP, store="rocksdb")
+    ready(world).kill()
+    world.run(10)
+    second = ready(world)
+    record = processed(world)
+    processed(world)
+    world.run(10)
+    crash_on_a_record(world, second)
+    ready(world, folders_of=second)
+    processed(world, "asks")
+    answer = settled(world).impact(record).answer
+    assert (answer["status"], answer["doubtful"], answer["widened_by"]) == ("complete", [], [])
