@@ -63,9 +63,8 @@ def tap_table(capture: Capture, table: Any) -> Tap:
     table.provenance_tap = table.changelog_topic.provenance_changelog_of = tap
     window = table.window
     shape = (float(window.size), float(window.step)) if hasattr(window, "step") else ()
-    capture.tables.append(
-        Table(table.name, kind, table.changelog_topic_name, table.is_global, shape)
-    )
+    changelog, by_key = table.changelog_topic_name, bool(table.use_partitioner)
+    capture.tables.append(Table(table.name, kind, changelog, table.is_global, shape, by_key))
     if window is not None and window.expires and "on_window_close" not in vars(table):
         _tap_expiry(table)
     return tap

@@ -63,6 +63,8 @@ class Table:
     changelog: str = ""
     is_global: bool = False
     window: tuple[float, ...] = ()  # size and step, in seconds
+    # A key's partition comes of its hash, and not of the event. Version 1 lacks this.
+    uses_partitioner: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,7 @@ def _table_from_json(data: dict[str, Any]) -> Table:
         changelog=str(data["changelog"]),
         is_global=bool(data["is_global"]),
         window=tuple(map(float, data["window"])),
+        uses_partitioner=bool(data.get("uses_partitioner")),
     )
 
 

@@ -65,6 +65,9 @@ class AppShape:
     def is_global(self, name: str) -> bool:
         return any(table.name == name and table.is_global for table in self.tables)
 
+    def uses_partitioner(self, name: str) -> bool:
+        return any(table.name == name and table.uses_partitioner for table in self.tables)
+
     def changelogs(self, names: set[str]) -> set[str]:
         return {table.changelog for table in self.tables if table.name in names}
 

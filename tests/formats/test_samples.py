@@ -85,7 +85,9 @@ def test_index_2():
 
 
 def test_topology_2():
-    [pe] = Topology.from_json(sample("topology-2.json")).pes
+    topology = Topology.from_json(sample("topology-2.json"))
+    [pe] = topology.pes
+    assert topology.table("sums").uses_partitioner
     assert (pe.file, pe.line, pe.is_fully_listed, pe.hands_off) == ("app.py", 15, True, False)
     sites = (*pe.table_sites, *pe.constants, *pe.pure_calls)
     assert [(site.name, site.line) for site in sites] == [

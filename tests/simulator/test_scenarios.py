@@ -349,3 +349,17 @@ def test_a_worker_that_died_long_ago_is_not_blamed_for_another_ones_folder():
     processed(world, "asks")
     answer = settled(world).impact(record).answer
     assert (answer["status"], answer["doubtful"], answer["widened_by"]) == ("complete", [], [])
+
+
+def test_outputs_of_a_worker_that_journaled_nothing_are_sought_before_any_watermark():
+    world = new_world(RELAY)
+    unheard = world.start()
+    unheard.set_journal(is_down=True)
+    record = processed(world)
+    unheard.kill()
+    successor = world.start()
+    world.run(0.1)
+    successor.set_journal(is_down=True)
+    world.drain()
+    assert len(outputs(world, record)) == 2
+    assert "lost_tail" in gaps(examined(world).impact(record))

@@ -27,6 +27,8 @@ class Account:
         self.index = index = lineage.index
         self.runs = index.runs_by_app[app]
         self.ownership, self.watermarks = index.ownership(app), index.watermarks(app)
+        # A run of format 2 may not have journaled its first watermarks yet.
+        self.has_evidence = bool(self.watermarks) or all(run.has_evidence for run in self.runs)
         self.shape = AppShape(index, app, (run.topology for run in self.runs))
         self.losses = losses_of(lineage.context, app)
         self.live = [run for run in self.runs if index.is_live(run, lineage.now_ms)]

@@ -47,6 +47,9 @@ class Doubt:
         self._shapes: dict[int, AppShape] = {}  # by run
 
     def spread(self) -> None:
+        for table, state in self.account.states:
+            if self.account.shape.uses_partitioner(table):  # any step may write to any partition
+                state.partitions.update(self.account.ownership.partitions)
         for loss in self.account.losses:
             for exposure in exposures.of_loss(self.account, loss):
                 self._lineage.pace()

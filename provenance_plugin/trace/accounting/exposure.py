@@ -13,12 +13,13 @@ import numpy as np
 from provenance_plugin.formats import ops
 from provenance_plugin.index.catalog import TableShard
 from provenance_plugin.index.ownership import UnownedInterval
-from provenance_plugin.index.rows import NEVER, among, distinct, union
+from provenance_plugin.index.rows import NEVER, Rows, among, distinct, union
 from provenance_plugin.index.runs import Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace.accounting.account import Account, later_of
 from provenance_plugin.trace.accounting.losses import Loss
 from provenance_plugin.trace.affected import AffectedState
+from provenance_plugin.trace.history import FIRST_SPAN
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def of_unowned(account: Account) -> Iterator[tuple[TopicPartition, UnownedInterv
                 exposure = Exposure(account.shape.readers(topic), later_of(*floors), record=record)
                 yield (topic, number), interval, exposure
     for table, state in account.states:
-        until_ms = cache(partial(_exposed_until_ms, account, state))
+        until_ms = cache(partial(_exposed_until_ms, account, table, state))
         everywhere = account.shape.is_global(table)
         partitions = ownership.partitions if everywhere else state.partitions
         for partition in list(partitions) if table != ops.VARIABLES else ():
@@ -122,6 +123,8 @@ def _may_read(account: Account, loss: Loss, state: AffectedState, shard: int) ->
 
 def _reads_standbys(account: Account, table: str) -> bool:
     """A step with no event looks a key up in every folder. Only memory's scans pass standbys."""
+    if account.shape.uses_partitioner(table):
+        return True
     users = (pe for pe in account.shape.pes if table in pe.tables and pe.kind != "agent")
     if any(pe.outputs or len(pe.state) > 1 for pe in users):
         return True
@@ -134,7 +137,7 @@ def _by_changelog(
 ) -> Iterator[Exposure]:
     run, hole, users = loss.run, loss.hole, account.shape.users(table)
     until_ms, is_global = (
-        cache(partial(_exposed_until_ms, account, state)),
+        cache(partial(_exposed_until_ms, account, table, state)),
         account.shape.is_global(table),
     )
     written, held = _numbers(state.partitions), _numbers(loss.partitions)
@@ -171,16 +174,16 @@ def _had_applied(account: Account, loss: Loss, state: AffectedState) -> bool:
     return not state.lost_until_ms
 
 
-def _exposed_until_ms(account: Account, state: AffectedState) -> int:
+def _exposed_until_ms(account: Account, table: str, state: AffectedState) -> int:
     """An append time after which a recovery finds no affected value that the trace has not."""
     # Every loss asks, and the state seldom changes between them.
-    known = frozenset(state.partitions), (*state.replaced.items(),), (*state.left.items(),)
+    known = table, frozenset(state.partitions), (*state.replaced.items(),), (*state.left.items(),)
     if known not in account.written_until_ms:
-        account.written_until_ms[known] = _written_until_ms(account, state)
+        account.written_until_ms[known] = _written_until_ms(account, table, state)
     return max(state.lost_until_ms, account.written_until_ms[known])
 
 
-def _written_until_ms(account: Account, state: AffectedState) -> int:
+def _written_until_ms(account: Account, table: str, state: AffectedState) -> int:
     index, times = account.index, [0]
 
     def appended_ms(run: Run, seq: int) -> int:
@@ -198,6 +201,9 @@ def _written_until_ms(account: Account, state: AffectedState) -> int:
             times.append(appended_ms(run, seq))
         elif following or run.closed or run in account.live:
             times.append(following.until_ms if following else run.appended_ms)
+        elif len(got := _copies_since(account, table, state, run, seq)):
+            seen = (appended_ms(index.runs[other], at) for other, at in got.tuples("run", "seq"))
+            times.append(min(seen))
         else:  # the record that replaced it may never have been sent
             times += [run.appended_ms, recovered_ms(account, state.partitions, holder.order)]
     for number, seq in state.left.items():
@@ -205,6 +211,15 @@ def _written_until_ms(account: Account, state: AffectedState) -> int:
         run = index.runs[number]
         times += [appended_ms(run, seq), recovered_ms(account, state.partitions, run.order_at(seq))]
     return max(times)
+
+
+def _copies_since(account: Account, table: str, state: AffectedState, run: Run, seq: int) -> Rows:
+    """Copies that show a write to have been sent: its own, or later ones in its partition."""
+    copies = account.index.copies_between(run.id, seq, seq + FIRST_SPAN)
+    if len(numbers := _numbers(state.partitions)) != 1:
+        return copies[:0]
+    shard = account.index.catalog.shards.ids.get(TableShard(account.app, table, *numbers), -1)
+    return copies[(copies.origin == seq) | (copies.shard == shard)]
 
 
 def _numbers(partitions: set[TopicPartition]) -> set[int]:

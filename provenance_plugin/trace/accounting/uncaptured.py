@@ -30,11 +30,11 @@ def spread(doubt: Doubt) -> None:
             if doubt.follow_folders(tables, [partition[1]], floor, interval.after_ms):
                 _widened(doubt, exposure, tables)
             doubt.mark_written(tables, {partition}, interval.after, interval.until_ms)
-        if account.watermarks and account.is_due(
+        if account.has_evidence and account.is_due(
             (interval.after, interval.until_ms, interval.is_witnessed, *names)
         ):
             _account_for(doubt, interval, exposure, pes)
-    if account.watermarks and account.is_due("strangers"):
+    if account.has_evidence and account.is_due("strangers"):
         _check_strangers(doubt)
 
 
