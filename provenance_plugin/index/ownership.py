@@ -20,6 +20,11 @@ SILENCE_MS = 30_000
 LAST_ORDER: Order = (NEVER, NEVER)
 
 
+def may_be_running(run: Run, now_ms: int) -> bool:
+    """One that has only just been replaced may be a zombie, and still have its memory."""
+    return not run.closed and now_ms - run.appended_ms <= SILENCE_MS
+
+
 @dataclass(frozen=True)
 class Generation:
     """Its members that the journal knows."""
@@ -198,9 +203,7 @@ class Ownership:
 
     def is_live(self, run: Run, now_ms: int) -> bool:
         """Whether to expect more. To be wrong costs only an older `as_of`, or more doubt."""
-        if run.closed or now_ms - run.appended_ms > SILENCE_MS:
-            return False
-        return self.successor(run) is None
+        return may_be_running(run, now_ms) and self.successor(run) is None
 
     def holes(self, run: Run, now_ms: int) -> list[Hole]:
         """The run's holes, and its tail if that is lost."""

@@ -31,6 +31,7 @@ class AffectedState:
 class Affected:
     is_doubting: bool = False  # what is found from now on is doubtful
     is_selectable: bool = False  # a rule of a running worker can still select an affected record
+    is_in_unseen_variable: bool = False  # lost steps of a worker that may be running left it in one
     records: dict[int, Ints] = field(default_factory=dict)  # by log, within the depth asked for
     sends: dict[int, list[Rows]] = field(default_factory=lambda: defaultdict(list))  # by run
     # By app and table.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.keys import key_text
-from provenance_plugin.index.ownership import SILENCE_MS
+from provenance_plugin.index.ownership import may_be_running
 from provenance_plugin.index.rows import Ints, Rows, union
 from provenance_plugin.index.runs import Run, TopicPartition
 from provenance_plugin.trace.affected import Affected
@@ -50,9 +50,8 @@ class Influence:
         self._partitions: dict[tuple[str, str, int], set[TopicPartition | None]] = defaultdict(set)
         self._live: set[tuple[str, str, int]] = set()
         self._unnamed = {name for name in affected.unnamed if name[1] != ops.VARIABLES}
-        self.is_held = bool(
-            self._unnamed
-        )  # whether any cell, variable or store still holds its influence
+        # Whether any cell, variable or store still holds its influence.
+        self.is_held = bool(self._unnamed) or affected.is_in_unseen_variable
         for (run, shard), parts in affected.written.items():
             self._add_writes(self._index.runs[run], shard, parts)
         for (run, shard), left in affected.live.items():
@@ -103,9 +102,7 @@ class Influence:
     def _add_live(self, run: Run, shard: int, left: list[Ints | None]) -> None:
         self._lineage.pace()
         app, table, number = self._index.catalog.shards[shard]
-        # One that has only just been replaced may be a zombie, and still have its memory.
-        is_running = not run.closed and self._lineage.now_ms - run.appended_ms < SILENCE_MS
-        self.is_held |= is_running and number < 0
+        self.is_held |= may_be_running(run, self._lineage.now_ms) and number < 0
         if table == ops.VARIABLES:
             return
         known = self._index.ownership(app).partitions

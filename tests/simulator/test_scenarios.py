@@ -363,3 +363,14 @@ def test_outputs_of_a_worker_that_journaled_nothing_are_sought_before_any_waterm
     world.drain()
     assert len(outputs(world, record)) == 2
     assert "lost_tail" in gaps(examined(world).impact(record))
+
+
+def test_a_record_is_not_settled_while_a_worker_cut_off_from_the_journal_may_remember_it():
+    remember = PE("remember", "in", (("send", "out"),), variable="app.v")
+    world = new_world(remember, partitions=2, commit_ms=300)
+    unheard = ready(world)
+    unheard.set_journal(is_down=True)
+    records = [processed(world, partition=partition) for partition in (0, 1)]
+    successor = ready(world)
+    answer = examined(world).impact(records[successor.partitions[0]]).answer
+    assert (answer["status"], answer["settled"]) == ("complete", False)

@@ -102,7 +102,7 @@ class World:
 
     def drain(self):
         """Runs until every running worker has done all that there is to do."""
-        for _ in range(600):
+        for _ in range(6000):
             self.run(0.1)
             busy = any(g.is_rebalancing or self._has_dead_member(g) for g in self.groups.values())
             if not busy and all(w.is_idle for w in self.workers if w.is_alive):

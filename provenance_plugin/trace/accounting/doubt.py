@@ -12,6 +12,7 @@ import numpy as np
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.catalog import TableShard
+from provenance_plugin.index.ownership import may_be_running
 from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, ints, union
 from provenance_plugin.index.runs import Order, Run, StoreSession, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
@@ -151,6 +152,8 @@ class Doubt:
         if exposure.is_likely:
             self._check_readable(loss, pes, self._orphans.logs_of(shape.outputs(pes)), floor)
         tables = shape.state_of(pes) if pes else account.shape.state_of([])
+        if ops.VARIABLES in tables and may_be_running(run, self._lineage.now_ms):
+            account.affected.is_in_unseen_variable = True
         sent = self._doubtful_orphans(loss, pes, floor)
         wrote = self._copied_values(loss, tables, floor) | self._stored_values(loss, tables, floor)
         went_on = self._unfinished_steps(loss)

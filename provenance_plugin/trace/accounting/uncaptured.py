@@ -7,6 +7,7 @@ and its topics are not known, and that is a gap.
 
 import numpy as np
 
+from provenance_plugin.formats import ops
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.ownership import SILENCE_MS, UnownedInterval
 from provenance_plugin.index.rows import NEVER, Rows, among, ints
@@ -102,6 +103,7 @@ def _account_for(
             _stranger(account, run, part)
         elif interval.is_witnessed:
             notes.uncaptured_worker(lineage, account.app)
+    account.affected.is_in_unseen_variable |= bool(len(rows)) and ops.VARIABLES in tables
     if doubt.add_orphans(0, exposure, rows):
         _widened(doubt, exposure, set())
     for origin in account.applied.keys() - account.index.runs.keys():
