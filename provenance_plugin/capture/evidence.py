@@ -15,6 +15,7 @@ class PendingEvidence:
 
     def __init__(self) -> None:
         self.after_ms = 0
+        self.member_until_ms = 0  # when its session in the group may end. 0 before it has one
         self.committed: dict[tuple[str, int], int] = {}
         # These two are set just before a seal, since they are true only of that moment.
         self.stores: Sequences | None = None
@@ -26,6 +27,7 @@ class PendingEvidence:
     def add_to(self, header: Header) -> None:
         evidence, committed = header.evidence, self.committed.copy()
         evidence.after_ms = self.after_ms
+        evidence.lapsed_ms = max(0, header.time_ms - (self.member_until_ms or header.time_ms))
         evidence.committed = [
             Committed(*partition, offset)
             for partition, offset in committed.items()

@@ -63,6 +63,9 @@ class Membership:
         self._standing = [event]
         self._flusher.seal()  # at once, so that a crash cannot hide which partitions this run had
 
+    def renewed(self, until_ms: int) -> None:
+        self._evidence.member_until_ms = until_ms
+
     def committed(self, offsets: Mapping[TP, int]) -> None:
         self._has_sought = True
         self._evidence.committed.update((tp, at) for tp, at in offsets.items() if tp in self._held)

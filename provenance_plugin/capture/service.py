@@ -168,6 +168,7 @@ class CaptureService(Service):
         consumer.before_assignment(app, during_a_run(lambda held: self._membership.assigned(held)))
         consumer.after_recovery(app, during_a_run(lambda: self._membership.recovered()))
         consumer.watch_committed(app, during_a_run(lambda at: self._membership.committed(at)))
+        consumer.watch_session(app, during_a_run(lambda ms: self._membership.renewed(ms)))
         consumer.watch_fetches(app, during_a_run(self._fetched))
 
     def _fetched(self, topic: str, partition: int, batches: bytes) -> None:

@@ -1,11 +1,16 @@
-"""Where capture watches an app's own consumer: its rebalances, its commits and its fetches."""
+"""Where capture watches an app's own consumer: its session, rebalances, commits and fetches."""
 
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.group import HeartbeatRequest, LeaveGroupRequest, SyncGroupRequest
 from faust.types import TP
+
+# Takes a request, its response, and when it was sent.
+_Answered = Callable[[Any, Any, float], None]
 
 
 def before_joining(app: Any, observe: Callable[[], None]) -> None:
@@ -68,6 +73,31 @@ def watch_committed(app: Any, observe: Callable[[Mapping[TP, int]], None]) -> No
 
 def watch_fetches(app: Any, observe: Callable[[str, int, bytes], None]) -> None:
     """Gives each partition's record batches, in the consumer's thread, before aiokafka has them."""
+
+    def answered(request: Any, response: Any, _: float) -> None:
+        if isinstance(request, FetchRequest):
+            for topic, partitions in response.topics:
+                for partition in partitions:
+                    if partition[-1]:
+                        observe(topic, partition[0], partition[-1])
+
+    _watch_requests(app, answered)
+
+
+def watch_session(app: Any, observe: Callable[[int], None]) -> None:
+    """Gives times, in ms by this machine's clock, before which the group will not replace it."""
+
+    def answered(request: Any, response: Any, sent_at: float) -> None:
+        # A consumer that has not polled for too long leaves, and its streams go on.
+        if isinstance(request, LeaveGroupRequest) and not app.should_stop:
+            observe(int(sent_at * 1000))
+        elif isinstance(request, HeartbeatRequest | SyncGroupRequest) and not response.error_code:
+            observe(int((sent_at + app.conf.broker_session_timeout) * 1000))
+
+    _watch_requests(app, answered)
+
+
+def _watch_requests(app: Any, observe: _Answered) -> None:
     thread = getattr(app.consumer, "_thread", None)
     if thread is None:
         return
@@ -82,16 +112,13 @@ def watch_fetches(app: Any, observe: Callable[[str, int, bytes], None]) -> None:
     thread._create_consumer = _create_consumer
 
 
-def _watch_client(client: Any, observe: Callable[[str, int, bytes], None]) -> None:
+def _watch_client(client: Any, observe: _Answered) -> None:
     original = client.send
 
     async def send(node: int, request: Any, **options: Any) -> Any:
+        sent_at = time.time()
         response = await original(node, request, **options)
-        if isinstance(request, FetchRequest):
-            for topic, partitions in response.topics:
-                for partition in partitions:
-                    if partition[-1]:
-                        observe(topic, partition[0], partition[-1])
+        observe(request, response, sent_at)
         return response
 
     client.send = send

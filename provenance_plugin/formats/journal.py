@@ -95,6 +95,7 @@ class Evidence:
     # from before the run asked to join that generation.
     after_ms: int = 0
     opened_ms: int = 0  # by the worker's clock, a time before the batch's first operation
+    lapsed_ms: int = 0  # for how long before the seal its group may have gone on without it
     # By port: a leader epoch that the partition had reached before the batch's acks. 0 if absent.
     leader_epochs: dict[int, int] = field(default_factory=dict)
     # These three hold what has changed since the last batch that had them.
@@ -313,7 +314,8 @@ def _header(data: dict[str, Any]) -> Header:
 def _evidence(data: dict[str, Any]) -> Evidence:
     evidence = Evidence(**data)
     evidence.leader_epochs = {int(port): epoch for port, epoch in evidence.leader_epochs.items()}
-    numbers = [evidence.after_ms, evidence.opened_ms, *evidence.leader_epochs.values()]
+    numbers = [evidence.after_ms, evidence.opened_ms, evidence.lapsed_ms]
+    numbers += evidence.leader_epochs.values()
     _typed(numbers, [int] * len(numbers))
     for name, kind in _EVIDENCE_ROWS.items():
         types = list(kind.__annotations__.values())

@@ -30,7 +30,7 @@ def advance(run: Run, header: Header, count: int, appended_ms: int) -> None:
     run.clock_lead_ms = max(run.clock_lead_ms, header.time_ms - appended_ms)
     run.next_number = header.number + 1
     run.next_seq = header.first + count
-    run.latest_ms = header.time_ms
+    run.latest_ms, run.lapsed_ms = header.time_ms, header.evidence.lapsed_ms
     run.generation = header.generation
     run.shed = header.shed
     run.closed = header.closed

@@ -120,6 +120,7 @@ class Run:
     appended_ms: int = 0  # the journal's time of its latest batch
     after_ms: int = 0  # an append time before all that it did after that batch
     clock_lead_ms: int = -NEVER  # at least how far its clock is ahead of the journal's
+    lapsed_ms: int = 0  # for how long before its latest batch another may have had its partitions
     has_evidence: bool = False  # journal format 1 has none
     generation: int = 0
     shed: int = 0
@@ -175,8 +176,8 @@ class Run:
 
     @property
     def journaled_until_ms(self) -> int:
-        """When its latest batch was sealed, by its own clock or the journal's, if earlier."""
-        return self.latest_ms - max(0, self.clock_lead_ms)
+        """When it last sealed a batch as a member, by its own clock or the journal's if earlier."""
+        return self.latest_ms - self.lapsed_ms - max(0, self.clock_lead_ms)
 
     def assignment_at(self, seq: int) -> Assignment | None:
         at = bisect_right(self.assignments, seq, key=lambda assignment: assignment.seq)

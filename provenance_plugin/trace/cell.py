@@ -161,10 +161,11 @@ class CellSearch:
         return {name for name in known if name[0] in topics} or known
 
     def _holder(self, run: Run, partitions: frozenset[TopicPartition] | None, end: int) -> _Holder:
+        time_ms = self._time_ms
+        if end == NEVER and run.lapsed_ms:  # what it wrote since may be a zombie's
+            time_ms = min(time_ms, run.latest_ms - run.lapsed_ms)
         end = min(end, run.next_seq)
-        unsure = (
-            self._index.seqs_at(run, self._time_ms) if self._time_ms < NEVER else range(end, end)
-        )
+        unsure = self._index.seqs_at(run, time_ms) if time_ms < NEVER else range(end, end)
         return _Holder(run, partitions, min(end, unsure.stop), min(end, unsure.start))
 
     def _shards(self, holder: _Holder) -> list[int]:

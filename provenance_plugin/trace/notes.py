@@ -168,8 +168,7 @@ def trusted_ownership(lineage: Lineage, app: str) -> None:
     lineage.assume(
         "ownership",
         f"Some of what was sent to the topics of {app} has no step in the journal. Such steps used "
-        "only the partitions that the consumer group gave them, from its committed offsets on, "
-        "and no worker without capture has replaced one that is still journaling.",
+        "only the partitions that the consumer group gave them, from its committed offsets on.",
         app=app,
     )
 

@@ -1,10 +1,12 @@
 """What capture reads of an app's consumer, on real Faust objects."""
 
 import asyncio
+import time
 
 import faust
 import pytest
 from aiokafka import TopicPartition
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from faust.types import TP
 
 from provenance_plugin.faust_private import consumer, hooks
@@ -72,3 +74,21 @@ async def test_fetches_and_the_brokers_that_a_producer_knows(app, rig):
         assert hooks.known_brokers(other) == {alias, rig.broker}
     finally:
         await other.producer.stop()
+
+
+async def test_a_session_lasts_from_each_heartbeat_until_the_consumer_leaves(app, rig):
+    (topic,) = rig.topics("in")
+    app.conf.broker_heartbeat_interval = 0.1
+    seen, timeout_ms = [], app.conf.broker_session_timeout * 1000
+    consumer.watch_session(app, lambda until_ms: seen.append((until_ms, time.time() * 1000)))
+    client = app.consumer._thread._create_consumer(loop=asyncio.get_running_loop())
+    client._partition_assignment_strategy = (RoundRobinPartitionAssignor,)
+    began_ms = time.time() * 1000
+    async with client, asyncio.timeout(60):
+        client.subscribe([topic])
+        while len(seen) < 3:
+            await asyncio.sleep(0.05)
+    *renewals, (left_ms, now_ms) = seen
+    assert all(began_ms - 1 <= until - timeout_ms <= heard for until, heard in renewals)
+    assert renewals[0][0] < renewals[-1][0]
+    assert left_ms <= now_ms

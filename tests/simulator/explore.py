@@ -58,7 +58,7 @@ class Tally:
         lines.append(
             f"Excused by the ownership assumption: {self.counts['excused records']} records, "
             f"in {self.counts['excused answers']} answers. By clause: "
-            + ", ".join(f"{clause} {self.counts['broken', clause]}" for clause in "abcd")
+            + ", ".join(f"{clause} {self.counts['broken', clause]}" for clause in "abc")
         )
         lines.append(f"{len(self.failed)} of {self.seeds} seeds fail.")
         for kind in sorted({kind for kinds in self.failed.values() for kind in kinds}):

@@ -57,6 +57,7 @@ class Group:
         is_silent = worker.is_cut_off or not worker.is_alive
         if is_silent and worker in self.members and worker not in self.joined:
             self.scheduler.log(f"{worker.name} is expelled")
+            worker.lose_session()
             self.leave(worker)
 
     def _complete(self):

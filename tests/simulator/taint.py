@@ -21,7 +21,7 @@ class Step:
     has_state: bool = False
     batches: set = field(default_factory=set)  # the numbers of those that tell of it
     unacked: int = 0
-    broke: set = field(default_factory=set)  # a to d, as guarantees.md lists ownership's failures
+    broke: set = field(default_factory=set)  # a to c, as guarantees.md lists ownership's failures
 
     def __str__(self):
         return f"{self.worker.name}/{self.pe}({self.trigger or ''})"

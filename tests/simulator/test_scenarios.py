@@ -374,3 +374,19 @@ def test_a_record_is_not_settled_while_a_worker_cut_off_from_the_journal_may_rem
     successor = ready(world)
     answer = examined(world).impact(records[successor.partitions[0]]).answer
     assert (answer["status"], answer["settled"]) == ("complete", False)
+
+
+def test_answers_are_as_of_when_an_unaware_zombie_was_replaced_by_a_worker_without_capture():
+    world = new_world(TOTAL)
+    zombie = ready(world)
+    processed(world)
+    zombie.cut_off()
+    world.start(is_captured=False)
+    world.run(8)
+    fed_ms, record = world.now_ms, world.feed("in")
+    world.run(3)
+    examiner = examined(world)
+    assert examiner.impact(record).answer["as_of"] < fed_ms
+    answer = examiner.why_cell(CELL).answer
+    assert answer["as_of"] < fed_ms
+    assert addresses(answer["sources"]) == {("in", 0, 0)}

@@ -117,14 +117,10 @@ class Worker:
         owners = self.group.owners
         if not self.is_captured and any(owners.get(p, self) is not self for p in self.partitions):
             step.broke.add("b")
-        if not self.is_captured and any(self._has_replaced(other) for other in self.world.workers):
-            step.broke.add("d")
 
-    def _has_replaced(self, other):
-        """Whether a captured worker still believes that it has one of this one's partitions."""
-        is_unaware = other.is_captured and other.is_alive and other.is_flowing
-        is_shared = other.group is self.group and set(other.partitions) & set(self.partitions)
-        return is_unaware and is_shared
+    def lose_session(self):
+        """The latest that a worker's last heartbeat could let it believe that it is a member."""
+        self.capture.evidence.member_until_ms = self.clock_ms()
 
     def _start_rejoining(self):
         if not self.is_cut_off:
@@ -158,6 +154,8 @@ class Worker:
         self.committed = {tp: at for tp, at in self.committed.items() if tp[1] in held}
         self.partition_count = max(self.partition_count, len(held) + len(others))
         self._is_revoked, turn = False, self._turn
+        if self.group.is_current(self):
+            self.capture.evidence.member_until_ms = 0
         self.capture.membership.assigned(generation, held)
         self.tables.assign(held, copied, others)
         self.call(self.rng.randint(5, 500), self.heartbeat)
