@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from provenance_plugin.demo import ecg, patients, river, sensors
-from provenance_plugin.demo.stage import Stage
+from provenance_plugin.demo.stage import DemoRunner
 from provenance_plugin.kafka.cluster import Cluster
 
 RIVER_TOPICS = ("readings", "means", "ranges", "fluctuation")
@@ -20,7 +20,7 @@ async def has_records(stage: Stage, topic: str) -> bool:
 
 
 with contextlib.ExitStack() as stack:
-    stage = Stage(stack, Path.cwd(), os.environ["FAUST_PROVENANCE_BROKER"], "")
+    stage = DemoRunner(stack, Path.cwd(), os.environ["FAUST_PROVENANCE_BROKER"], "")
     stage.settings["FAUST_PROVENANCE_REGISTRY"] = os.environ["FAUST_PROVENANCE_REGISTRY"]
     stations, ward = sensors.synthetic(), patients.synthetic()
     sensor_topics = [f"sensor-{station}" for station in stations]

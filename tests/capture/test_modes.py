@@ -52,13 +52,7 @@ def test_producer_modes(rig, client, mode):
         return not answer["pending"] and answer
 
     impact = wait_until(settled)
-    if mode == "no_acks":
-        assert (impact["status"], gap_kinds(impact)) == ("partial", {"unacknowledged"})
-    else:
-        assert (impact["exact"], addresses(impact)) == (
-            True,
-            sources.effects(sources.sent[1], outputs),
-        )
+    assert (impact["exact"], addresses(impact)) == (True, sources.effects(sources.sent[1], outputs))
 
 
 def test_isolated_partitions(rig, client):

@@ -82,7 +82,7 @@ def test_stamps_read_back_and_fit_32_bytes():
     for _ in range(1000):
         run, seq = rng.randrange(1, 2**44), rng.randrange(2**42)
         partition, offset = rng.randrange(2**15), rng.randrange(2**41)
-        recorder = Recorder(run, "app", None, list, None)
+        recorder = Recorder(run, "app", None, list, lambda: 0)
         step = recorder.begin(recorder.port(Port("pe", "in", partition)), offset)
         step.sole = sole = rng.random() < 0.5
         recorder._first = seq - 1

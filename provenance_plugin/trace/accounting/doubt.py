@@ -12,7 +12,7 @@ import numpy as np
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.catalog import TableShard
-from provenance_plugin.index.ownership import may_be_running
+from provenance_plugin.index.ownership import UnownedInterval, may_be_running
 from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, ints, union
 from provenance_plugin.index.runs import Order, Run, StoreSession, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
@@ -105,15 +105,15 @@ class Doubt:
         numbers: Iterable[int],
         floor: Watermarks | None,
         after_ms: int,
-        loss: Loss | None = None,
+        author: Loss | UnownedInterval,
     ) -> set[str]:
         """Follows the cells that sessions found changed, in these partitions, since a time.
 
-        They are those that the loss can have written, or with none, a worker that nobody knows.
+        They are those that a loss can have written, or a worker that nobody knows.
         """
         found = set()
         for shard, session, inherited in self._changed_folders(tables, numbers, floor, after_ms):
-            if not self._may_have_written(loss, shard, session, inherited):
+            if not self._may_have_written(author, shard, session, inherited):
                 continue
             found.add(self._index.catalog.shards[shard].table)
             if self.account.is_first((shard, session)):
@@ -279,21 +279,28 @@ class Doubt:
                         yield shard, session, found
 
     def _may_have_written(
-        self, loss: Loss | None, shard: int, session: StoreSession, found: folders.Inheritance
+        self,
+        author: Loss | UnownedInterval,
+        shard: int,
+        session: StoreSession,
+        found: folders.Inheritance,
     ) -> bool:
         """RocksDB locks its folder, so anyone but the last known writer had to open it later."""
-        if not found.writer or (loss and found.writer.run == loss.run.id):
+        if not found.writer or (isinstance(author, Loss) and found.writer.run == author.run.id):
             return True
-        if found.is_sole_writer or not loss:
-            return not found.is_sole_writer
+        if found.is_sole_writer:
+            return False
+        if not isinstance(author, Loss):
+            last = folders.end_of(self._index, found.writer) - 1
+            return self._index.runs[found.writer.run].order_at(last) < author.until
         name = ops.Shard(*self._index.catalog.shards[shard][1:])
         began_ms = self._index.after_ms(self._index.runs[found.writer.run], found.writer.first)
         # Of sessions that found the same sequence number, any may have been the last.
         is_rival = any(
             (own.identity, own.opened_at) == (session.identity, found.writer.opened_at)
-            for own in loss.run.sessions.get(name, ())
+            for own in author.run.sessions.get(name, ())
         )
-        return is_rival or loss.may_have_opened(name, began_ms, session.opened_ms)
+        return is_rival or author.may_have_opened(name, began_ms, session.opened_ms)
 
     def _unfinished_steps(self, loss: Loss) -> bool:
         """Steps that went on after the hole may have taken anything in within it."""
