@@ -14,7 +14,7 @@ RIVER_TOPICS = ("readings", "means", "ranges", "fluctuation")
 ECG_TOPICS = ("ecg", "vitals", "beats", "intervals", "rhythms", "alerts")
 
 
-async def has_records(stage: Stage, topic: str) -> bool:
+async def has_records(stage: DemoRunner, topic: str) -> bool:
     async with Cluster(stage.traffic.connection) as cluster:
         return any(extent.end for extent in (await cluster.extents([(topic, 0)])).values())
 

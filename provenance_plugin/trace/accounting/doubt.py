@@ -291,8 +291,11 @@ class Doubt:
         if found.is_sole_writer:
             return False
         if not isinstance(author, Loss):
+            run = self._index.runs[found.writer.run]
+            # Format 1 cannot rule such a worker out, so there a crash is explanation enough.
+            is_open = run.has_evidence or run.closed or author.is_witnessed
             last = folders.end_of(self._index, found.writer) - 1
-            return self._index.runs[found.writer.run].order_at(last) < author.until
+            return is_open and run.order_at(last) < author.until
         name = ops.Shard(*self._index.catalog.shards[shard][1:])
         began_ms = self._index.after_ms(self._index.runs[found.writer.run], found.writer.first)
         # Of sessions that found the same sequence number, any may have been the last.
