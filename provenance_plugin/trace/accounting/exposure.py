@@ -152,6 +152,13 @@ def _by_changelog(
         is_over = successor.order <= state.since if successor else False
         is_over |= not hole.is_tail and run.order_at(hole.end) < state.since
         yield Exposure(users, account.floor, not is_over, table=table)
+    elif not hole.is_tail and written - held:
+        # A standby's hole hides copies that its run reads once it has their partition.
+        later = {
+            name for each in run.assignments if each.seq >= hole.end for name in each.partitions
+        }
+        if written & _numbers(later) and not _had_applied(account, loss, state):
+            yield Exposure(users, account.floor, is_likely=False, table=table)
     for partition in list(account.ownership.partitions if is_global else state.partitions):
         for interval in loss.unseen_assignments(partition):
             is_held = any(name == loss.name for name, _ in state.holes)
