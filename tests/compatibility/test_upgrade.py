@@ -146,7 +146,7 @@ def test_its_command_shows_an_answer_that_a_crash_put_in_doubt(history, release,
         )
 
     answer = json.loads(as_json)
-    assert (answer["status"], addresses(answer["doubtful"])) == ("complete", {orphan})
+    assert (answer["gaps"], addresses(answer["doubtful"])) == ([], {orphan})
     assert journaled in records_of(answer)
     assert answer["status"] in text.lower()
     rows = list(csv.DictReader(as_csv.splitlines()))

@@ -390,3 +390,14 @@ def test_answers_are_as_of_when_an_unaware_zombie_was_replaced_by_a_worker_witho
     answer = examiner.why_cell(CELL).answer
     assert answer["as_of"] < fed_ms
     assert addresses(answer["sources"]) == {("in", 0, 0)}
+
+
+def test_a_worker_takes_over_a_copy_that_it_got_in_a_shed_batch():
+    world = World(App("app", (TOTAL,), "rocksdb", has_standbys=True), budget_bytes=2000)
+    holder, standby = sorted((ready(world), ready(world)), key=lambda w: not w.partitions)
+    record = shed_a_record(world, standby)
+    holder.stop()
+    world.drain()
+    processed(world)
+    assert [fact.step.worker for fact in outputs(world, record)] == [holder, standby]
+    assert_finds(settled(world), record, 2)
