@@ -58,7 +58,7 @@ def regressions(case, new):
     yield from untruths(new, true)
     was_untrue = any(untruths(old, true))
     if old["status"] == "complete" and not was_untrue:
-        yield from changes(old, new)
+        yield from changes(old, _without_hidden_steps(old, new))
         return
     if new["status"] not in (old["status"], "complete", "partial"):
         yield f"it is {new['status']}: {new['error']}"
@@ -68,6 +68,21 @@ def regressions(case, new):
         yield f"it no longer holds {sorted(lost)}"
     if old["status"] == "partial" and not was_untrue and (gained := _kinds(new) - _kinds(old)):
         yield f"it has new gaps: {sorted(gained)}"
+
+
+def _without_hidden_steps(old, new):
+    """The release's `impact` wrongly hid the steps and tables of an agent that has a rule."""
+    if old["kind"] != "impact" or not any(edge["basis"] == "declared" for edge in old["edges"]):
+        return new
+    counts = {node["id"]: node["count"] for node in old["nodes"] if node["kind"] == "steps"}
+    shown = {node["id"] for node in old["nodes"]}
+    nodes = [
+        node | {"count": min(node["count"], counts.get(node["id"], node["count"]))}
+        for node in new["nodes"]
+        if node["id"] in shown or node["kind"] != "table"
+    ]
+    edges = [edge for edge in new["edges"] if edge in old["edges"] or edge["basis"] != "observed"]
+    return new | {"nodes": nodes, "edges": edges}
 
 
 def _false(answer, true):

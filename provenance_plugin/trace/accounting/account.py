@@ -5,8 +5,9 @@ from functools import cached_property
 
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.topology import PE
+from provenance_plugin.index.ownership import LAST_ORDER
 from provenance_plugin.index.rows import NO_INTS, Ints, Rows, among, distinct, ints
-from provenance_plugin.index.runs import Run, TopicPartition
+from provenance_plugin.index.runs import Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace import notes
 from provenance_plugin.trace.accounting.losses import Loss, losses_of
@@ -50,6 +51,20 @@ class Account:
         """Those that the record can have reached."""
         topics = {self.index.catalog.logs[log].topic for log in self.inputs}
         return self.shape.linked({pe for topic in topics for pe in self.shape.readers(topic)})
+
+    def shape_since(self, order: Order) -> AppShape:
+        """Format 1 does not list all that a PE does, so it counts only until its runs are over."""
+        return self._listed_shape if order > self._last_unlisted else self.shape
+
+    @cached_property
+    def _last_unlisted(self) -> Order:
+        old = (run for run in self.runs if not run.has_evidence)
+        return max((run.order_at(run.next_seq) for run in old), default=LAST_ORDER)
+
+    @cached_property
+    def _listed_shape(self) -> AppShape:
+        runs = (run for run in self.runs if run.has_evidence)
+        return AppShape(self.index, self.app, (run.topology for run in runs))
 
     def update(self, root: tuple[int, int]) -> None:
         """Reads what is unaccounted for among its outputs, if that is little."""

@@ -23,11 +23,12 @@ from provenance_plugin.trace.stamps import ABSENT, DAMAGED, UNSTAMPED
 def spread(doubt: Doubt) -> None:
     account = doubt.account
     for partition, interval, exposure in exposures.of_unowned(account):
-        pes, floor = account.shape.linked(exposure.pes), exposure.floor
+        shape = account.shape_since(interval.after)
+        pes, floor = shape.linked(exposure.pes), exposure.floor
         names = tuple(pe.name for pe in pes), floor and floor.number
         if account.is_first((partition, interval, *names)):
             _check_commits(account, partition, interval)
-            tables = account.shape.state_of(pes)
+            tables = shape.state_of(pes)
             if doubt.follow_folders(tables, [partition[1]], floor, interval.after_ms, interval):
                 _widened(doubt, exposure, tables)
             doubt.mark_written(tables, {partition}, interval.after, interval.until_ms)
@@ -87,9 +88,10 @@ def _account_for(
     doubt: Doubt, interval: UnownedInterval, exposure: Exposure, pes: list[PE]
 ) -> None:
     account, floor = doubt.account, exposure.floor
-    lineage, orphans, tables = account.lineage, account.orphans, account.shape.state_of(pes)
+    shape = account.shape_since(interval.after)
+    lineage, orphans, tables = account.lineage, account.orphans, shape.state_of(pes)
     logs, ceiling = (
-        orphans.logs_of(account.shape.outputs(pes)),
+        orphans.logs_of(shape.outputs(pes)),
         account.watermarks.after_time(interval.until_ms),
     )
     if interval.until == (0, 1):  # the group is new, so what came before is no worker's
