@@ -24,24 +24,22 @@ def hazards(broker, tmp_path_factory):
     with Rig(broker, folder) as rig, socket.create_server(("127.0.0.1", 0)) as listener:
         diary = folder / "diary"
         inputs = {name: [5] for name in ("clock", "calendar", "dice", "loaded", "scaled", "noted")}
-        inputs |= {
-            "sleeper": [1],
-            "race": [1, 2, 4, 8],
-            "local": range(1, 9),
-            "alone": ["a", "b", "a"],
-        }
+        inputs |= {"sleeper": [1], "local": range(1, 9), "alone": ["a", "b", "a"]}
         inputs["fault"] = [*FAULTS, "spin"]
         port = listener.getsockname()[1]
         inputs["effect"] = [["connect", port], ["write", str(diary)]]
         inputs["native"] = [0]
-        inner, results, plain, *_ = rig.topics("inner", "results", "plain", *inputs)
+        inner, results, plain, *_ = rig.topics("inner", "results", "plain", "race", *inputs)
         rig.env |= {**QUICK, **PATIENT, "FAUST_PROVENANCE_REPLAY_MEMORY_MB": "200"}
         sent = {name: rig.kafka.produce(rig.named(name), values) for name, values in inputs.items()}
         # The provenance agent has later code than the worker, for `scaled` and `noted`.
         agent = rig.serve("-A", APP, env={"FACTOR": "3", "NOTE": "x"}, wait=False)
         worker = rig.worker(APP)
         outputs, kept = defaultdict(list), defaultdict(list)
-        for record in rig.kafka.read(results, sum(map(len, inputs.values())) - 3):
+        count = len(rig.kafka.read(results, sum(map(len, inputs.values())) - 3))
+        # Among other steps, each of these could get a snapshot of its own, and then replay truly.
+        count += len(rig.kafka.produce(rig.named("race"), [1, 2, 4, 8]))
+        for record in rig.kafka.read(results, count):
             outputs[record.json["from"]].append(record)
         for record in rig.kafka.read(plain, 4):
             kept[record.json["from"]].append(record)
