@@ -12,6 +12,7 @@ from provenance_plugin.index.rows import NEVER, Ints, ranges_of
 MAX_RANGES = 512
 
 Ranges = Ints  # rows of first and end: half-open, sorted and apart
+_EVERYWHERE, _NOWHERE = np.array([[0, NEVER]]), np.empty((0, 2), np.int64)
 
 
 def without(ranges: Ranges, taken: Ranges) -> Ranges:
@@ -26,6 +27,12 @@ def without(ranges: Ranges, taken: Ranges) -> Ranges:
 def clipped(ranges: Ranges, first: int, end: int) -> Ranges:
     ranges = np.clip(ranges, first, max(first, end))
     return ranges[ranges[:, 1] > ranges[:, 0]]
+
+
+def joined(ranges: Ranges) -> Ranges:
+    """Half of MAX_RANGES, which hold these and what lies between the nearest."""
+    apart = np.sort(np.argsort(ranges[1:, 0] - ranges[:-1, 1])[-MAX_RANGES // 2 :])
+    return np.stack([ranges[[0, *(apart + 1)], 0], ranges[[*apart, -1], 1]], axis=1)
 
 
 def size_of(ranges: Ranges) -> int:
@@ -43,11 +50,11 @@ class Coverage:
     """Of one partition."""
 
     # Every offset that no journaled send has is in one of these. If joined, they hold others too.
-    unaccounted: Ranges = field(default_factory=lambda: np.array([[0, NEVER]]))
+    unaccounted: Ranges = field(default_factory=_EVERYWHERE.copy)
     is_joined: bool = False
     # By leader epoch, what runs saw of the log. It shows whether the log has since been truncated.
     fetched: dict[int, int] = field(default_factory=dict)  # the highest offset of that epoch
-    acked: dict[int, tuple[int, int]] = field(default_factory=dict)  # of that epoch or a later one
+    acked: dict[int, Ranges] = field(default_factory=dict)  # of that epoch or a later one
 
     def with_sends(self, offsets: Ints) -> "Coverage":
         """Takes sorted, distinct offsets."""
@@ -59,25 +66,30 @@ class Coverage:
         ranges = without(ranges, ranges_of(offsets) + np.array([0, 1]))
         if len(ranges) <= MAX_RANGES:
             return replace(self, unaccounted=ranges)
-        apart = np.sort(np.argsort(ranges[1:, 0] - ranges[:-1, 1])[-MAX_RANGES // 2 :])
-        firsts, ends = ranges[[0, *(apart + 1)], 0], ranges[[*apart, -1], 1]
-        return replace(self, unaccounted=np.stack([firsts, ends], axis=1), is_joined=True)
+        return replace(self, unaccounted=joined(ranges), is_joined=True)
 
-    def with_acks(self, epoch: int | None, first: int, last: int) -> "Coverage":
-        epoch = max(self.acked, default=0) if epoch is None else epoch
-        low, high = self.acked.get(epoch, (first, last))
-        return replace(self, acked=self.acked | {epoch: (min(low, first), max(high, last))})
+    def with_acks(self, epoch: int, first: int, end: int) -> "Coverage":
+        """Acks of a past epoch are kept apart: each one's stamp may have to be read."""
+        ranges = self.acked.get(epoch, _NOWHERE)
+        if len(ranges) == 1 and epoch == max(self.acked):
+            ranges = np.array([[min(first, ranges[0, 0]), max(end, ranges[0, 1])]])
+        else:
+            others = without(without(_EVERYWHERE, ranges), np.array([[first, end]]))
+            ranges = without(_EVERYWHERE, others)
+        ranges = ranges if len(ranges) <= MAX_RANGES else joined(ranges)
+        return replace(self, acked=self.acked | {epoch: ranges})
 
     def with_fetch(self, epoch: int, offset: int) -> "Coverage":
         highest = max(offset, self.fetched.get(epoch, offset))
         return replace(self, fetched=self.fetched | {epoch: highest})
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"unaccounted": self.unaccounted.tolist()}
+        acked = {epoch: ranges.tolist() for epoch, ranges in self.acked.items()}
+        return vars(self) | {"unaccounted": self.unaccounted.tolist(), "acked": acked}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Coverage":
-        acked = {int(epoch): (low, high) for epoch, (low, high) in data["acked"].items()}
+        acked = {int(epoch): np.array(ranges) for epoch, ranges in data["acked"].items()}
         return cls(
             np.array(data["unaccounted"]), data["is_joined"], numbered(data["fetched"]), acked
         )

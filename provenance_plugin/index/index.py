@@ -201,10 +201,8 @@ class Index:
             acked[port].append(offset)
         for port, offsets in acked.items():
             if (log := sorter.log_of(header.ports.get(port, Port("")))) >= 0:
-                since = evidence.leader_epochs.get(port)
-                self._coverage[log] = self._covered(log).with_acks(
-                    since, min(offsets), max(offsets)
-                )
+                acks = evidence.leader_epochs.get(port, 0), min(offsets), max(offsets) + 1
+                self._coverage[log] = self._covered(log).with_acks(*acks)
         for topic, partition, origin, offset in evidence.applied:
             self._note_applied(run.app, origin, (topic, partition), offset)
 

@@ -160,16 +160,21 @@ class Ownership:
         return [*latest, *self.late_arrivals(partition, latest[-1])] if latest else []
 
     def late_arrivals(self, partition: TopicPartition, holder: Assignment) -> list[Assignment]:
-        """Holders that come before this one, though the journal had them only after it.
+        """Holders that come before this one, though the journal does not show that they did.
 
         Either their journal was held up, or the group was deleted and they are really later.
+        Between eras only a time before this one asked to join shows which came first.
         """
         late = (
             generation.holders.get(partition)
             for generation in self._out_of_order
             if generation.order < holder.order
         )
-        return [other for other in late if other and other.until_ms > holder.until_ms]
+        return [
+            other
+            for other in filter(None, late)
+            if other.until_ms > (holder.until_ms if other.era == holder.era else holder.after_ms)
+        ]
 
     def takeover(self, partition: TopicPartition, order: Order) -> Assignment | None:
         """The first holder after a generation that is known to have recovered."""
@@ -301,7 +306,8 @@ class Ownership:
     def _out_of_order(self) -> list[Generation]:
         found, begun_ms = [], NEVER
         for generation in reversed(self.generations):
-            if generation.last_heard_ms > begun_ms:
+            is_past_era = generation.order[0] < self.generations[-1].order[0]
+            if is_past_era or generation.last_heard_ms > begun_ms:
                 found.append(generation)
             begun_ms = min(begun_ms, generation.begun_by_ms)
         return found

@@ -7,7 +7,7 @@ that lies beyond that leader's end, now holds another record or none.
 import numpy as np
 
 from provenance_plugin.formats.gaps import GapKind
-from provenance_plugin.index.coverage import Ranges
+from provenance_plugin.index.coverage import Ranges, clipped
 from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Mask, Rows, among, distinct, union
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace.context import TraceContext
@@ -37,7 +37,8 @@ def overwritten(context: TraceContext, log: int) -> Ranges:
 def unsure_sends(context: TraceContext, log: int) -> Ranges:
     """Offsets of sends near a change of leader. Only their stamps show whether they survived."""
     acked = context.index.coverage(log).acked.items()
-    return _ranges([(max(a, unchanged_below(context, log, e)), z + 1) for e, (a, z) in acked])
+    found = (clipped(ranges, unchanged_below(context, log, e), NEVER) for e, ranges in acked)
+    return np.concatenate([_ranges([]), *found])
 
 
 def unsure_triggers(context: TraceContext, run: Run, stamps: Rows) -> Mask:

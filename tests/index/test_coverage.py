@@ -22,6 +22,15 @@ def test_the_unaccounted_offsets_are_those_that_no_send_has(seed):
     assert Coverage.from_json(found.to_json()).unaccounted.tolist() == found.unaccounted.tolist()
 
 
+def test_acks_of_a_past_epoch_do_not_take_in_the_offsets_between_them():
+    found = Coverage().with_acks(0, 0, 3).with_acks(4, 3, 50).with_acks(4, 70, 900)
+    found = Coverage.from_json(found.with_acks(0, 900, 905).with_acks(0, 905, 907).to_json())
+    assert {epoch: ranges.tolist() for epoch, ranges in found.acked.items()} == {
+        0: [[0, 3], [900, 907]],
+        4: [[3, 900]],
+    }
+
+
 def test_a_topic_that_others_write_too_keeps_few_ranges_and_loses_no_offset(monkeypatch):
     monkeypatch.setattr(coverage, "MAX_RANGES", 8)
     history, rng, foreign = Written(PE("pe", "agent", ("in",), ("out",))), random.Random(1), set()

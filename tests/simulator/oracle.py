@@ -103,6 +103,9 @@ class Oracle:
             suspects |= found
 
     def _read_after_loss(self, step):
+        spanned = range(min(step.batches), max(step.batches))
+        if not all(self._has(step.worker, batch) for batch in spanned):
+            return True  # nothing shows that it did nothing in the batch that is missing
         if step.has_state and self._first_holes[step.worker] <= max(step.batches):
             return True
         # A sequence number shows whether a lost tail wrote to a folder, but not a shed batch.

@@ -187,6 +187,26 @@ def after_a_group_reset(world):
 
 
 @STORES
+def test_the_journal_has_a_deleted_groups_worker_only_after_its_successor(store):
+    world = new_world(LATEST, store=store)
+    workers, records = [], []
+    for _ in range(2):
+        workers.append(world.start())
+        workers[-1].set_journal(is_down=True)
+        world.run(0.8)
+        records.append(world.feed("in"))
+        world.run(0.2)
+        if len(workers) == 1:
+            workers[0].stop()
+            world.run(0.4)
+            world.groups["app"].delete()
+    for worker in reversed(workers):
+        worker.set_journal()
+        world.run(1)
+    assert records[1].address in addresses(settled(world).why_cell(CELL).answer["sources"])
+
+
+@STORES
 def test_a_cell_has_what_was_written_after_its_group_was_deleted(store):
     world = new_world(TOTAL, store=store)
     after_a_group_reset(world)
@@ -285,6 +305,24 @@ def test_a_truncated_log_gives_its_offsets_to_other_records(topic):
         assert "truncated" in gaps(examiner.why(outputs(world, records[3])[0]))
     else:
         assert ("out", 0, 3) not in addresses(examiner.impact(records[3]).answer["derived"])
+
+
+def test_an_offset_is_used_twice_while_its_worker_is_cut_off_from_the_journal():
+    world = new_world(RELAY, commit_ms=300)
+    unheard = world.start()
+    unheard.set_journal(is_down=True)
+    world.run(2)
+    lost = processed(world)
+    world.elect("out", 0, end=0)
+    [output] = outputs(world, processed(world))
+    assert output.address == outputs(world, lost)[0].address
+    unheard.cut_off()
+    successor = world.start()
+    world.run(6)
+    later = world.feed("in")
+    world.run(1)
+    assert successor in {fact.step.worker for fact in outputs(world, later)}
+    assert lost.address not in addresses(settled(world).why(output).answer["sources"])
 
 
 def test_an_undecodable_record_is_not_blamed_on_capture():
