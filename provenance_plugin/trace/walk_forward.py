@@ -1,6 +1,5 @@
 """Observed effects: from inputs forward through steps and cells, to the sends that follow."""
 
-from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Container
 from functools import partial
@@ -27,13 +26,12 @@ from provenance_plugin.index.rows import (
 from provenance_plugin.index.runs import Hole, Run, StoreSession
 from provenance_plugin.trace import folders, notes
 from provenance_plugin.trace.affected import Affected, AffectedState
+from provenance_plugin.trace.copies import Copies
 from provenance_plugin.trace.dependence import is_effect, sees_until
 from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory
 from provenance_plugin.trace.lineage import Edges, Lineage, Pending
 from provenance_plugin.trace.lookahead import Lookahead
-
-_FEW_COPIES = 1000
 
 
 class WalkForward:
@@ -64,8 +62,7 @@ class WalkForward:
         self._later: list[Callable[[], None]] = []
         self._postponed: list[Callable[[], None]] | None = [] if postpones else None
         self._resumed: dict[tuple[int, StoreSession], Seen] = defaultdict(Seen)
-        # By run, shard and cell: from a seq on, the seqs and codes of its accesses.
-        self._accesses: dict[tuple[int, int, int], tuple[int, list[int], list[int]]] = {}
+        self._copies = Copies(lineage)
         self._sends: list[Edges] = []
 
     def explains(self, run: Run, port: int) -> bool:
@@ -114,12 +111,13 @@ class WalkForward:
 
     def add_copies(self, copies: Rows) -> None:
         """Values that came from a changelog, as `IndexReader.copies` gives them."""
-        if len(copies) <= _FEW_COPIES:
-            unused = [
-                self._ends_unused(*copy) for copy in copies.tuples("run", "shard", "cell", "seq")
-            ]
-            copies = copies[~np.array(unused, bool)]
-        for number, in_run in copies.groups("run"):
+        found = self._copies.sort(copies)
+        for (number, shard), seq in found.replaced.items():
+            replaced = self._state(shard).replaced
+            replaced[number] = max(seq, replaced.get(number, 0))
+        for shard, session, cell in found.left:
+            self._pass_on(self._index.runs[session.run], shard, session, ints([cell]))
+        for number, in_run in found.to_follow.groups("run"):
             for shard, rows in in_run.groups("shard"):
                 self._values[number, shard].append(rows.only("cell", "seq"))
 
@@ -131,39 +129,6 @@ class WalkForward:
         elif len(cells):
             values = Rows.of(cell=cells, seq=seq)
             self._later.append(lambda: self._follow(run, shard, session, values))
-
-    def _ends_unused(self, number: int, shard: int, cell: int, seq: int) -> bool:
-        """Settles a copy that no step used. Deploys make many, and a round for each is slow."""
-        run, name = self._index.runs[number], (number, shard, cell)
-        if run.holes or self._index.has_scans(run, shard):
-            return False
-        first, seqs, codes = self._accesses.get(name, (NEVER, [], []))
-        if not first <= seq < first + FIRST_SPAN:
-            self._lineage.pace()
-            rows = self._index.accesses(run, shard, ints([cell]), seq, seq + 2 * FIRST_SPAN)
-            first, seqs, codes = self._accesses[name] = seq, rows.seq.tolist(), rows.code.tolist()
-        sessions = folders.sessions_of(self._index, run, shard)
-        session = next((each for each in reversed(sessions) if each.first <= seq), sessions[0])
-        at, end = bisect_right(seqs, seq), folders.end_of(self._index, session)
-        if at < len(seqs) and seqs[at] < end:
-            is_replaced = codes[at] & ops.KIND == ops.APPLY
-            if is_replaced and self._was_current(run, shard, seq, seqs[at]):
-                replaced = self._state(shard).replaced
-                replaced[number] = max(seqs[at], replaced.get(number, 0))
-            return is_replaced
-        if is_left := end <= first + 2 * FIRST_SPAN:
-            self._pass_on(run, shard, session, ints([cell]))
-        return is_left
-
-    def _was_current(self, run: Run, shard: int, first: int, end: int) -> bool:
-        """Whether a copy's life says anything of how long its value was the changelog's latest.
-
-        Every recovery passes through old values, long after their holders replaced them.
-        """
-        table = run.topology and run.topology.table(self._index.catalog.shards[shard].table)
-        if not table or table.is_global or not run.has_evidence or not run.assignments:
-            return True
-        return any(first < each.recovered_at <= end for each in run.assignments)
 
     def _state(self, shard: int) -> AffectedState:
         app, table, _ = self._index.catalog.shards[shard]
