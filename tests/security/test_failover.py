@@ -19,6 +19,8 @@ ASKERS = 6
 
 def start(rig, replicas, doses=20):
     source, totals = rig.topics("doses", "totals")
+    # Faust makes its changelog, and then gives up if the broker that it asks has not heard of it.
+    rig.topics("app-given-changelog", config={"cleanup.policy": "compact"})
     agents = [rig.serve(wait=False) for _ in range(replicas)]
     rig.worker("tests.security.app")
     rig.kafka.produce(source, [DOSE] * doses)
