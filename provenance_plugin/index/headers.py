@@ -70,6 +70,15 @@ def take_event(
     return generations
 
 
+def note_lapse(run: Run, generations: Generations) -> Generations:
+    """The run's latest batch was sealed after its session had lapsed."""
+    if not run.assignments or run.assignments[-1].lapsed_after_ms < NEVER:
+        return generations
+    lapsed = replace(run.assignments[-1], lapsed_after_ms=max(0, run.after_ms - run.lapsed_ms))
+    run.assignments = (*run.assignments[:-1], lapsed)
+    return with_assignment(generations, lapsed)
+
+
 def drop_expired(run: Run) -> None:
     """Of what lies below the floor, only the latest about each thing still matters."""
     run.holes = [hole for hole in run.holes if hole.end >= run.floor]
@@ -99,7 +108,10 @@ def _assign(run: Run, generations: Generations, event: dict[str, Any], time_ms: 
         after_ms=event.get("after_ms", 0 if run.has_evidence else run.after_ms),
         until_ms=run.appended_ms,
     )
-    era = min(assignment.era, later[0].era) if later else era_of(generations, assignment)
+    if later:
+        era = min(assignment.era, later[0].era)
+    else:
+        era = era_of(generations, assignment, run.has_evidence)
     if last and not later:
         earlier[-1], run.committed = replace(last, committed=run.committed), {}
     run.assignments = (*earlier, replace(assignment, era=era), *later)

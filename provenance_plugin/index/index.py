@@ -97,7 +97,9 @@ class Index:
         for partition, start in starts.items():
             if start > progress.starts.get(partition, 0):
                 progress.horizons.pop(partition, None)
-        progress.starts.update(starts)
+            # A new leader may have expired less than the last, but what was dropped stays so.
+            progress.starts[partition] = max(start, progress.starts.get(partition, 0))
+        starts = progress.starts
         progress.unreadable = {
             name: at for name, at in progress.unreadable.items() if at[1] >= starts.get(at[0], 0)
         }
@@ -184,6 +186,8 @@ class Index:
         for event in header.events:
             known = self._generations.get(run.app, ())
             self._generations[run.app] = headers.take_event(run, known, event, header.time_ms)
+        if run.lapsed_ms:
+            self._generations[run.app] = headers.note_lapse(run, self._generations.get(run.app, ()))
 
     def _take_evidence(
         self, run: Run, header: Header, columns: Columns, sorter: ingest.Sorter

@@ -2,7 +2,7 @@
 
 Runs are ordered by their consumer group's generation. A group that is deleted counts from 1
 again, which begins a new era. That shows in the journal's own order, and needs no worker's clock:
-a run cannot join a generation that was over before it asked.
+a run cannot join a generation that had begun before it asked.
 """
 
 from bisect import bisect_left
@@ -83,8 +83,11 @@ def generations_of(runs: Iterable[Run]) -> dict[str, Generations]:
     }
 
 
-def era_of(generations: Generations, joined: Assignment) -> int:
-    """The earliest era, from `joined.era` on, that nothing known of the group rules out."""
+def era_of(generations: Generations, joined: Assignment, has_evidence: bool) -> int:
+    """The earliest era, from `joined.era` on, that nothing known of the group rules out.
+
+    Format 1 has only a time before the run had joined, and none before it asked to.
+    """
     era = joined.era
     for generation in generations[bisect_left(generations, joined.order, key=lambda g: g.order) :]:
         was_first = (
@@ -92,7 +95,8 @@ def era_of(generations: Generations, joined: Assignment) -> int:
         )
         if generation.order == (era, joined.generation):
             holders = (generation.holders.get(name) for name in joined.partitions)
-            era += any(holder and holder.run != joined.run for holder in holders)
+            is_late = has_evidence and was_first and joined.run not in generation.members
+            era += is_late or any(holder and holder.run != joined.run for holder in holders)
         elif generation.order > (era, joined.generation) and was_first:
             era = generation.order[0] + (generation.order[1] > joined.generation)
     # The group may have been deleted while the run waited to join it.
@@ -101,7 +105,7 @@ def era_of(generations: Generations, joined: Assignment) -> int:
     if later and joined.generation <= max(later) + 1:
         heard_ms = max(each.last_heard_ms for each in generations if each.order[0] <= era)
         if heard_ms <= joined.after_ms:
-            return era_of(generations, replace(joined, era=era + 1))
+            return era_of(generations, replace(joined, era=era + 1), has_evidence)
     return era
 
 
@@ -130,6 +134,7 @@ class Ownership:
     generations: Generations
     runs: Mapping[int, Run]
     _holders: dict[TopicPartition, list[Assignment]] = field(default_factory=dict)
+    _last_holders: dict[TopicPartition, list[Assignment]] = field(default_factory=dict)
     _unowned: dict[TopicPartition, list[UnownedInterval]] = field(default_factory=dict)
 
     @cached_property
@@ -155,9 +160,23 @@ class Ownership:
         return found
 
     def last_holders(self, partition: TopicPartition) -> list[Assignment]:
-        """All whose stores may have the partition as it is now."""
-        latest = self.latest_holders(partition)
-        return [*latest, *self.late_arrivals(partition, latest[-1])] if latest else []
+        """All whose stores may have the partition as it is now, or as its changelog has it."""
+        if partition not in self._last_holders:
+            found = self.latest_holders(partition)
+            for last in found[-1:]:
+                found += [*self.late_arrivals(partition, last), *self._zombies(partition, last)]
+            self._last_holders[partition] = found
+        return self._last_holders[partition]
+
+    def _zombies(self, partition: TopicPartition, holder: Assignment) -> Iterator[Assignment]:
+        """Earlier holders that may have written to the changelog since this one read it."""
+        for other in self.holders(partition):
+            run = self.runs[other.run]
+            if other.order < holder.order and run.appended_ms > holder.after_ms:
+                following = run.next_assignment(other)
+                went_on = following is None or following.until_ms > holder.after_ms
+                if went_on and not self.handed_over(other):
+                    yield other
 
     def late_arrivals(self, partition: TopicPartition, holder: Assignment) -> list[Assignment]:
         """Holders that come before this one, though the journal does not show that they did.
@@ -220,9 +239,13 @@ class Ownership:
         if later := run.next_assignment(holder):
             return later.order <= following
         at = bisect_left(self.generations, following, key=lambda generation: generation.order)
-        return run.closed and all(
-            generation.begun_by_ms >= run.appended_ms
-            for generation in self.generations[at : at + 1]
+        return (
+            run.closed
+            and holder.lapsed_after_ms == NEVER
+            and all(
+                generation.begun_by_ms >= run.appended_ms
+                for generation in self.generations[at : at + 1]
+            )
         )
 
     def unowned(self, partition: TopicPartition, now_ms: int) -> list[UnownedInterval]:
@@ -263,7 +286,7 @@ class Ownership:
         if previous:
             run = self.runs[previous.run]
             later = run.next_assignment(previous)
-            after_ms = later.after_ms if later else run.after_ms
+            after_ms = min(later.after_ms if later else run.after_ms, previous.lapsed_after_ms)
             not_before_ms = after_ms if self.handed_over(previous) else previous.after_ms
             if not holder or holder.era == previous.era:
                 low = min(committed, self.committed_before(partition, _following(previous)))

@@ -58,6 +58,8 @@ class Assignment:
     recovered_at: int = NEVER
     recovered_ms: int = NEVER
     positions: dict[TopicPartition, Position] = field(default_factory=dict)
+    # An append time before its session lapsed, if it did. The group may have gone on without it.
+    lapsed_after_ms: int = NEVER
     # The last offsets that it is known to have committed. Filled in when the next one begins.
     committed: dict[TopicPartition, int] = field(default_factory=dict)
 

@@ -240,6 +240,7 @@ def test_an_output_is_not_affected_by_what_its_worker_inherits_only_later(world)
     before = new.send(unrelated, 0)
     new.assign({("in", 0): 1, ("in", 1): 1})
     _, after = new.echo(0)
+    new.take_watermarks()  # or the app's own records on `in` could be from after it stopped
     for worker in (old, new, upstream):
         worker.flush(closed=True)
     assert addresses(world.impact(source), "derived") == {inherited, after}

@@ -24,6 +24,7 @@ class World:
         self.fetched = 0
         self.index = Index(MemoryStore())
         self.batches = self.runs = self.generation = 0
+        self.asked_ms = {}  # by generation: all of its members ask to join before any is given it
         self.new_conversion()
 
     def new_conversion(self, **options):
@@ -81,7 +82,7 @@ class Worker:
     def __init__(self, world, topology):
         self.world, self.topology = world, topology
         world.runs += 1
-        self.losing = False
+        self.losing, self._watermarks = False, []
         self.recorder = Recorder(
             world.runs, "app", self._sealed, list, lambda: world.batches / 1000
         )
@@ -97,7 +98,7 @@ class Worker:
             "assigned",
             generation=generation,
             partitions=[[*tp] for tp in committed],
-            after_ms=self.world.batches - 1,
+            after_ms=self.world.asked_ms.setdefault(generation, self.world.batches - 1),
         )
         positions = [[*tp, offset, len(logs[tp])] for tp, offset in committed.items()]
         recorder.note("positions", generation=generation, partitions=positions)
@@ -122,6 +123,15 @@ class Worker:
         source = self.world.produce("in", value, key)
         return source, self.send(self.take(source, stateful=stateful), value, key)
 
+    def take_watermarks(self):
+        logs = self.world.logs
+        self._watermarks = [
+            journal.Watermark(topic, "id", number, 0, len(log), len(log))
+            for (topic, number), log in logs.items()
+        ]
+        self.flush()
+        self.flush()  # so that the next batch is known to be later
+
     def flush(self, closed=False):
         self.recorder.seal(closed=closed)
 
@@ -132,6 +142,7 @@ class Worker:
         topics = (topic for pe in self.topology.pes for topic in (*pe.inputs, *pe.outputs))
         header.topic_ids = dict.fromkeys([*topics, *(topic for topic, _ in world.logs)], "id")
         header.evidence.after_ms = max(0, world.batches - 1)
+        header.evidence.watermarks, self._watermarks = self._watermarks, []
         header.topology = self.topology.to_json()
         data = journal.encode(header, sealed.packed)
         assert not world.index.add([Record("journal", 0, world.batches, world.batches, None, data)])

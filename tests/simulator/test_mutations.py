@@ -29,7 +29,7 @@ MUTATIONS = {
     ),
     "a retry leaves no copy": ((Ledger, "_add_copies", lambda *_, **__: None), ["retry"]),
     "a group is never deleted": (
-        (headers, "era_of", lambda _, joined: joined.era),
+        (headers, "era_of", lambda _, joined, __: joined.era),
         ["group_reset"],
     ),
     "a log is never truncated": ((truncation, "unchanged_below", lambda *_: NEVER), ["truncation"]),

@@ -52,6 +52,15 @@ class Account:
         topics = {self.index.catalog.logs[log].topic for log in self.inputs}
         return self.shape.linked({pe for topic in topics for pe in self.shape.readers(topic)})
 
+    @cached_property
+    def partitions(self) -> set[TopicPartition]:
+        """All of its inputs' partitions. Some may only ever have been with an unknown worker."""
+        named = self.index.catalog.topics.ids
+        topics = {t for pe in self.shape.pes for t in pe.inputs if t in named and not is_channel(t)}
+        return self.ownership.partitions.union(
+            self.lineage.context.kafka.partitions(sorted(topics))
+        )
+
     def shape_since(self, order: Order) -> AppShape:
         """Format 1 does not list all that a PE does, so it counts only until its runs are over."""
         return self._listed_shape if order > self._last_unlisted else self.shape

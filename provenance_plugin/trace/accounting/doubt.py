@@ -50,7 +50,7 @@ class Doubt:
     def spread(self) -> None:
         for table, state in self.account.states:
             if self.account.shape.uses_partitioner(table):  # any step may write to any partition
-                state.partitions.update(self.account.ownership.partitions)
+                state.partitions.update(self.account.partitions)
         for loss in self.account.losses:
             for exposure in exposures.of_loss(self.account, loss):
                 self._lineage.pace()
@@ -165,7 +165,7 @@ class Doubt:
         if exposure.is_likely or len(sent) or wrote:
             partitions = set(loss.partitions)
             if not exposure.is_likely:
-                partitions |= set(filter(loss.may_have_held, account.ownership.partitions))
+                partitions |= set(filter(loss.may_have_held, account.partitions))
             orders = [each.order for each in loss.assignments] or [(0, 0)]
             until_ms = exposures.recovered_ms(account, partitions, orders[-1])
             if until_ms == NEVER:  # nobody has recovered what they wrote yet
@@ -257,7 +257,7 @@ class Doubt:
     def _folders_of(self, loss: Loss) -> set[int]:
         if not any(table.store == "rocksdb" for table in self.account.shape.tables):
             return set()
-        held = filter(loss.may_have_held, self.account.ownership.partitions)
+        held = filter(loss.may_have_held, self.account.partitions)
         return {number for _, number in (*held, *loss.partitions)}
 
     def _changed_folders(

@@ -64,7 +64,7 @@ def of_unowned(account: Account) -> Iterator[tuple[TopicPartition, UnownedInterv
     for table, state in account.states:
         until_ms = cache(partial(_exposed_until_ms, account, table, state))
         everywhere = account.shape.is_global(table)
-        partitions = ownership.partitions if everywhere else state.partitions
+        partitions = account.partitions if everywhere else state.partitions
         for partition in list(partitions) if table != ops.VARIABLES else ():
             account.lineage.pace()
             for interval in ownership.unowned(partition, now_ms):
@@ -159,7 +159,7 @@ def _by_changelog(
         }
         if written & _numbers(later) and not _had_applied(account, loss, state):
             yield Exposure(users, account.floor, is_likely=False, table=table)
-    for partition in list(account.ownership.partitions if is_global else state.partitions):
+    for partition in list(account.partitions if is_global else state.partitions):
         for interval in loss.unseen_assignments(partition):
             is_held = any(name == loss.name for name, _ in state.holes)
             if is_held or until_ms() > max(hole.after_ms, interval.not_before_ms):

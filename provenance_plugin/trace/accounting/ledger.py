@@ -2,7 +2,7 @@
 
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.gaps import GapKind
-from provenance_plugin.index.rows import Ints, Rows, among, distinct, ints, union
+from provenance_plugin.index.rows import Ints, Mask, Rows, among, distinct, ints, union
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import notes, truncation
 from provenance_plugin.trace.accounting import readers, uncaptured
@@ -123,10 +123,8 @@ class Ledger:
 
     def _check_found(self, run: Run, sends: Rows) -> None:
         lineage, sends = self._lineage, sends[~among(sends.seq, union(self._found.get(run.id, ())))]
-        holes_end = max(
-            (loss.hole.end for loss in self._account(run.app).losses_in(run)), default=0
-        )
-        for number, part in sends[(sends.failed > 0) | (sends.seq >= holes_end)].groups("topic"):
+        is_open = (sends.failed > 0) | (sends.seq >= self._holes_end(run))
+        for number, part in sends[is_open].groups("topic"):
             topic = self._index.catalog.topics[number]
             if part.failed.any() or run.closed:
                 message = (
@@ -155,8 +153,7 @@ class Ledger:
             rows = rows[among(rows.seq, sends.seq)]
             # A rule has judged only the sends whose addresses it had.
             is_unjudged = among(rows.seq, self._unaddressed_seqs(run)) & self._is_ruled(run)
-            if not doubting or self._index.is_live(run, self._lineage.now_ms):
-                rows = rows[~is_unjudged]
+            rows = rows[~(is_unjudged & (self._is_awaited(run, rows.seq) | (not doubting)))]
             made = sends[sends.seq.searchsorted(rows.seq)].plus(log=rows.log, offset=rows.offset)
             self._found.setdefault(number, []).append(rows.seq)
             if len(self._add(run, made)) and doubting and is_unjudged.any():
@@ -164,6 +161,13 @@ class Ledger:
                     f"No rule could be put to records whose addresses {run.app} never journaled."
                 )
                 self._lineage.widen("crash", message, "Stop workers with SIGTERM.", app=run.app)
+
+    def _is_awaited(self, run: Run, seqs: Ints) -> Mask:
+        """Marks the sends whose addresses the journal can still get."""
+        return (seqs >= self._holes_end(run)) & self._index.is_live(run, self._lineage.now_ms)
+
+    def _holes_end(self, run: Run) -> int:
+        return max((loss.hole.end for loss in self._account(run.app).losses_in(run)), default=0)
 
     def _unaddressed_seqs(self, run: Run) -> Ints:
         return union(sends.seq for sends in self._unaddressed.get(run.id, ()))

@@ -66,7 +66,7 @@ def _is_explained(account: Account, sent: Rows) -> bool:
     """Whether each was sent in a time, and of a trigger, that nobody known had."""
     explained, marks = np.zeros(len(sent), bool), account.watermarks
     sent = sent.plus(place=np.arange(len(sent)))
-    for partition in account.ownership.partitions:
+    for partition in account.partitions:
         account.lineage.pace()
         own = sent[(sent.partition == partition[1]) | (sent.topic < 0)]
         for interval in (
