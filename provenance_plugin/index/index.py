@@ -23,7 +23,7 @@ from provenance_plugin.formats.ops import Port
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.topology import Topology
 from provenance_plugin.index import headers, ingest, migration
-from provenance_plugin.index.catalog import Catalog, Progress
+from provenance_plugin.index.catalog import Catalog, Progress, TableShard
 from provenance_plugin.index.columns import COLUMNS, keys_key, pack_keys
 from provenance_plugin.index.coverage import Coverage
 from provenance_plugin.index.ownership import Generations, generations_of
@@ -278,6 +278,8 @@ class Index:
             stored[_key(b"r", run.id)] = run.to_json()
             if self._is_new(_key(b"h", run.id), (run.assignments, run.sessions)):
                 stored[_key(b"h", run.id)] = run.history_to_json()
+                for name in run.sessions:  # a folder may hold values that no journaled step used
+                    self._catalog.shards.id(TableShard(run.app, *name))
         for log, coverage in self._coverage.items():
             if self._is_new(_key(b"c", log), coverage):
                 stored[_key(b"c", log)] = coverage.to_json()

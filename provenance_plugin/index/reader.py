@@ -211,7 +211,7 @@ class IndexReader:
         return self._series("scans", run.id, shard).between(first, last)
 
     def has_scans(self, run: Run, shard: int) -> bool:
-        return bool(self._series("scans", run.id, shard).segments)
+        return ("scans", run.id, shard) in self._all_series
 
     def copies(self, origin: int, seqs: Ints) -> Rows:
         """Where the changelog took a run's writes: origin (their seq), run, seq, shard and cell."""

@@ -82,13 +82,15 @@ class CellSearch:
         return own or found
 
     def values(self, writes: list[CellWrite]) -> Batch:
-        """What to trace. With no write, that is every store, for the gaps that it may show."""
+        """What to trace. A store with no write is traced for the gaps that it may show."""
         values: Batch = []
         for write in writes:
             holder = write.holder
             seqs = [holder.end - 1, *self._unsure_writes(holder, write.shard, write.cell)]
             values.append((holder.run, Rows.of(shard=write.shard, cell=write.cell, seq=seqs)))
-        for holder in () if writes else self._holders:
+        for holder in self._holders:
+            if writes and not any(_is_rival(holder, write) for write in writes):
+                continue
             for shard in self._shards(holder):
                 values.append(
                     (holder.run, Rows.of(shard=shard, cell=self._cells, seq=holder.end - 1))
@@ -110,8 +112,7 @@ class CellSearch:
         for partition in self._partitions():
             self._lineage.pace()
             latest = self._latest_holders(partition)
-            late = ownership.late_arrivals(partition, latest[-1]) if latest else []
-            late = [each for each in late if each.time_ms <= self._time_ms]
+            late = self._late_arrivals(partition, latest)
             # One that may not have recovered has the same value, unless the last was not done.
             late += [] if not latest or ownership.handed_over(latest[-1]) else latest[:-1]
             for holder in [*latest[-1:], *late]:
@@ -130,6 +131,12 @@ class CellSearch:
             yield self._holder(run, None, NEVER)
         for (number, end), partitions in held.items():
             yield self._holder(self._index.runs[number], frozenset(partitions), end)
+
+    def _late_arrivals(
+        self, partition: TopicPartition, latest: list[Assignment]
+    ) -> list[Assignment]:
+        late = self._ownership.late_arrivals(partition, latest[-1]) if latest else []
+        return [each for each in late if each.time_ms <= self._time_ms]
 
     def _latest_holders(self, partition: TopicPartition) -> list[Assignment]:
         """Newest first, back to one that surely recovered: it said so, or it went to work."""
@@ -231,7 +238,7 @@ class CellSearch:
             for partition in holder.partitions or ():
                 lineage.pace()
                 latest = self._latest_holders(partition)
-                for each in latest:
+                for each in [*latest, *self._late_arrivals(partition, latest)]:
                     run = index.runs[each.run]
                     following = run.next_assignment(each)
                     for hole in index.holes(run, lineage.now_ms):
@@ -256,6 +263,12 @@ class CellSearch:
         if self._time_ms < NEVER and interval.committed < NEVER:
             return interval.committed > interval.low and interval.after_ms <= self._time_ms
         return interval.is_witnessed and interval.after_ms <= self._time_ms
+
+
+def _is_rival(holder: _Holder, write: CellWrite) -> bool:
+    """Whether it may have had the write's partition later than the write's own holder."""
+    partitions = {write.partition} if write.partition else write.holder.partitions or set()
+    return holder != write.holder and not partitions.isdisjoint(holder.partitions or ())
 
 
 def _stored_key(table: Table, key: Any, time: float | None) -> Any:

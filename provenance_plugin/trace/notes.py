@@ -44,6 +44,17 @@ def widened_by_hole(lineage: Lineage, run: Run, hole: Hole) -> None:
     )
 
 
+def widened_by_standby(lineage: Lineage, run: Run, table: str) -> None:
+    lineage.widen(
+        "crash",
+        f"{worker_of(run)} may have had values of {table} that a standby copied from the "
+        "changelog, at a time that the journal lacks.",
+        "Stop workers with SIGTERM, and turn capture on in all of them.",
+        app=run.app,
+        run=run_name(run.id),
+    )
+
+
 def _hole_text(run: Run, hole: Hole) -> str:
     worker = worker_of(run)
     count = f"{hole.end - hole.first:,} operations"

@@ -41,7 +41,7 @@ def main():
             played.reports.clear()
             tally.merge(played)
     print(f"{tally}\nThat took {time.monotonic() - began:.0f} s.")
-    return bool(tally.failed)
+    return bool(tally.wrong)
 
 
 if __name__ == "__main__":

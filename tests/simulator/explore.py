@@ -11,6 +11,8 @@ KINDS = ("why", "why --table", "impact")
 GRADES = ("exact", "complete", "partial", "refused")
 # How many questions of each kind are asked at a moment.
 _MIDWAY, _AT_THE_END = (0.5, 0.4, 1.1), (2, 1, 3)
+# These answers keep every promise, but tell a user less than they could have.
+_CAUTIOUS = ("needless doubt", "pending at the end")
 
 
 @dataclass
@@ -38,6 +40,14 @@ class Tally:
         self.failed |= other.failed
         self.reports |= other.reports
 
+    @property
+    def wrong(self):
+        return [
+            seed
+            for seed, kinds in self.failed.items()
+            if not all(kind.endswith(_CAUTIOUS) for kind in kinds)
+        ]
+
     def total(self, *row):
         return sum(self.counts[*row, grade] for grade in GRADES)
 
@@ -60,7 +70,10 @@ class Tally:
             f"in {self.counts['excused answers']} answers. By clause: "
             + ", ".join(f"{clause} {self.counts['broken', clause]}" for clause in "abc")
         )
-        lines.append(f"{len(self.failed)} of {self.seeds} seeds fail.")
+        lines.append(
+            f"Of {self.seeds} seeds, {len(self.wrong)} have a wrong answer, and "
+            f"{len(self.failed) - len(self.wrong)} more have one that is too cautious."
+        )
         for kind in sorted({kind for kinds in self.failed.values() for kind in kinds}):
             seeds = sorted(seed for seed, kinds in self.failed.items() if kind in kinds)
             lines.append(f"  {kind}: {len(seeds)}, such as {seeds[:10]}")

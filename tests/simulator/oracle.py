@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from tests.simulator.app import SEND_VERBS
 from tests.simulator.scheduler import START_MS
 
 
@@ -125,7 +126,11 @@ class Oracle:
         # A foreign record looks like the output of a worker that the journal knows nothing of.
         return any(
             fact.record.topic in worker.app.outputs
-            and (self._may_be_unknown(worker) or not self._was_watched(worker.app, fact.record))
+            and (
+                self._may_be_unknown(worker)
+                or _has_timer_for(worker.app, fact.record.topic)
+                or not self._was_watched(worker.app, fact.record)
+            )
             for worker in self.world.workers
         )
 
@@ -145,6 +150,12 @@ class Oracle:
     def _may_be_unknown(self, worker):
         batches = worker.capture.batch + (not worker.is_alive and not worker.is_closed)
         return not worker.is_captured or self._first_holes[worker] < max(batches, 1)
+
+
+def _has_timer_for(app, topic):
+    """A timer runs even in a worker that has no partition, and nothing shows such a worker."""
+    timers = (pe for pe in app.pes if pe.source is None)
+    return any(topic in pe.targets(SEND_VERBS) or not pe.is_fully_listed for pe in timers)
 
 
 def _seen_by(step):

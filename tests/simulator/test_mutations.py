@@ -46,7 +46,7 @@ def test_the_simulator_catches_a_broken_tracer(name, monkeypatch):
     mutation, faults = MUTATIONS[name]
     with monkeypatch.context() as patch:
         patch.setattr(*mutation)
-        seed = next((seed for seed in range(300) if play(seed, faults).failed), None)
+        seed = next((seed for seed in range(300) if play(seed, faults).wrong), None)
     assert seed is not None
     assert not play(seed, faults).failed
     print(f"Caught by seed {seed}")

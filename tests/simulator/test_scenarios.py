@@ -439,3 +439,22 @@ def test_a_worker_takes_over_a_copy_that_it_got_in_a_shed_batch():
     processed(world)
     assert [fact.step.worker for fact in outputs(world, record)] == [holder, standby]
     assert_finds(settled(world), record, 2)
+
+
+@pytest.mark.parametrize("is_captured", [True, False])
+def test_a_worker_takes_over_a_folder_that_a_standby_filled_unseen(is_captured):
+    world = World(App("app", (TOTAL,), "rocksdb", has_standbys=True), reshuffle=0)
+    holder = ready(world)
+    standby = ready(world, is_captured=is_captured)
+    assert holder.partitions
+    standby.set_journal(is_down=True)
+    record = processed(world)
+    world.run(1)
+    standby.kill()
+    world.drain()
+    heir = ready(world, folders_of=standby)
+    holder.stop()
+    world.drain()
+    processed(world)
+    assert [fact.step.worker for fact in outputs(world, record)] == [holder, heir]
+    assert_finds(settled(world), record, 2)

@@ -227,7 +227,9 @@ class Past:
         else:
             return
         message = f"The rule of {inputs.ruled.pe} counts back to a time when {problem}."
-        inputs.lineage.gap(GapKind.UNORDERED, message, app=span.run.app, pe=inputs.ruled.pe)
+        about = {"app": span.run.app, "pe": inputs.ruled.pe}
+        inputs.lineage.gap(GapKind.UNORDERED, message, **about)
+        inputs.lineage.widen("overlap", message, "Ask with --no-rules.", **about)
 
     def _check_loss(self, loss: Unjournaled, wanted: Wanted) -> None:
         if not (wanted(UNKNOWN) and self._may_select(loss, wanted)):

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.topology import PE
-from provenance_plugin.index.ownership import LAST_ORDER
+from provenance_plugin.index.ownership import LAST_ORDER, may_be_running
 from provenance_plugin.index.rows import NO_INTS, Ints, Rows, among, distinct, ints
 from provenance_plugin.index.runs import Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace import notes
 from provenance_plugin.trace.accounting.losses import Loss, losses_of
-from provenance_plugin.trace.accounting.orphans import Orphans
+from provenance_plugin.trace.accounting.orphans import MOST_RECENT, MOST_UNASKED, Orphans
 from provenance_plugin.trace.affected import Affected, AffectedState
 from provenance_plugin.trace.apps import AppShape
 from provenance_plugin.trace.lineage import Lineage
@@ -79,12 +79,24 @@ class Account:
         """Reads what is unaccounted for among its outputs, if that is little."""
         self.floor = self.watermarks.before_record(*root) or self._floor_of_inputs(root[0])
         self.outputs = ints(logs := self.orphans.logs_of(self.shape.outputs(self.pes)))
-        if self.is_first(("update", len(logs), self.floor and self.floor.number)):
-            journaled_ms = min((run.after_ms for run in self.live), default=None)
-            recent = None if journaled_ms is None else self.watermarks.before_time(journaled_ms)
-            is_read = self.orphans.read_if_few(logs, self.floor, recent)
-            if not all([is_read, *map(self.read_acked, self.losses)]):
-                notes.trusted_ownership(self.lineage, self.app)
+        is_new = self.is_first(("update", len(logs), self.floor and self.floor.number))
+        if is_new and not all([self._read_unasked(logs), *map(self.read_acked, self.losses)]):
+            notes.trusted_ownership(self.lineage, self.app)
+
+    def _read_unasked(self, logs: list[int]) -> bool:
+        """Says whether it read all but what only live workers can have sent."""
+        orphans, floor = self.orphans, self.floor
+        if orphans.read_if_few(logs, floor, None, MOST_RECENT):
+            return True
+        journaled_ms = min((run.after_ms for run in self.live), default=None)
+        recent = None if journaled_ms is None else self.watermarks.before_time(journaled_ms)
+        if not orphans.read_if_few(logs, floor, recent):
+            return False
+        # The latest records are live workers', unless one that seems dead is a zombie.
+        dead = [loss.run for loss in self.losses if loss.hole.is_tail]
+        is_fresh = any(may_be_running(run, self.lineage.now_ms) for run in dead)
+        most = MOST_UNASKED if is_fresh else MOST_RECENT
+        return orphans.read_if_few(logs, floor, None, most) or not dead
 
     def read_acked(self, loss: Loss) -> bool:
         """The journal can have the address of a send that it lacks. Says whether all were read."""

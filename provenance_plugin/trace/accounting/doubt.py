@@ -14,13 +14,15 @@ from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.catalog import TableShard
 from provenance_plugin.index.ownership import UnownedInterval, may_be_running
 from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, ints, union
-from provenance_plugin.index.runs import Order, Run, StoreSession, TopicPartition
+from provenance_plugin.index.runs import Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace import folders, notes, truncation
 from provenance_plugin.trace.accounting import exposure as exposures
 from provenance_plugin.trace.accounting.account import Account, later_of
 from provenance_plugin.trace.accounting.exposure import Exposure
 from provenance_plugin.trace.accounting.losses import Loss
+from provenance_plugin.trace.accounting.stores import ChangedFolders
+from provenance_plugin.trace.affected import AffectedState
 from provenance_plugin.trace.apps import AppShape
 from provenance_plugin.trace.lineage import LostSteps
 from provenance_plugin.trace.stamps import trigger_logs
@@ -44,6 +46,7 @@ class Doubt:
     def __init__(self, account: Account, trace: Trace) -> None:
         self.account, self._trace = account, trace
         self._lineage, self._index, self._orphans = account.lineage, account.index, account.orphans
+        self._folders = ChangedFolders(account)
         self._exposed: set[Loss] = set()
         self._shapes: dict[int, AppShape] = {}  # by run
 
@@ -51,6 +54,8 @@ class Doubt:
         for table, state in self.account.states:
             if self.account.shape.uses_partitioner(table):  # any step may write to any partition
                 state.partitions.update(self.account.partitions)
+            if self._folders.are_used:
+                self._follow_unseen_copies(table, state)
         for loss in self.account.losses:
             for exposure in exposures.of_loss(self.account, loss):
                 self._lineage.pace()
@@ -112,9 +117,10 @@ class Doubt:
         They are those that a loss can have written, or a worker that nobody knows.
         """
         found = set()
-        for shard, session, inherited in self._changed_folders(tables, numbers, floor, after_ms):
-            if not self._may_have_written(author, shard, session, inherited):
+        for folder in self._folders.since(tables, numbers, floor, after_ms):
+            if not self._folders.may_have_written(author, folder):
                 continue
+            shard, session, inherited = folder
             found.add(self._index.catalog.shards[shard].table)
             if self.account.is_first((shard, session)):
                 cells = inherited.unexplained
@@ -243,8 +249,8 @@ class Doubt:
         # Whichever cells these are, the journal may never see them used again.
         self.account.affected.unnamed.update((run.app, table) for table in tables)
         shards = self._index.catalog.shards
-        opened = (shards.ids.get(TableShard(run.app, *name)) for name in run.sessions)
-        for shard in {*run.shards, *(shard for shard in opened if shard is not None)}:
+        opened = (shards.ids[TableShard(run.app, *name)] for name in run.sessions)
+        for shard in {*run.shards, *opened}:
             table = shards[shard].table
             for session in folders.sessions_of(self._index, run, shard) if table in tables else ():
                 end = folders.end_of(self._index, session)
@@ -255,55 +261,16 @@ class Doubt:
         return found
 
     def _folders_of(self, loss: Loss) -> set[int]:
-        if not any(table.store == "rocksdb" for table in self.account.shape.tables):
+        if not self._folders.are_used:
             return set()
         held = filter(loss.may_have_held, self.account.partitions)
         return {number for _, number in (*held, *loss.partitions)}
 
-    def _changed_folders(
-        self, tables: set[str], numbers: Iterable[int], floor: Watermarks | None, after_ms: int
-    ) -> Iterable[tuple[int, StoreSession, folders.Inheritance]]:
-        ids = self._index.catalog.shards.ids
-        names = (TableShard(self.account.app, table, n) for n in numbers for table in tables)
-        for shard in (ids[name] for name in names if name in ids):
-            self._lineage.pace()
-            sessions = folders.all_sessions(self._index, shard)
-            for session in sessions:
-                # A run takes its own watermarks only after whoever had its folder has let go.
-                since_ms = floor and (
-                    floor.until_ms if floor.run == session.run else floor.after_ms
-                )
-                if session.opened_ms >= after_ms and session.opened_ms > (since_ms or 0):
-                    found = folders.inheritance(self._index, shard, session, sessions)
-                    if not found.is_explained:
-                        yield shard, session, found
-
-    def _may_have_written(
-        self,
-        author: Loss | UnownedInterval,
-        shard: int,
-        session: StoreSession,
-        found: folders.Inheritance,
-    ) -> bool:
-        """RocksDB locks its folder, so anyone but the last known writer had to open it later."""
-        if not found.writer or (isinstance(author, Loss) and found.writer.run == author.run.id):
-            return True
-        if found.is_sole_writer:
-            return False
-        if not isinstance(author, Loss):
-            run = self._index.runs[found.writer.run]
-            # Format 1 cannot rule such a worker out, so there a crash is explanation enough.
-            is_open = run.has_evidence or run.closed or author.is_witnessed
-            last = folders.end_of(self._index, found.writer) - 1
-            return is_open and run.order_at(last) < author.until
-        name = ops.Shard(*self._index.catalog.shards[shard][1:])
-        began_ms = self._index.after_ms(self._index.runs[found.writer.run], found.writer.first)
-        # Of sessions that found the same sequence number, any may have been the last.
-        is_rival = any(
-            (own.identity, own.opened_at) == (session.identity, found.writer.opened_at)
-            for own in author.run.sessions.get(name, ())
-        )
-        return is_rival or author.may_have_opened(name, began_ms, session.opened_ms)
+    def _follow_unseen_copies(self, table: str, state: AffectedState) -> None:
+        for shard, session, seq, cells in self._folders.unseen_copies(table, state):
+            if len(cells) and self.account.is_first((shard, session, seq, cells.tobytes())):
+                self._trace.observed.add_cells(shard, session, seq, cells)
+                notes.widened_by_standby(self._lineage, self._index.runs[session.run], table)
 
     def _unfinished_steps(self, loss: Loss) -> bool:
         """Steps that went on after the hole may have taken anything in within it."""
@@ -321,5 +288,5 @@ class Doubt:
         if not hole.is_tail:
             return bool(tables) and not (floor and floor.after_ms >= hole.until_ms)
         held = {number for _, number in loss.partitions}
-        changed = self._changed_folders(tables, held, floor, hole.after_ms)
+        changed = self._folders.since(tables, held, floor, hole.after_ms)
         return self.account.was_applied(loss.run.id, tables, floor) or any(changed)

@@ -4,9 +4,11 @@ There are three ways: as an input, as a value in their own store, or as a value 
 brought them unseen. Ownership only rules ways out, and only on what the journal shows.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -216,8 +218,17 @@ def _written_until_ms(account: Account, table: str, state: AffectedState) -> int
     for number, seq in state.left.items():
         account.lineage.pace()
         run = index.runs[number]
-        times += [appended_ms(run, seq), recovered_ms(account, state.partitions, run.order_at(seq))]
+        order = _last_held(run, seq, state.partitions)
+        times += [appended_ms(run, seq), recovered_ms(account, state.partitions, order)]
     return max(times)
+
+
+def _last_held(run: Run, seq: int, partitions: set[TopicPartition]) -> Order:
+    """An idle run can keep a partition for more generations after its last operation."""
+    at = bisect_right(run.assignments, seq, key=lambda each: each.seq)
+    idle = takewhile(lambda each: each.seq == seq + 1, run.assignments[at:])
+    kept = (each.order for each in idle if not partitions.isdisjoint(each.partitions))
+    return max(kept, default=run.order_at(seq))
 
 
 def _copies_since(account: Account, table: str, state: AffectedState, run: Run, seq: int) -> Rows:

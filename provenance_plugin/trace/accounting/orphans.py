@@ -57,17 +57,14 @@ class Orphans:
         return Rows.join([rows[:0], *parts])
 
     def read_if_few(
-        self, logs: list[int], floor: Watermarks | None, recent: Watermarks | None
+        self,
+        logs: list[int],
+        floor: Watermarks | None,
+        ceiling: Watermarks | None,
+        most: int = MOST_UNASKED,
     ) -> bool:
-        """Says whether it did. What is later than `recent` may go unread all the same."""
-        ranges = self._unaccounted(logs, floor, None)
-        ends = {log: _end(log, recent) for log in ranges}
-        if (
-            sum(size_of(clipped(found, ends[log], NEVER)) for log, found in ranges.items())
-            > MOST_RECENT
-        ):
-            ranges = {log: clipped(found, 0, ends[log]) for log, found in ranges.items()}
-        return self._read_ranges(ranges, MOST_UNASKED)
+        """Says whether it did."""
+        return self._read_ranges(self._unaccounted(logs, floor, ceiling), most)
 
     def read_all(
         self, logs: list[int], floor: Watermarks | None, ceiling: Watermarks | None

@@ -38,6 +38,24 @@ def spread(doubt: Doubt) -> None:
             _account_for(doubt, interval, exposure, pes)
     if account.has_evidence and account.is_due("strangers"):
         _check_strangers(doubt)
+    for table, _ in account.states if account.has_evidence else ():
+        if table != ops.VARIABLES and account.is_due(("idle", table)):
+            _check_idle_workers(doubt, table)
+
+
+def _check_idle_workers(doubt: Doubt, table: str) -> None:
+    """A worker with no partition leaves no trace in ownership, but its timers can read copies."""
+    account, rows = doubt.account, doubt.account.orphans.rows
+    users = {pe.name for pe in account.shape.pes if table in pe.tables and pe.kind != "agent"}
+    if not users or not len(rows := rows[rows.run != ABSENT]):
+        return
+    pes = [pe for pe in account.shape.linked(users) if pe.kind != "agent"]
+    logs = ints(account.orphans.logs_of(account.shape.outputs(pes)))
+    is_unknown = ~among(rows.run, ints(account.index.runs)) & (rows.topic < 0)
+    sent = account.orphans.between(rows[among(rows.log, logs) & is_unknown], account.floor)
+    exposure = Exposure(users, account.floor, table=table)
+    if doubt.add_orphans(0, exposure, sent):
+        _widened(doubt, exposure, set())
 
 
 def _check_strangers(doubt: Doubt) -> None:
@@ -105,7 +123,10 @@ def _account_for(
             _stranger(account, run, part)
         elif interval.is_witnessed:
             notes.uncaptured_worker(lineage, account.app)
-    account.affected.is_in_unseen_variable |= bool(len(rows)) and ops.VARIABLES in tables
+    if len(rows):
+        account.affected.is_in_unseen_variable |= ops.VARIABLES in tables
+        if interval.until_ms == NEVER:  # nobody has recovered what it wrote yet
+            account.affected.unnamed.update((account.app, table) for table in tables)
     if doubt.add_orphans(0, exposure, rows):
         _widened(doubt, exposure, set())
     for origin in account.applied.keys() - account.index.runs.keys():
@@ -142,8 +163,8 @@ def _widened(doubt: Doubt, exposure: Exposure, tables: set[str]) -> None:
     doubt.lost_steps(0, exposure).wrote.update(tables)
     doubt.account.lineage.widen(
         "crash",
-        f"For a while the journal knows no worker of {app} for a partition, and records or values "
-        "that it has no step for were written then.",
+        f"{app} may have had a worker that is not in the journal, and records or values that the "
+        "journal has no step for were written then.",
         "Turn capture on in every worker, and in whatever else writes to the app's topics.",
         app=app,
     )
