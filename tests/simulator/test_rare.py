@@ -1,30 +1,233 @@
-"""Histories that few seeds draw. If the generator changes, find seeds that draw them again."""
+"""Histories that take several faults at once, and that few seeds draw.
+
+`examined` and `settled` ask every question there is, and hold each answer to the truth.
+"""
 
 import pytest
 
-from tests.simulator.explore import play
+from tests.simulator.app import PE, App
+from tests.simulator.checks import addresses
+from tests.simulator.examiner import Examiner
+from tests.simulator.scripts import (
+    CELL,
+    RELAY,
+    TOTAL,
+    assert_finds,
+    examined,
+    gaps,
+    new_world,
+    outputs,
+    processed,
+    ready,
+    restarted,
+    settled,
+    shed_a_record,
+)
+from tests.simulator.world import World
 
-SEEDS = {
-    "a zombie's write is the changelog's last": 50122,
-    "a global table reaches a partition that no known run has held": 50584,
-    "a zombie stops cleanly, long after a worker without capture replaced it": 51647,
-    "the start of the journal moves back": 51693,
-    "an idle worker joins a deleted group at the old group's last generation": 52712,
-    "a live worker shed only the address of a ruled send": 53918,
-    "the first worker of a new group sheds every write": 57573,
-    "a standby without capture filled the folder": 62729,
-    "a timer reads a copy in a worker with no capture and no partition": 66117,
-    "only the earlier of two possible holders has a journaled write": 62111,
-    "an idle holder keeps its partition for a generation before it loses it": 69038,
-    "a standby sheds a copy, and another run takes over its folder": 69210,
-    "a rule counts inputs across a deleted group": 68695,
-    "only a lost tail has used a folder": 63208,
-    "a zombie without a journal has sent many records since the last watermarks": 63681,
-    "a worker without capture is the last to have run": 65165,
-}
+
+@pytest.mark.parametrize("is_captured", [True, False])
+def test_a_worker_takes_over_a_folder_that_a_standby_filled_unseen(is_captured):
+    world = World(App("app", (TOTAL,), "rocksdb", has_standbys=True), reshuffle=0)
+    holder = ready(world)
+    standby = ready(world, is_captured=is_captured)
+    assert holder.partitions
+    standby.set_journal(is_down=True)
+    record = processed(world)
+    world.run(1)
+    standby.kill()
+    world.drain()
+    heir = ready(world, folders_of=standby)
+    holder.stop()
+    world.drain()
+    processed(world)
+    assert [fact.step.worker for fact in outputs(world, record)] == [holder, heir]
+    assert_finds(settled(world), record, 2)
 
 
-@pytest.mark.parametrize("seed", SEEDS.values(), ids=SEEDS)
-def test_no_answer_is_wrong(seed):
-    tally = play(seed)
-    assert not tally.failed, tally.reports[seed]
+def test_a_standby_sheds_a_copy_and_another_run_takes_over_its_folder():
+    world = World(App("app", (TOTAL,), "rocksdb", has_standbys=True), budget_bytes=2000)
+    holder, standby = ready(world), ready(world)
+    record = shed_a_record(world, standby)
+    heir = restarted(world, standby)
+    holder.stop()
+    world.drain()
+    processed(world)
+    assert [fact.step.worker for fact in outputs(world, record)] == [holder, heir]
+    assert_finds(settled(world), record, 2)
+
+
+def test_a_cell_is_live_while_a_zombies_write_is_the_last_in_the_changelog():
+    erase = PE("erase", "resets", (("reset", "t"),))
+    world = new_world(TOTAL, erase)
+    zombie = ready(world)
+    zombie.cut_off(frozen_ms=8000)
+    successor = world.start()
+    world.run(5)
+    record = world.feed("in")
+    world.run(1)
+    world.feed("resets")
+    zombie.positions["resets", 0] = 1  # it never comes to the reset
+    world.run(4)
+    assert world.cluster.logs["app-t-changelog", 0][-1].step.worker is zombie
+    assert successor.partitions
+    assert [cell["live"] for cell in examined(world).impact(record).answer["cells"]] == [True]
+
+
+def test_a_global_table_reaches_a_partition_that_no_known_run_has_held():
+    scan = PE("scan", "asks", (("scan", "t"), ("send", "replies")))
+    world = World(App("app", (TOTAL, scan), global_tables=("t",)), partitions=2)
+    unknown, known = ready(world, is_captured=False), ready(world)
+    record = processed(world, partition=known.partitions[0])
+    processed(world, "asks", unknown.partitions[0])
+    world.run(3)
+    assert len(outputs(world, record)) == 2
+    assert "unjournaled" in gaps(examined(world).impact(record))
+
+
+def test_a_timer_reads_a_global_table_in_a_worker_with_no_capture_and_no_partition():
+    report = PE("report", None, (("scan", "t"), ("send", "reports")))
+    world = World(App("app", (TOTAL, report), global_tables=("t",)))
+    ready(world)
+    record = processed(world)
+    idle = ready(world, is_captured=False)
+    world.run(12)
+    assert not idle.partitions
+    assert idle in {fact.step.worker for fact in outputs(world, record)}
+    assert examined(world).impact(record).answer["doubtful"]
+
+
+def test_a_zombie_stops_cleanly_long_after_a_worker_without_capture_replaced_it():
+    world = new_world(RELAY)
+    zombie = ready(world)
+    zombie.cut_off()
+    world.start(is_captured=False)
+    world.run(5)
+    record = world.feed("in")
+    world.run(6)
+    zombie.stop()
+    world.run(1)
+    assert_finds(examined(world), record, 2)
+
+
+def test_a_zombie_without_a_journal_sends_many_records_after_the_last_watermarks():
+    world = new_world(PE("burst", "in", (("send", "out"),) * 300))
+    zombie = ready(world)
+    zombie.cut_off()
+    zombie.set_journal(is_down=True)
+    successor = world.start()
+    world.run(5)
+    successor.frozen_until = world.now_ms + 1000
+    record = world.feed("in")
+    world.run(0.9)
+    answer = Examiner(world).catch_up().impact(record).answer
+    assert {fact.step.worker for fact in outputs(world, record)} == {zombie}
+    assert addresses(answer["derived"]) == {fact.address for fact in outputs(world, record)}
+
+
+def test_a_worker_without_capture_may_have_written_any_cell_until_another_recovers():
+    world = new_world(TOTAL)
+    ready(world).stop()
+    world.run(1)
+    ready(world, is_captured=False)
+    record = processed(world)
+    answer = examined(world).impact(record).answer
+    assert ([cell["key"] for cell in answer["cells"]], answer["settled"]) == ([None], False)
+
+
+def test_an_idle_holder_keeps_its_partition_for_a_generation_and_then_loses_it():
+    world = new_world(TOTAL, store="rocksdb", commit_ms=300)
+    holder = ready(world)
+    record = processed(world)
+    unknown = ready(world, is_captured=False)
+    world.run(3)
+    world.groups["app"].owners = {0: unknown}
+    world.groups["app"].rebalance()
+    world.drain()
+    processed(world)
+    world.run(3)
+    holder.stop()
+    assert [fact.step.worker for fact in outputs(world, record)] == [holder, unknown]
+    assert "unjournaled" in gaps(settled(world).impact(record))
+
+
+def test_only_a_lost_tail_has_written_to_a_folder():
+    world = new_world(TOTAL, store="rocksdb", commit_ms=30)
+    worker = ready(world)
+    worker.set_journal(is_down=True)
+    record = processed(world)
+    worker.kill()
+    ready(world, folders_of=worker)
+    assert not settled(world).impact(record).answer["settled"]
+
+
+def test_a_running_worker_shed_only_the_address_of_a_send_that_has_a_rule():
+    ruled = PE("ruled", "in", (("send", "out"),), variable="app.v", last=1)
+    world = new_world(ruled, budget_bytes=2000, delays_ms=(400,))
+    worker = ready(world)
+    world.run(2)
+    record = world.feed("in")
+    while not worker.producer.queues:
+        world.run(0.01)
+    worker.set_journal(is_down=True)
+    world.run(3)
+    worker.set_journal()
+    world.run(3)
+    assert " sheds batch" in world.story()
+    assert_finds(examined(world), record, 1)
+
+
+def test_the_start_of_the_journal_moves_back():
+    world = new_world(RELAY, republish_ms=2000)
+    ready(world)
+    began_ms = world.now_ms
+    for _ in range(3):
+        record = processed(world)
+        world.run(5)
+    processed(world)
+    examiner = Examiner(world).catch_up()
+    for before_ms in (world.now_ms - 4000, began_ms):
+        world.expire_journal(before_ms)
+        assert "expired" in gaps(examiner.catch_up().impact(record))
+
+
+def deleted(world):
+    for worker in world.running():
+        worker.stop()
+    world.run(1)
+    world.groups["app"].delete()
+
+
+def test_an_idle_worker_joins_a_new_group_at_the_generation_where_the_old_one_ended():
+    world = new_world(RELAY, commit_ms=600_000, revoke_commits=0)
+    ready(world), ready(world)
+    deleted(world)
+    unknown = ready(world, is_captured=False)
+    record = processed(world)
+    ready(world)
+    unknown.kill()
+    assert "unjournaled" in gaps(settled(world).impact(record))
+
+
+@pytest.mark.parametrize("generations", [1, 2])
+def test_the_first_worker_of_a_new_group_sheds_every_write(generations):
+    world = new_world(TOTAL, store="rocksdb", budget_bytes=2000)
+    for _ in range(generations):
+        ready(world)
+    processed(world)
+    deleted(world)
+    world.start().set_journal(is_down=True)
+    world.run(3)
+    processed(world)
+    assert "shed" in gaps(settled(world).why_cell(CELL))
+
+
+def test_a_rule_that_counts_across_a_deleted_group_says_that_it_may_name_too_much():
+    recent = PE("recent", "in", (("buffer", "t"), ("send", "out")), last=2)
+    world = new_world(recent)
+    ready(world)
+    record = processed(world)
+    deleted(world)
+    ready(world)
+    answer = settled(world).why(outputs(world, record)[-1]).answer
+    assert [cause["kind"] for cause in answer["widened_by"]] == ["overlap"]
