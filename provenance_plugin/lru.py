@@ -18,11 +18,16 @@ class LruCache(Generic[Key, Value]):
         self._lock = threading.Lock()
 
     def get(self, key: Key) -> Value | None:
-        with self._lock:
-            if (entry := self._entries.get(key)) is None:
-                return None
-            self._entries.move_to_end(key)
-            return entry[0]
+        if (entry := self._entries.get(key)) is None:
+            return None
+        # To wait here would make busy threads take turns at every read, for a better order.
+        if self._lock.acquire(blocking=False):
+            try:
+                if key in self._entries:
+                    self._entries.move_to_end(key)
+            finally:
+                self._lock.release()
+        return entry[0]
 
     def put(self, key: Key, value: Value, size: int = 1) -> None:
         with self._lock:

@@ -251,7 +251,7 @@ class CellSearch:
                         ):
                             notes.hole_gap(lineage, run, hole)
                 for interval in ownership.unowned(partition, lineage.now_ms):
-                    if interval.after >= latest[-1].order and self._has_worker(partition, interval):
+                    if interval.until > latest[-1].order and self._has_worker(partition, interval):
                         lineage.behind |= any(
                             index.is_live(r, lineage.now_ms) for r in index.runs_by_app[self._app]
                         )

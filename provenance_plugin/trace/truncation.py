@@ -37,7 +37,8 @@ def overwritten(context: TraceContext, log: int) -> Ranges:
 def unsure_sends(context: TraceContext, log: int) -> Ranges:
     """Offsets of sends near a change of leader. Only their stamps show whether they survived."""
     acked = context.index.coverage(log).acked.items()
-    found = (clipped(ranges, unchanged_below(context, log, e), NEVER) for e, ranges in acked)
+    ends = ((unchanged_below(context, log, epoch), ranges) for epoch, ranges in acked)
+    found = (clipped(ranges, end, NEVER) for end, ranges in ends if end < ranges[-1, 1])
     return np.concatenate([_ranges([]), *found])
 
 

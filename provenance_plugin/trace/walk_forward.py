@@ -109,14 +109,14 @@ class WalkForward:
         if len(steps):
             self._steps[run.id].append(steps.only("step", "port", "seq"))
 
-    def add_copies(self, copies: Rows) -> None:
-        """Values that came from a changelog, as `IndexReader.copies` gives them."""
+    def add_copies(self, origin: Run, copies: Rows) -> None:
+        """A run's values that came from a changelog, as `IndexReader.copies` gives them."""
         found = self._copies.sort(copies)
         for (number, shard), seq in found.replaced.items():
             replaced = self._state(shard).replaced
             replaced[number] = max(seq, replaced.get(number, 0))
         for shard, session, cell in found.left:
-            self._pass_on(self._index.runs[session.run], shard, session, ints([cell]))
+            self._pass_on(self._index.runs[session.run], shard, session, ints([cell]), origin)
         for number, in_run in found.to_follow.groups("run"):
             for shard, rows in in_run.groups("shard"):
                 self._values[number, shard].append(rows.only("cell", "seq"))
@@ -191,7 +191,7 @@ class WalkForward:
                 state.partitions.add((topic, catalog.logs[catalog.ports[port].log].partition))
             else:
                 state.partitions.update(*(assignment.partitions for assignment in run.assignments))
-        self.add_copies(self._index.copies(run.id, seqs))
+        self.add_copies(run, self._index.copies(run.id, seqs))
         self._check_writes(run, shard, first)
 
     def _check_writes(self, run: Run, shard: int, first: int) -> None:
@@ -231,8 +231,10 @@ class WalkForward:
             span = min(span * GROWTH, LAST_SPAN)
         return values
 
-    def _pass_on(self, run: Run, shard: int, session: StoreSession, cells: Ints) -> None:
-        self._leave(run, shard, session, cells)
+    def _pass_on(
+        self, run: Run, shard: int, session: StoreSession, cells: Ints, origin: Run | None = None
+    ) -> None:
+        self._leave(run, shard, session, cells, origin)
         for later in folders.successors(self._index, shard, session):
             new = cells[self._resumed[shard, later].add(cells)]
             changed = folders.inheritance(self._index, shard, later).unexplained
@@ -273,15 +275,28 @@ class WalkForward:
         for later in folders.successors(index, shard, session):
             self._follow_all(index.runs[later.run], shard, later, later.first - 1, replaced)
 
-    def _leave(self, run: Run, shard: int, session: StoreSession, cells: Ints | None) -> None:
-        """The session ended, or its journal does, with affected values in these cells."""
+    def _leave(
+        self,
+        run: Run,
+        shard: int,
+        session: StoreSession,
+        cells: Ints | None,
+        origin: Run | None = None,
+    ) -> None:
+        """The session ended, or its journal does, with affected values in these cells.
+
+        With an `origin`, they are copies of that run's writes, and no step has used them.
+        """
         state, end = self._state(shard), folders.end_of(self._index, session)
         if cells is not None:
             state.left[run.id] = max(end - (session.end is not None), state.left.get(run.id, 0))
         if session == folders.sessions_of(self._index, run, shard)[-1]:
             self._affected.live[run.id, shard].append(cells)
         if session.end is None and not run.closed:
-            state.holes.add(((run.id, NEVER), shard))
+            if origin and self._index.catalog.shards[shard].partition < 0:
+                state.copied.add(((run.id, NEVER), origin.id))
+            else:
+                state.holes.add(((run.id, NEVER), shard))
 
     def _cross(self, run: Run, shard: int, firsts: Ints, ends: Ints) -> None:
         for hole in notes.crossed_holes(run.holes, firsts, ends):

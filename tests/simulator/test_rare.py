@@ -8,8 +8,10 @@ import pytest
 from tests.simulator.app import PE, App
 from tests.simulator.checks import addresses
 from tests.simulator.examiner import Examiner
+from tests.simulator.membership import Membership
 from tests.simulator.scripts import (
     CELL,
+    LOOKUP,
     RELAY,
     TOTAL,
     assert_finds,
@@ -231,3 +233,31 @@ def test_a_rule_that_counts_across_a_deleted_group_says_that_it_may_name_too_muc
     ready(world)
     answer = settled(world).why(outputs(world, record)[-1]).answer
     assert [cause["kind"] for cause in answer["widened_by"]] == ["overlap"]
+
+
+def test_a_worker_without_capture_follows_workers_that_never_journaled_their_positions(monkeypatch):
+    monkeypatch.setattr(Membership, "recovered", lambda _: None)
+    world = new_world(TOTAL)
+    first = ready(world)
+    processed(world)
+    first.stop()
+    ready(world, is_captured=False)
+    processed(world)
+    ready(world)
+    assert "unjournaled" in gaps(settled(world).why_cell(CELL))
+
+
+def test_a_crash_brings_no_doubt_on_what_its_worker_had_only_as_a_standby():
+    spread = PE("spread", "in", (("send", "parts"),) * 8)
+    keep, erase = PE("keep", "parts", (("write", "t"),)), PE("erase", "resets", (("reset", "t"),))
+    app = App("app", (spread, keep, erase, LOOKUP), has_standbys=True)
+    world = World(app, partitions=2, commit_ms=300)
+    _, standby = ready(world), ready(world)
+    record = processed(world)
+    assert {fact.record.partition for fact in outputs(world, record)} == {0, 1}
+    processed(world, "resets", standby.partitions[0])
+    world.run(3)
+    standby.set_journal(is_down=True)
+    processed(world, "asks", standby.partitions[0])
+    standby.kill()
+    assert settled(world).impact(record).grade == "exact"

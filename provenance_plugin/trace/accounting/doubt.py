@@ -108,19 +108,20 @@ class Doubt:
         self,
         tables: set[str],
         numbers: Iterable[int],
-        floor: Watermarks | None,
-        after_ms: int,
+        exposure: Exposure,
         author: Loss | UnownedInterval,
     ) -> set[str]:
-        """Follows the cells that sessions found changed, in these partitions, since a time.
+        """Follows the cells that sessions found changed, in these partitions, since an exposure.
 
         They are those that a loss can have written, or a worker that nobody knows.
         """
-        found = set()
-        for folder in self._folders.since(tables, numbers, floor, after_ms):
-            if not self._folders.may_have_written(author, folder):
-                continue
+        found, after_ms = set(), (author.hole if isinstance(author, Loss) else author).after_ms
+        for folder in self._folders.since(tables, numbers, exposure.floor, after_ms):
             shard, session, inherited = folder
+            order = self._index.runs[session.run].order_at(session.first)
+            is_too_early = (0, 0) < order <= exposure.after
+            if is_too_early or not self._folders.may_have_written(author, folder):
+                continue
             found.add(self._index.catalog.shards[shard].table)
             if self.account.is_first((shard, session)):
                 cells = inherited.unexplained
@@ -152,7 +153,7 @@ class Doubt:
             shape = self._shapes[run.id] = AppShape(self._index, account.app, [run.topology])
         pes = shape.linked(exposure.pes) if run.topology else []
         name = loss, tuple(pe.name for pe in pes), floor and floor.number, exposure.is_likely
-        if not account.is_due(name):
+        if not account.is_due((*name, exposure.after)):
             return
         self._exposed.add(loss)
         if exposure.is_likely:
@@ -161,7 +162,9 @@ class Doubt:
         if ops.VARIABLES in tables and may_be_running(run, self._lineage.now_ms):
             account.affected.is_in_unseen_variable = True
         sent = self._doubtful_orphans(loss, pes, floor)
-        wrote = self._copied_values(loss, tables, floor) | self._stored_values(loss, tables, floor)
+        wrote = self._copied_values(loss, tables, floor) | self._stored_values(
+            loss, tables, exposure
+        )
         went_on = self._unfinished_steps(loss)
         if self.add_orphans(run.id, exposure, sent) | bool(wrote) | went_on:
             self.lost_steps(run.id, exposure).wrote.update(wrote)
@@ -234,18 +237,18 @@ class Doubt:
                 found.add(table)
                 if not account.is_first((loss, shard)):
                     continue
-                self._trace.observed.add_copies(rows)
+                self._trace.observed.add_copies(run, rows)
                 for number, part in rows.groups("run"):
                     account.affected.written[number, shard].append(
                         part.only("cell", "seq").plus(port=-1, doubtful=True)
                     )
         return found
 
-    def _stored_values(self, loss: Loss, tables: set[str], floor: Watermarks | None) -> set[str]:
+    def _stored_values(self, loss: Loss, tables: set[str], exposure: Exposure) -> set[str]:
         """What the steps left in their own store, for the same run or the next in its folder."""
         run, hole, found = loss.run, loss.hole, set()
         if hole.is_tail:
-            return self.follow_folders(tables, self._folders_of(loss), floor, hole.after_ms, loss)
+            return self.follow_folders(tables, self._folders_of(loss), exposure, loss)
         # Whichever cells these are, the journal may never see them used again.
         self.account.affected.unnamed.update((run.app, table) for table in tables)
         shards = self._index.catalog.shards

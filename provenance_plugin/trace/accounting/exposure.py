@@ -31,6 +31,7 @@ class Exposure:
     is_likely: bool = True  # it needs no zombie, and no assignment that the journal lacks
     record: tuple[int, int] | None = None  # the thing: a log and an offset,
     table: str | None = None  # or a table
+    after: Order = (0, 0)  # it needs an assignment later than this generation
 
 
 def of_loss(account: Account, loss: Loss) -> Iterator[Exposure]:
@@ -40,7 +41,10 @@ def of_loss(account: Account, loss: Loss) -> Iterator[Exposure]:
             yield Exposure({pe} - {""}, account.floor)
     for table, state in account.states:
         held = (shard for name, shard in state.holes if name == loss.name)
-        if any(_may_read(account, loss, state, shard) for shard in held):
+        origins = (origin for name, origin in state.copied if name == loss.name)
+        if any(_may_read(account, loss, state, shard) for shard in held) or any(
+            _may_read_copy(account, loss, table, origin) for origin in origins
+        ):
             yield Exposure(account.shape.users(table), account.floor, table=table)
         elif table != ops.VARIABLES:
             yield from _by_changelog(account, loss, table, state)
@@ -98,7 +102,8 @@ def _as_inputs(account: Account, loss: Loss) -> Iterator[Exposure]:
                     marks.before_record(*record),
                     marks.before_time(reach.not_before_ms),
                 )
-                yield Exposure({reach.pe} - {""}, later_of(*floors), record[1] < reach.high, record)
+                pes, is_likely = {reach.pe} - {""}, record[1] < reach.high
+                yield Exposure(pes, later_of(*floors), is_likely, record, after=reach.after)
         # An orphan's trigger was surely taken, whatever the journal says of who held what.
         if len(triggers := np.sort(orphans.trigger[orphans.trigger_log == log])):
             readers = account.shape.readers(account.index.catalog.logs[log].topic)
@@ -121,6 +126,15 @@ def _may_read(account: Account, loss: Loss, state: AffectedState, shard: int) ->
         return number in held or _reads_standbys(account, table)
     is_own = run.id in state.users or not state.partitions or _numbers(state.partitions) & held
     return bool(is_own) or _reads_standbys(account, table)
+
+
+def _may_read_copy(account: Account, loss: Loss, table: str, origin: int) -> bool:
+    """Memory mixes all partitions, but a copy is of one whose changelog its origin wrote to."""
+    changelogs = account.shape.changelogs({table})
+    written = {number for topic, number in account.applied.get(origin, ()) if topic in changelogs}
+    is_known = written and loss.run.assignments and not account.shape.is_global(table)
+    is_own = not is_known or not written.isdisjoint(_numbers(loss.partitions))
+    return is_own or _reads_standbys(account, table)
 
 
 def _reads_standbys(account: Account, table: str) -> bool:
@@ -163,12 +177,12 @@ def _by_changelog(
             yield Exposure(users, account.floor, is_likely=False, table=table)
     for partition in list(account.partitions if is_global else state.partitions):
         for interval in loss.unseen_assignments(partition):
-            is_held = any(name == loss.name for name, _ in state.holes)
+            is_held = any(name == loss.name for name, _ in (*state.holes, *state.copied))
             if is_held or until_ms() > max(hole.after_ms, interval.not_before_ms):
                 floor = later_of(
                     account.floor, account.watermarks.before_time(interval.not_before_ms)
                 )
-                yield Exposure(users, floor, is_likely=False, table=table)
+                yield Exposure(users, floor, is_likely=False, table=table, after=interval.after)
 
 
 def _had_applied(account: Account, loss: Loss, state: AffectedState) -> bool:
@@ -211,7 +225,8 @@ def _written_until_ms(account: Account, table: str, state: AffectedState) -> int
         elif following or run.closed or run in account.live:
             times.append(following.until_ms if following else run.appended_ms)
         elif len(got := _copies_since(account, table, state, run, seq)):
-            seen = (appended_ms(index.runs[other], at) for other, at in got.tuples("run", "seq"))
+            firsts = got.sorted_by("seq").unique("run").tuples("run", "seq")
+            seen = (appended_ms(index.runs[other], at) for other, at in firsts)
             times.append(min(seen))
         else:  # the record that replaced it may never have been sent
             times += [run.appended_ms, recovered_ms(account, state.partitions, holder.order)]

@@ -8,7 +8,7 @@ from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.ops import Shard
 from provenance_plugin.index.ownership import UnownedInterval
 from provenance_plugin.index.rows import NEVER
-from provenance_plugin.index.runs import Assignment, Hole, Run, TopicPartition
+from provenance_plugin.index.runs import Assignment, Hole, Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import WatermarkHistory, Watermarks
 from provenance_plugin.trace.affected import LossName
 from provenance_plugin.trace.context import TraceContext
@@ -22,6 +22,7 @@ class InputRange(NamedTuple):
     high: int  # it stopped before this, unless it went on as a zombie
     limit: int  # it surely stopped before this
     not_before_ms: int = 0  # an append time before any step that took them
+    after: Order = (0, 0)  # and a generation before any
 
 
 class Loss:
@@ -116,7 +117,8 @@ class Loss:
             if not run.assignments and (own or not run.has_evidence):
                 yield self._reach(pe, own, (topic, number), None)
             for interval in unseen:
-                yield InputRange(pe, interval.low, interval.low, NEVER, interval.not_before_ms)
+                low = interval.low
+                yield InputRange(pe, low, low, NEVER, interval.not_before_ms, interval.after)
 
     def _reach(
         self, pe: str, ports: list[int], partition: TopicPartition, assignment: Assignment | None

@@ -29,7 +29,7 @@ def spread(doubt: Doubt) -> None:
         if account.is_first((partition, interval, *names)):
             _check_commits(account, partition, interval)
             tables = shape.state_of(pes)
-            if doubt.follow_folders(tables, [partition[1]], floor, interval.after_ms, interval):
+            if doubt.follow_folders(tables, [partition[1]], exposure, interval):
                 _widened(doubt, exposure, tables)
             doubt.mark_written(tables, {partition}, interval.after, interval.until_ms)
         if account.has_evidence and account.is_due(
