@@ -195,6 +195,11 @@ class Ownership:
             if other.until_ms > (holder.until_ms if other.era == holder.era else holder.after_ms)
         ]
 
+    def last_without(self, partition: TopicPartition, order: Order) -> Generation | None:
+        """The last generation before that one in which no known run held the partition."""
+        earlier = (each for each in reversed(self.generations) if each.order < order)
+        return next((each for each in earlier if partition not in each.holders), None)
+
     def takeover(self, partition: TopicPartition, order: Order) -> Assignment | None:
         """The first holder after a generation that is known to have recovered."""
         holders = self.holders(partition)

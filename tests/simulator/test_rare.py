@@ -261,3 +261,27 @@ def test_a_crash_brings_no_doubt_on_what_its_worker_had_only_as_a_standby():
     processed(world, "asks", standby.partitions[0])
     standby.kill()
     assert settled(world).impact(record).grade == "exact"
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_rule_counts_back_to_inputs_of_a_worker_without_capture_that_are_read_again(is_deleted):
+    recent = PE("recent", "in", (("buffer", "t"), ("send", "out")), last=3)
+    world = new_world(recent, commit_ms=600_000, revoke_commits=0)
+    unknown = ready(world, is_captured=False)
+    ready(world)
+    first, _ = processed(world), processed(world)
+    if is_deleted:
+        deleted(world)
+        ready(world)
+    else:
+        unknown.kill()
+    assert "unjournaled" in gaps(settled(world).why(outputs(world, first)[2]))
+
+
+def test_a_rule_has_no_gap_on_a_partition_that_is_new():
+    recent = PE("recent", "in", (("buffer", "t"), ("send", "out")), last=3)
+    world = new_world(recent)
+    ready(world)
+    world.add_partition()
+    record = world.feed("in", 1)
+    assert settled(world).why(outputs(world, record)[0]).grade == "exact"

@@ -92,8 +92,25 @@ class Timeline:
     def losses_before(self, span: Span) -> list[Unjournaled]:
         """What the app had consumed before the span, and no earlier span accounts for."""
         if (span, 1) not in self._losses:
-            self._losses[span, 1] = [loss for s in span.logs for loss in self._skipped(span, s)]
+            self._losses[span, 1] = [
+                loss
+                for log in span.logs
+                for loss in (*self._skipped(span, log), *self._uncommitted(span, log))
+            ]
         return self._losses[span, 1]
+
+    def _uncommitted(self, span: Span, log: int) -> Iterator[Unjournaled]:
+        """A worker that is not in the journal may have read further than the group shows."""
+        topic, _, partition = self._index.catalog.logs[log]
+        ownership = self._index.ownership(span.run.app)
+        for interval in ownership.unowned((topic, partition), self._lineage.now_ms):
+            is_before = interval.after < span.order <= interval.until
+            if is_before and interval.is_witnessed and interval.low < interval.high:
+                last = ownership.last_without((topic, partition), span.order)
+                # A partition that was added during that generation was nobody's.
+                marks = last and self._index.watermarks(span.run.app).after_time(last.begun_by_ms)
+                if marks and marks.has(log):
+                    yield Unjournaled(log, interval.low, interval.high, span.run, None)
 
     def _skipped(self, span: Span, log: int) -> Iterator[Unjournaled]:
         run, name = span.run, self._index.catalog.logs[log]
