@@ -113,8 +113,10 @@ class CellSearch:
             self._lineage.pace()
             latest = self._latest_holders(partition)
             late = self._late_arrivals(partition, latest)
-            # One that may not have recovered has the same value, unless the last was not done.
-            late += [] if not latest or ownership.handed_over(latest[-1]) else latest[:-1]
+            # One that may not have recovered has the same value, unless another was not done.
+            holders = ownership.holders(partition) if len(latest) > 1 else ()
+            if not all(ownership.handed_over(h) for h in holders if h.order <= latest[-1].order):
+                late += latest[:-1]
             for holder in [*latest[-1:], *late]:
                 following = self._index.runs[holder.run].next_assignment(holder)
                 held.setdefault((holder.run, following.seq if following else NEVER), set()).add(

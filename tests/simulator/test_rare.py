@@ -11,6 +11,7 @@ from tests.simulator.examiner import Examiner
 from tests.simulator.membership import Membership
 from tests.simulator.scripts import (
     CELL,
+    LATEST,
     LOOKUP,
     RELAY,
     TOTAL,
@@ -285,3 +286,20 @@ def test_a_rule_has_no_gap_on_a_partition_that_is_new():
     world.add_partition()
     record = world.feed("in", 1)
     assert settled(world).why(outputs(world, record)[0]).grade == "exact"
+
+
+def test_a_recovery_brings_a_zombies_value_and_its_positions_are_never_journaled(monkeypatch):
+    world = new_world(LATEST, PE("other", "others", (("write", "t"),)))
+    zombie = ready(world)
+    zombie.cut_off(frozen_ms=7000)
+    successor = world.start()
+    world.run(5)
+    record = world.feed("in")
+    world.run(0.5)
+    world.feed("others")
+    zombie.positions["others", 0] = 1  # it never comes to that record
+    world.run(3)
+    monkeypatch.setattr(Membership, "recovered", lambda _: None)
+    zombie.reconnect()
+    assert successor.partitions
+    assert record.address in addresses(settled(world).why_cell(CELL).answer["sources"])
