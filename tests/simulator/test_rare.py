@@ -303,3 +303,20 @@ def test_a_recovery_brings_a_zombies_value_and_its_positions_are_never_journaled
     zombie.reconnect()
     assert successor.partitions
     assert record.address in addresses(settled(world).why_cell(CELL).answer["sources"])
+
+
+def test_a_rules_history_passes_to_a_worker_that_seems_to_be_of_the_deleted_group():
+    recent = PE("recent", "in", (("buffer", "t"), ("send", "out")), last=3)
+    world = new_world(recent)
+    ready(world)
+    deleted(world)
+    holder = ready(world)
+    record = processed(world)
+    unheard = world.start()
+    unheard.set_journal(is_down=True)
+    world.groups["app"].owners = {0: unheard}
+    world.drain()
+    world.run(1)
+    processed(world)
+    assert [fact.step.worker for fact in outputs(world, record)] == [holder, unheard]
+    assert "unordered" in gaps(settled(world).impact(record))

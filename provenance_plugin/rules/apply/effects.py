@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.rows import NEVER, Rows, among, ints
 from provenance_plugin.index.runs import Run
@@ -157,7 +158,15 @@ class DeclaredEffects:
         # To a worker that the journal lacks, the rule's history is state like any other.
         state, logs = self._affected.states[run.app, ruled.topic], self._index.catalog.logs
         state.partitions.update((ruled.topic, logs[target.row.log].partition) for target in targets)
-        state.since = min(state.since, run.order_at(min(target.since for target in targets)))
+        first = min(target.since for target in targets)
+        state.since = min(state.since, run.order_at(first))
+        last = NEVER if search.lasted_until is None else search.lasted_until
+        if self._context.timeline(run.app, ruled.topic).may_lack_heirs(run, first, last):
+            message = (
+                f"The consumer group of {run.app} was made again, and the journal does not show "
+                f"which run the rule of {ruled.pe} went on in."
+            )
+            self._lineage.gap(GapKind.UNORDERED, message, app=run.app, pe=ruled.pe)
         if search.lasted_until is None:
             state.left[run.id] = run.next_seq
             self._affected.is_selectable |= self._index.is_live(run, self._lineage.now_ms)

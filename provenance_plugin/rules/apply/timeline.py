@@ -75,6 +75,19 @@ class Timeline:
         later = (other for other in self.spans if other.order > span.order)
         return [other for other in later if self._shared(other, {log})]
 
+    def may_lack_heirs(self, run: Run, first: int, last: int) -> bool:
+        """Whether a run that seems to be of an earlier era may have followed these operations."""
+        ownership = self._index.ownership(run.app)
+        ended = (s.assignment for s in self._by_run[run.id] if first < s.end <= last)
+        return any(
+            other.era < holder.era
+            for holder in ended
+            if holder and holder.era
+            for partition in holder.partitions
+            if partition[0] == self._topic
+            for other in ownership.late_arrivals(partition, holder)
+        )
+
     def losses_in(self, span: Span) -> list[Unjournaled]:
         """What holes hide, newest first. A lost tail is in the run's last span."""
         if (span, 0) not in self._losses:
