@@ -320,3 +320,13 @@ def test_a_rules_history_passes_to_a_worker_that_seems_to_be_of_the_deleted_grou
     processed(world)
     assert [fact.step.worker for fact in outputs(world, record)] == [holder, unheard]
     assert "unordered" in gaps(settled(world).impact(record))
+
+
+def test_values_that_a_worker_without_capture_wrote_for_another_partition_are_taken_on_trust():
+    count = PE("count", "in", (("update", "t"),))
+    world = World(App("app", (count,), has_standbys=True), partitions=2, commit_ms=300)
+    known, unknown = ready(world), ready(world, is_captured=False)
+    record = processed(world, partition=known.partitions[0])
+    processed(world, partition=unknown.partitions[0])
+    answer = examined(world).impact(record).answer
+    assert [assumption["kind"] for assumption in answer["assumptions"]] == ["ownership"]

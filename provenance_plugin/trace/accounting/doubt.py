@@ -72,7 +72,10 @@ class Doubt:
                 holes = [loss.hole for loss in account.losses_in(run)] if run else []
                 if run is None or notes.crossed_holes(holes, unsure, unsure + 1):
                     notes.trusted_ownership(self._lineage, account.app)
-        tables = account.shape.state_of(account.pes) if account.losses else set()
+        unknown = account.applied.keys() - self._index.runs.keys()
+        tables = account.shape.state_of(account.pes) if account.losses or unknown else set()
+        if any(account.was_applied(origin, tables, account.floor) for origin in unknown):
+            notes.trusted_ownership(self._lineage, account.app)
         for loss in account.losses:
             if loss not in self._exposed and self._left_values(loss, tables):
                 notes.trusted_ownership(self._lineage, account.app)
