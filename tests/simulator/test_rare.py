@@ -330,3 +330,24 @@ def test_values_that_a_worker_without_capture_wrote_for_another_partition_are_ta
     processed(world, partition=unknown.partitions[0])
     answer = examined(world).impact(record).answer
     assert [assumption["kind"] for assumption in answer["assumptions"]] == ["ownership"]
+
+
+@pytest.mark.parametrize("silent_s", [0, 40])
+def test_a_zombie_comes_back_unheard_and_has_the_last_word_on_a_cell(silent_s):
+    keep = PE("keep", "in", (("write", "t"), ("send", "out")), variable="v")
+    world = new_world(keep, PE("erase", "resets", (("reset", "t"),)))
+    zombie = ready(world)
+    record = processed(world)
+    zombie.set_journal(is_down=True)
+    zombie.cut_off()
+    successor = world.start()
+    world.run(5)
+    world.feed("resets")
+    world.run(3)
+    successor.stop()
+    zombie.reconnect()
+    world.run(6)
+    world.feed("in")
+    world.run(1 + silent_s)
+    assert zombie.partitions
+    assert not examined(world).impact(record).answer["settled"]

@@ -180,9 +180,20 @@ class Doubt:
                 partitions |= set(filter(loss.may_have_held, account.partitions))
             orders = [each.order for each in loss.assignments] or [(0, 0)]
             until_ms = exposures.recovered_ms(account, partitions, orders[-1])
-            if until_ms == NEVER:  # nobody has recovered what they wrote yet
+            # Nobody has recovered what they wrote yet.
+            if until_ms == NEVER or self._may_be_last_holder(loss, sent):
                 account.affected.unnamed.update((run.app, table) for table in tables)
             self.mark_written(tables, partitions, orders[0], max(until_ms, run.appended_ms))
+
+    def _may_be_last_holder(self, loss: Loss, sent: Rows) -> bool:
+        """Whether a run that was replaced may have come back, after the last known holder."""
+        account = self.account
+        intervals = (each for name in account.partitions for each in loss.unseen_assignments(name))
+        left_ms = [each.not_before_ms for each in intervals if each.until_ms == NEVER]
+        return bool(left_ms) and (
+            may_be_running(loss.run, self._lineage.now_ms)
+            or bool(len(self._orphans.between(sent, account.watermarks.before_time(min(left_ms)))))
+        )
 
     def _check_readable(
         self, loss: Loss, pes: list[PE], logs: list[int], floor: Watermarks | None
