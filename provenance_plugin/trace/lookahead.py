@@ -21,7 +21,8 @@ from provenance_plugin.trace.lineage import Lineage
 
 PATIENCE = 12  # narrow rounds before it first looks
 _NARROW = 16
-_FIRST_WINDOW, _LAST_WINDOW = 4096, 1 << 18
+# No time limit can interrupt the reading of one window.
+_FIRST_WINDOW, _LAST_WINDOW = 4096, 1 << 14
 _OPERATIONS_A_ROUND = 1000  # that it can read in the time of one round
 _OFFSET_BITS = 44
 
@@ -40,7 +41,8 @@ class Lookahead:
         for run, seqs in seeds.items():
             self._positions[run] = int(seqs.min() if self._forwards else seqs.max())
         self._waited += 1
-        if self._waited < self._wait:
+        # A walk that keeps coming to new runs is in no loop, and each would cost a window.
+        if self._waited < max(self._wait, 2 * len(self._positions)):
             return []
         found, read = self._follow(seeds)
         if sum(len(rows) for _, rows in found) * _OPERATIONS_A_ROUND > read:
@@ -66,6 +68,7 @@ class Lookahead:
         ends = (causes, effects) if self._forwards else (effects, causes)
         side = _TAKEN if self._forwards else _GIVEN
         starts = [w.nodes(seeds.get(w.run.id, NO_INTS), side) for w in windows]
+        self._lineage.pace()
         reached = _reachable(*ends, np.concatenate(starts), count)
         found = []
         for window in windows:
@@ -96,6 +99,7 @@ class _Window:
 
     def links(self) -> Iterator[tuple[Ints, Ints]]:
         """Pairs of nodes, from cause to effect."""
+        self._lineage.pace()
         rows = self.operations[np.argsort(self.operations.step, kind="stable")]
         if not len(rows):
             return
