@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from aiokafka.protocol.fetch import FetchRequest
-
+from provenance_plugin.kafka import requests
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 
@@ -32,7 +31,7 @@ class Scales(Cluster):
         extent = (await self.extents([(topic, 0)])).get((topic, 0))
         while extent and (start := max(weight.position, extent.start)) < extent.end:
             [node] = await self._by_leader([(topic, 0)])
-            request = FetchRequest(0, 1, _FETCH_BYTES, 0, [(topic, [(0, start, _FETCH_BYTES)])])
+            request = requests.fetch_records(topic, 0, start, _FETCH_BYTES)
             data = (await self._client.send(node, request)).topics[0][1][0][-1] or b""
             at = 0
             while at + _BATCH.size <= len(data):

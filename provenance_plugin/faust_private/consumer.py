@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer
-from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.protocol.group import HeartbeatRequest, LeaveGroupRequest, SyncGroupRequest
 from faust.types import TP
 
+# Kafka's numbers for these requests. Their classes differ between versions of aiokafka.
+_FETCH, _HEARTBEAT, _LEAVE_GROUP, _SYNC_GROUP = 1, 12, 13, 14
 # Takes a request, its response, and when it was sent.
 _Answered = Callable[[Any, Any, float], None]
 
@@ -75,7 +75,7 @@ def watch_fetches(app: Any, observe: Callable[[str, int, bytes], None]) -> None:
     """Gives each partition's record batches, in the consumer's thread, before aiokafka has them."""
 
     def answered(request: Any, response: Any, _: float) -> None:
-        if isinstance(request, FetchRequest):
+        if request.API_KEY == _FETCH:
             for topic, partitions in response.topics:
                 for partition in partitions:
                     if partition[-1]:
@@ -89,9 +89,9 @@ def watch_session(app: Any, observe: Callable[[int], None]) -> None:
 
     def answered(request: Any, response: Any, sent_at: float) -> None:
         # A consumer that has not polled for too long leaves, and its streams go on.
-        if isinstance(request, LeaveGroupRequest) and not app.should_stop:
+        if request.API_KEY == _LEAVE_GROUP and not app.should_stop:
             observe(int(sent_at * 1000))
-        elif isinstance(request, HeartbeatRequest | SyncGroupRequest) and not response.error_code:
+        elif request.API_KEY in (_HEARTBEAT, _SYNC_GROUP) and not response.error_code:
             observe(int((sent_at + app.conf.broker_session_timeout) * 1000))
 
     _watch_requests(app, answered)

@@ -14,20 +14,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from typing import Any, Self, TypeVar
 
 from aiokafka import errors
-from aiokafka.client import AIOKafkaClient
-from aiokafka.protocol.admin import CreateTopicsRequest, DescribeGroupsRequest
-from aiokafka.protocol.coordination import FindCoordinatorRequest
-from aiokafka.protocol.fetch import FetchRequest
-from aiokafka.protocol.group import HeartbeatRequest
-from aiokafka.protocol.offset import OffsetRequest
 
 from provenance_plugin.errors import ProvenanceError, missing_extra
 from provenance_plugin.formats.records import Extent, Record
+from provenance_plugin.kafka import requests
 from provenance_plugin.kafka.batches import NO_MORE, aborted_in, records_in
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.diagnosis import diagnose
-from provenance_plugin.kafka.epochs import EpochEndRequest
-from provenance_plugin.kafka.metadata import DescribeTopics, TopicInfo, topics_in
+from provenance_plugin.kafka.epochs import epoch_end_request
+from provenance_plugin.kafka.metadata import TopicInfo, describe_topics, topics_in
 
 Partition = tuple[str, int]
 EARLIEST, LATEST = -2, -1
@@ -54,7 +49,7 @@ class Cluster:
         self._heard_at = 0.0
 
     async def __aenter__(self) -> Self:
-        self._client = AIOKafkaClient(
+        self._client = requests.Client(
             client_id="faust-provenance",
             request_timeout_ms=_REQUEST_SECONDS * 1000,
             **self.connection.options,
@@ -115,8 +110,8 @@ class Cluster:
         async def attempt() -> int:
             for node in await self._by_leader([tp]):
                 try:
-                    response = await self._client.send(node, EpochEndRequest(*tp, leader_epoch))
-                except (errors.IncompatibleBrokerVersion, NotImplementedError):
+                    response = await self._client.send(node, epoch_end_request(*tp, leader_epoch))
+                except errors.IncompatibleBrokerVersion:
                     break
                 code, _, _, end = response.topics[0][1][0]
                 self._check(code, "use", topic)
@@ -181,9 +176,7 @@ class Cluster:
         if name in await self.topics([name]):
             return
         replicas = replicas or min(3, len(self._client.cluster.brokers()))
-        request = CreateTopicsRequest(
-            [(name, partitions, replicas, [], list(config.items()))], _REQUEST_SECONDS * 1000, False
-        )
+        request = requests.create_topic(name, partitions, replicas, config, _REQUEST_SECONDS * 1000)
 
         async def create() -> None:
             controller = self._client.cluster.controller
@@ -213,10 +206,12 @@ class Cluster:
     async def group_has_members(self, group: str) -> bool | None:
         """None where that cannot be told, as for a user who may not describe the group."""
         try:
-            found = await self._client.send(self._any(), FindCoordinatorRequest(group, 0))
+            found = await self._client.send(self._any(), requests.find_coordinator(group))
             if found.error_code:
                 return None
-            response = await self._client.send(found.coordinator_id, DescribeGroupsRequest([group]))
+            response = await self._client.send(
+                found.coordinator_id, requests.describe_groups([group])
+            )
         except errors.KafkaError:
             return None
         code, _, state, *_ = response.groups[0]
@@ -224,7 +219,7 @@ class Cluster:
 
     async def may_join(self, group: str) -> bool:
         """Any broker checks the right first, and only then finds that no such member exists."""
-        request = HeartbeatRequest(group, -1, "faust-provenance-check")
+        request = requests.heartbeat(group, -1, "faust-provenance-check")
         response = await self._retrying(lambda: self._client.send(self._any(), request))
         return bool(response.error_code != errors.GroupAuthorizationFailedError.errno)
 
@@ -253,7 +248,7 @@ class Cluster:
             pause = min(1.0, pause * 2)
 
     async def _describe(self, names: list[str], denied_ok: bool = False) -> dict[str, TopicInfo]:
-        topics = topics_in(await self._client.send(self._any(), DescribeTopics(names)))
+        topics = topics_in(await self._client.send(self._any(), describe_topics(names)))
         self._heard_at = time.monotonic()
         for name, topic in list(topics.items()):
             failure = errors.for_code(topic.error)
@@ -291,7 +286,7 @@ class Cluster:
             topics = defaultdict(list)
             for topic, partition in led:
                 topics[topic].append((partition, time_ms))
-            response = await self._client.send(node, OffsetRequest(-1, 0, list(topics.items())))
+            response = await self._client.send(node, requests.list_offsets(list(topics.items())))
             for topic, results in response.topics:
                 for partition, code, _, offset, *_ in results:
                     self._check(code, "use", topic)
@@ -331,8 +326,9 @@ class Cluster:
 
         async def attempt() -> tuple[Any, int]:
             for node in await self._by_leader([(topic, partition)]):
-                sought = [(topic, [(partition, offset, size)])]
-                request = FetchRequest(wait_ms, 1, size, isolation, sought)
+                request = requests.fetch_records(
+                    topic, partition, offset, size, isolation=isolation, wait_ms=wait_ms
+                )
                 result = (await self._client.send(node, request)).topics[0][1][0]
                 if result[1] == errors.OffsetOutOfRangeError.errno:
                     starts = await self._list_offsets([(topic, partition)], EARLIEST)

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from aiokafka import errors
 from aiokafka.conn import create_conn
-from aiokafka.protocol.metadata import MetadataRequest
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.kafka import requests
 from provenance_plugin.kafka.connection import Connection
 
 _PROBE_MS = 4000
@@ -64,7 +64,7 @@ async def _brokers_of(connection: Connection, server: str) -> list[str]:
         host.strip("[]"), int(port), request_timeout_ms=_PROBE_MS, **connection.auth
     )
     try:
-        metadata = await link.send(MetadataRequest([]))
+        metadata = await requests.send_over(link, requests.brokers())
     finally:
         link.close()
     return [f"{host}:{port}" for _, host, port, *_ in metadata.brokers]

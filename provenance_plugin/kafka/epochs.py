@@ -1,7 +1,9 @@
 """Kafka's OffsetForLeaderEpoch request, which aiokafka lacks. It shows where a log was cut."""
 
-from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.api import Response
 from aiokafka.protocol.types import Array, Int16, Int32, Int64, Schema, String
+
+from provenance_plugin.kafka.requests import Request, RequestStruct
 
 _TEXT = String("utf-8")
 _ANY_LEADER = -1
@@ -40,11 +42,5 @@ class _EpochRequest(RequestStruct):  # type: ignore[misc]
     )
 
 
-class EpochEndRequest(Request[_EpochRequest]):  # type: ignore[misc]
-    API_KEY = _EpochRequest.API_KEY
-
-    def __init__(self, topic: str, partition: int, leader_epoch: int) -> None:
-        self._topics = [(topic, [(partition, _ANY_LEADER, leader_epoch)])]
-
-    def build(self, request_struct_class: type[_EpochRequest]) -> _EpochRequest:
-        return request_struct_class(self._topics)
+def epoch_end_request(topic: str, partition: int, leader_epoch: int) -> Request:
+    return Request(_EpochRequest([(topic, [(partition, _ANY_LEADER, leader_epoch)])]))

@@ -3,8 +3,8 @@
 from io import BytesIO
 from typing import Any, NamedTuple
 
-from aiokafka.protocol.api import RequestStruct, Response
-from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.api import Response
+from aiokafka.protocol.metadata import MetadataRequest_v1, MetadataRequest_v4
 from aiokafka.protocol.types import (
     Boolean,
     CompactArray,
@@ -14,6 +14,8 @@ from aiokafka.protocol.types import (
     Schema,
     TaggedFields,
 )
+
+from provenance_plugin.kafka.requests import Request, RequestStruct
 
 _NO_ID = bytes(16)
 _TEXT = CompactString("utf-8")
@@ -96,17 +98,13 @@ class _Request(RequestStruct):  # type: ignore[misc]
     )
 
 
-class DescribeTopics:
-    """A request for aiokafka's client. It never creates a topic."""
-
-    def __init__(self, names: list[str]) -> None:
-        self._names = names
-
-    def prepare(self, versions: dict[int, tuple[int, int]]) -> Any:
-        oldest, newest = versions.get(_Request.API_KEY, (0, 0))
-        if oldest <= _Request.API_VERSION <= newest:
-            return _Request([(_NO_ID, name, {}) for name in self._names], False, False, True, {})
-        return MetadataRequest(self._names, allow_auto_topic_creation=False).prepare(versions)
+def describe_topics(names: list[str]) -> Request:
+    """It never creates a topic, on Kafka 0.11 or later."""
+    return Request(
+        MetadataRequest_v1(names),
+        MetadataRequest_v4(names, False),
+        _Request([(_NO_ID, name, {}) for name in names], False, False, True, {}),
+    )
 
 
 def topics_in(response: Any) -> dict[str, TopicInfo]:

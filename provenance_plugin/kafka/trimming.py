@@ -6,35 +6,16 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
-from aiokafka.protocol.admin import (
-    DeleteRecordsRequest,
-    DescribeGroupsRequest_v2,
-    ListGroupsRequest,
-)
-from aiokafka.protocol.api import Request
-from aiokafka.protocol.commit import OffsetFetchRequest
-from aiokafka.protocol.coordination import FindCoordinatorRequest
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.kafka import requests
 from provenance_plugin.kafka.cluster import Cluster, Partition
-
-
-class _DescribeGroups(Request[DescribeGroupsRequest_v2]):  # type: ignore[misc]
-    """aiokafka's own asks in version 3 and reads version 2, which fails from the second group."""
-
-    API_KEY = DescribeGroupsRequest_v2.API_KEY
-
-    def __init__(self, groups: list[str]) -> None:
-        self._groups = groups
-
-    def build(self, request_struct_class: Any) -> Any:
-        return request_struct_class(self._groups)
 
 
 class Trimmer(Cluster):
     async def committed(self, group: str, partitions: Iterable[Partition]) -> dict[Partition, int]:
         """The offset that a consumer group would resume from, where it has committed one."""
-        found = await self._client.send(self._any(), FindCoordinatorRequest(group, 0))
+        found = await self._client.send(self._any(), requests.find_coordinator(group))
         _check(found.error_code)
         offsets = await self._offsets_of(found.coordinator_id, group)
         return {partition: offsets[partition] for partition in partitions if partition in offsets}
@@ -44,7 +25,7 @@ class Trimmer(Cluster):
 
         Kafka lists only the groups that this user may describe, so that must be all of them.
         """
-        unheard_of = FindCoordinatorRequest(uuid.uuid4().hex, 0)
+        unheard_of = requests.find_coordinator(uuid.uuid4().hex)
         probe = await self._client.send(self._any(), unheard_of)
         if probe.error_code == errors.GroupAuthorizationFailedError.errno:
             raise ProvenanceError(
@@ -53,14 +34,14 @@ class Trimmer(Cluster):
             )
         readers: dict[str, str] = {}
         for broker in self._client.cluster.brokers():
-            listed = await self._client.send(broker.nodeId, ListGroupsRequest())
+            listed = await self._client.send(broker.nodeId, requests.list_groups())
             _check(listed.error_code)
             groups = [group for group, *_ in listed.groups if group != but]
             for group in groups:
                 read = {topic for topic, _ in await self._offsets_of(broker.nodeId, group)}
                 readers |= dict.fromkeys(read & topics, group)
             if groups:
-                described = await self._client.send(broker.nodeId, _DescribeGroups(groups))
+                described = await self._client.send(broker.nodeId, requests.describe_groups(groups))
                 for _, group, _, _, _, members, *_ in described.groups:
                     subscribed = {topic for m in members for topic in _subscription(m[3])}
                     readers |= dict.fromkeys(subscribed & topics, group)
@@ -69,7 +50,7 @@ class Trimmer(Cluster):
     async def delete_before(self, partition: Partition, offset: int) -> None:
         topic, number = partition
         for node in await self._by_leader([partition]):
-            request = DeleteRecordsRequest([(topic, [(number, offset)])], 5000)
+            request = requests.delete_records(topic, number, offset, 5000)
             code = (await self._client.send(node, request)).topics[0][1][0][2]
             if code == errors.TopicAuthorizationFailedError.errno:
                 raise self.connection.denied("delete records of", topic)
@@ -80,7 +61,7 @@ class Trimmer(Cluster):
                 )
 
     async def _offsets_of(self, node: int, group: str) -> dict[Partition, int]:
-        response = await self._client.send(node, OffsetFetchRequest(group, None))
+        response = await self._client.send(node, requests.committed_offsets(group))
         _check(response.error_code)
         return {
             (topic, partition): offset
