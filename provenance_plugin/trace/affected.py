@@ -46,6 +46,8 @@ class Affected:
     written: dict[tuple[int, int], list[Rows]] = field(default_factory=lambda: defaultdict(list))
     # The apps and tables in which lost steps may have left such a value, under any key.
     unnamed: set[tuple[str, str]] = field(default_factory=set)
+    # The apps and tables that it reached, but whose every reader's outputs a rule decides.
+    ruled: set[tuple[str, str]] = field(default_factory=set)
     # By run and shard: the cells that it left with such a value. None stands for any.
     live: dict[tuple[int, int], list[Ints | None]] = field(
         default_factory=lambda: defaultdict(list)

@@ -16,6 +16,7 @@ from tests.simulator.scripts import (
     RELAY,
     TOTAL,
     assert_finds,
+    crash_on_a_record,
     examined,
     gaps,
     new_world,
@@ -351,3 +352,14 @@ def test_a_zombie_comes_back_unheard_and_has_the_last_word_on_a_cell(silent_s):
     world.run(1 + silent_s)
     assert zombie.partitions
     assert not examined(world).impact(record).answer["settled"]
+
+
+def test_a_lost_step_carries_on_a_recovered_cell_of_an_agent_with_a_rule():
+    world = new_world(PE("ruled", "in", TOTAL.actions, last=1))
+    first = ready(world)
+    record = processed(world)
+    processed(world)
+    crash_on_a_record(world, restarted(world, first))
+    ready(world)
+    answer = settled(world).impact(record).answer
+    assert (answer["status"], answer["settled"]) == ("complete", False)

@@ -96,8 +96,10 @@ class DeclaredEffects:
             sends = [] if is_covered else [self._uncovered(edges, topic) for edges in reached]
             if is_covered:
                 observed.pending.clear()
-                for (app, table), state in affected.states.items():
-                    self._affected.unnamed |= {(app, table)} if state.holes else set()
+                self._affected.ruled.update(affected.states)
+                self._affected.unnamed.update(
+                    name for name, state in affected.states.items() if state.holes or state.copied
+                )
             if sends := [edges for edges in sends if len(edges.rows)]:
                 lineage.widenings |= observed.widenings
                 targets.stand_whole()

@@ -72,13 +72,17 @@ class Doubt:
                 holes = [loss.hole for loss in account.losses_in(run)] if run else []
                 if run is None or notes.crossed_holes(holes, unsure, unsure + 1):
                     notes.trusted_ownership(self._lineage, account.app)
-        unknown = account.applied.keys() - self._index.runs.keys()
-        tables = account.shape.state_of(account.pes) if account.losses or unknown else set()
-        if any(account.was_applied(origin, tables, account.floor) for origin in unknown):
-            notes.trusted_ownership(self._lineage, account.app)
-        for loss in account.losses:
-            if loss not in self._exposed and self._left_values(loss, tables):
+        if account.losses or self._unknown_origins:
+            unexposed = [loss for loss in account.losses if loss not in self._exposed]
+            if self._wrote_unseen(unexposed, account.shape.state_of(account.pes)):
                 notes.trusted_ownership(self._lineage, account.app)
+
+    def doubt_ruled_tables(self) -> None:
+        """No account follows their values, so any that lost steps wrote may be affected."""
+        account = self.account
+        for app, table in account.affected.ruled:
+            if app == account.app and self._wrote_unseen(account.losses, {table}):
+                account.affected.unnamed.add((app, table))
 
     def lost_steps(self, run: int, exposure: Exposure) -> LostSteps:
         steps = self._lineage.lost.setdefault((self.account.app, run), LostSteps())
@@ -299,6 +303,17 @@ class Doubt:
             steps = Rows.of(step=rest.step, port=rest.port, seq=hole.end - 1)
             self._trace.observed.add_steps(run, self._index.with_ports(run, steps))
         return bool(len(rest))
+
+    @property
+    def _unknown_origins(self) -> set[int]:
+        return self.account.applied.keys() - self._index.runs.keys()
+
+    def _wrote_unseen(self, losses: Iterable[Loss], tables: set[str]) -> bool:
+        """Whether these losses, or unknown runs, wrote to the tables since the record came."""
+        account = self.account
+        return any(
+            account.was_applied(origin, tables, account.floor) for origin in self._unknown_origins
+        ) or any(self._left_values(loss, tables) for loss in losses)
 
     def _left_values(self, loss: Loss, tables: set[str]) -> bool:
         floor, hole = self.account.floor, loss.hole

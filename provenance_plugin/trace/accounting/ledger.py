@@ -62,6 +62,7 @@ class Ledger:
             self._check_found(self._index.runs[number], Rows.join(parts))
         for app, doubt in sorted(self._doubts.items()):
             doubt.name_assumption()
+            doubt.doubt_ruled_tables()
             if not doubt.account.live:
                 lineage.warn(f"No worker of {app} is running with capture on.")
         for name in self._index.progress.unreadable:
