@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import faust
 
+from provenance_plugin.faust_private import versions
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.settings import switched_off
 
 if TYPE_CHECKING:
     from provenance_plugin.capture.run import Capture
     from provenance_plugin.capture.service import CaptureService
-
-SUPPORTED_FAUST = "0.15."
 
 
 def attach(app: Any) -> "CaptureService | None":
@@ -50,13 +49,8 @@ def _new_service(app: Any) -> "CaptureService | None":
 
 @cache
 def _install() -> bool:
-    if not faust.__version__.startswith(SUPPORTED_FAUST):
-        logging.getLogger("faust_provenance").warning(
-            "Provenance capture is off: it supports faust-streaming %sx, and this is %s. "
-            "Install a supported version, or upgrade faust-provenance.",
-            SUPPORTED_FAUST,
-            faust.__version__,
-        )
+    if problem := versions.mismatch():
+        logging.getLogger("faust_provenance").warning("Provenance capture is off. %s", problem)
         return False
     from provenance_plugin.capture.install import install
 

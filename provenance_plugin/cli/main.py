@@ -9,6 +9,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from provenance_plugin.errors import ProvenanceError
 
@@ -37,6 +38,16 @@ def _is_not_a_dropped_connection(record: logging.LogRecord) -> bool:
     return not (unretrieved and isinstance(error, OSError))
 
 
+def _load(command: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"provenance_plugin.cli.{command}")
+    except ImportError:
+        from provenance_plugin.faust_private import versions
+
+        versions.require_supported()
+        raise
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
@@ -50,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for name, summary in COMMANDS.items():
             command = commands.add_parser(name, help=summary, description=summary.capitalize())
             if words[:1] == [name]:
-                module = importlib.import_module(f"provenance_plugin.cli.{name}")
+                module = _load(name)
                 module.configure(command)
                 command.set_defaults(run=module.run)
         args = parser.parse_args(words or ["--help"])

@@ -6,6 +6,7 @@ from pathlib import Path
 from provenance_plugin.analysis.loading import load_app
 from provenance_plugin.cli import options
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.faust_private import versions
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.service.parts import Options
 from provenance_plugin.service.serve import serve
@@ -53,6 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    versions.require_supported()
     settings = Options(
         connection=Connection.to(args.broker),
         topics=Topics.named(args.prefix),

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Self
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.kafka import requests
 from provenance_plugin.local import maven
 from provenance_plugin.local.process import LOOPBACK, Child, free_port, port_is_free
 
-VERSION = "4.1.2"
+# Kafka 4 hangs up on the versions of some requests that aiokafka sends before 0.13.
+VERSION = "4.1.2" if requests.NEGOTIATES else "3.9.1"
 ALTERNATIVE = "Or use an existing cluster: the other commands take --broker HOST:PORT."
 
 _NAME = f"Apache Kafka {VERSION}"

@@ -126,7 +126,7 @@ class QueryService:
             await asyncio.shield(await self._answers.send(key=key, value=payload))
 
 
-class _Untouched(faust.Schema[Any, Any]):
+class _Untouched(faust.Schema):  # type: ignore[type-arg]  # plain in older Faust
     """Leaves bytes as they are, so that nothing on the topic is decoded by Faust."""
 
     def loads_key(self, app: Any, message: Any, **_: Any) -> Any:

@@ -105,7 +105,7 @@ class Contract:
         return ProvenanceError(f"Typed topic {self.topic}: {reason}")
 
 
-class ContractSchema(faust.Schema[Any, Any]):
+class ContractSchema(faust.Schema):  # type: ignore[type-arg]  # plain in older Faust
     """Faust hands a topic's schema on to its clones, so this carries the contracts."""
 
     def __init__(self, *contracts: Contract) -> None:
