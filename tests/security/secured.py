@@ -42,8 +42,9 @@ def _own_name(cell):
     return "".join(re.findall(r"`(?:provenance-)?([\w*]+)`", cell))
 
 
+_USERS = {"Worker": "worker", "Service": "agent", "Client": "client"}
 RIGHTS = [
-    Right(who.lower(), operation, kind, _own_name(name), when)
+    Right(_USERS[who], operation, kind, _own_name(name), when)
     for who, operation, kind, name, when in _rows("ACLs")
 ]
 TOPICS = {_own_name(name): int(partitions) for name, partitions, *_ in _rows("Topics")}
