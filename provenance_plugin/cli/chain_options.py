@@ -23,6 +23,7 @@ def add_store(parser: argparse.ArgumentParser, files: str) -> None:
     parser.add_argument(
         "--csv", nargs="+", type=Path, metavar="FILE", help=f"read no broker, but {files}"
     )
+    options.add_date_order(parser)
 
 
 def open_store(
@@ -31,7 +32,11 @@ def open_store(
     if args.csv and args.broker:
         raise ProvenanceError("Give either --csv or --broker, not both.")
     if args.csv:
-        return contextlib.nullcontext(CsvStore(chain, topics, args.csv))
+        return contextlib.nullcontext(CsvStore(chain, topics, args.csv, args.date_order))
+    if args.date_order:
+        raise ProvenanceError(
+            "--date-order is for the files of --csv. Give those, or leave it out."
+        )
     # Imported late, because work on files starts sooner without aiokafka.
     from provenance_plugin.inference.stores.kafka_topics import kafka_store
     from provenance_plugin.kafka.connection import Connection

@@ -21,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="river: CSV files, one for each sensor; ecg: WFDB records; or their folder "
         "(default: synthetic data)",
     )
+    options.add_date_order(parser)
     parser.add_argument(
         "--keep", action="store_true", help="leave everything running until Ctrl-C, to ask more"
     )
@@ -38,6 +39,8 @@ def run(args: argparse.Namespace) -> int:
         raise ProvenanceError("--infer is for the river example. Run `demo river --infer`.")
     if args.infer and args.discard:
         raise ProvenanceError("--infer and --discard are two demos. Choose one.")
+    if args.date_order and not (args.data and args.example == "river"):
+        raise ProvenanceError("--date-order is for the CSV files of `demo river --data`.")
     module = "river_infer" if args.infer else "discard" if args.discard else args.example
     with signals_as_interrupts():
         importlib.import_module(f"provenance_plugin.demo.{module}").run(args)

@@ -23,6 +23,17 @@ def add_app(parser: argparse.ArgumentParser, purpose: str, *, required: bool) ->
     parser.add_argument("-A", "--app", metavar="MODULE", required=required, help=purpose)
 
 
+def add_date_order(parser: argparse.ArgumentParser) -> None:
+    from provenance_plugin.formats.dates import DATE_ORDERS  # late: most commands read no dates
+
+    parser.add_argument(
+        "--date-order",
+        type=str.lower,
+        choices=DATE_ORDERS,
+        help="the order of day, month and year in CSV dates such as 04.03.2024 or 19-03-11",
+    )
+
+
 def port(text: str) -> int:
     if not text.isdecimal() or not 0 <= int(text) < 65536:
         raise argparse.ArgumentTypeError(f"{text!r} is not a port. Give a number up to 65535.")

@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _river(args: argparse.Namespace) -> None:
-    stations = sensors.load(args.data) if args.data else sensors.synthetic()
+    stations = sensors.load(args.data, args.date_order) if args.data else sensors.synthetic()
     with staged(args.broker) as stage:
         stage.settings[variable("DISCARD_SECONDS")] = "2"
         river.start(stage, stations, "agents.river_grouped")

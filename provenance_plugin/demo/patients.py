@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from provenance_plugin.errors import ProvenanceError, missing_extra, quoted
-from provenance_plugin.inference.tabular import decode
+from provenance_plugin.formats.text import decode
 
 MAX_SAMPLES = 4_000_000  # in all: three hours at 360 Hz
 VITALS_EVERY = 10  # seconds

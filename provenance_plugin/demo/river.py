@@ -20,7 +20,7 @@ RecordValues = Mapping[Address, Any]
 
 
 def run(args: argparse.Namespace) -> None:
-    stations = sensors.load(args.data) if args.data else sensors.synthetic()
+    stations = sensors.load(args.data, args.date_order) if args.data else sensors.synthetic()
     with staged(args.broker) as stage:
         start(stage, stations)
         readings, fluctuations = stream(stage, stations)

@@ -46,7 +46,7 @@ class Score(NamedTuple):
 
 
 def run(args: argparse.Namespace) -> None:
-    stations = sensors.load(args.data) if args.data else sensors.synthetic()
+    stations = sensors.load(args.data, args.date_order) if args.data else sensors.synthetic()
     with staged(args.broker) as stage:
         draft, connection = chain_under(stage.prefix), stage.traffic.connection
         operators, readings = load_operators(draft, CHAIN_FILE), merged(stations)

@@ -4,7 +4,6 @@ import math
 import random
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +19,6 @@ MAX_YEARS = 10
 MAX_VALUE = 1e9
 
 _INSTANT = timedelta(milliseconds=1)
-_SUMMARY = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
 
 
 class Reading(NamedTuple):
@@ -49,13 +47,14 @@ def synthetic() -> Stations:
     return stations
 
 
-def load(paths: Sequence[Path]) -> Stations:
+def load(paths: Sequence[Path], date_order: str | None = None) -> Stations:
     """One station for each CSV file. A folder stands for the CSV files in it."""
     try:
         files = [file for path in paths for file in _files(path)]
         if len(files) > MAX_FILES:
             raise ProvenanceError(f"There are {len(files)} files. Give at most {MAX_FILES}.")
-        stations = dict(zip(_station_names(files), map(_read_station, files), strict=True))
+        recordings = (_read_station(file, date_order) for file in files)
+        stations = dict(zip(_station_names(files), recordings, strict=True))
     except OSError as error:
         raise ProvenanceError(
             f"Cannot read {error.filename}: {error.strerror}. Check the path."
@@ -118,14 +117,18 @@ def _station_names(files: Sequence[Path]) -> list[str]:
     return [f"{number}-{name}".rstrip("-") for number, name in enumerate(names, 1)]
 
 
-def _read_station(file: Path) -> list[Reading]:
+def _read_station(file: Path, date_order: str | None) -> list[Reading]:
     with file.open("rb") as stream:
         data = stream.read(MAX_FILE_MEGABYTES * 10**6 + 1)
     if len(data) > MAX_FILE_MEGABYTES * 10**6:
         raise ProvenanceError(f"{file} is over {MAX_FILE_MEGABYTES} MB. Give a shorter recording.")
-    sheet = _data_rows(read_sheet(data, str(file), (TIME, VALUE)))
+    sheet = read_sheet(data, str(file), (TIME, VALUE))
+    # A row with neither a time nor a value is no reading, and here it holds no offset either.
+    pairs = zip(sheet.cells(TIME), sheet.cells(VALUE), strict=True)
+    sheet = sheet.only([bool(re.search(r"\d", time + value)) for time, value in pairs])
+    times = _times(sheet, date_order)
     found: dict[datetime, float] = {}
-    for row, (time, value) in enumerate(zip(_times(sheet), sheet.numbers(VALUE), strict=True)):
+    for row, (time, value) in enumerate(zip(times, sheet.numbers(VALUE), strict=True)):
         if value is None or value == NO_DATA:
             continue
         if abs(value) > MAX_VALUE:
@@ -142,24 +145,13 @@ def _read_station(file: Path) -> list[Reading]:
     return [Reading(*reading) for reading in sorted(found.items())]
 
 
-def _data_rows(sheet: Sheet) -> Sheet:
-    """Leaves out rows of units, notes and totals."""
-    cells = zip(sheet.lines, sheet.rows, sheet.cells(TIME), sheet.cells(VALUE), strict=True)
-    kept = [
-        (line, row)
-        for line, row, time, value in cells
-        if re.search(r"\d", time) or (re.search(r"\d", value) and not any(map(_SUMMARY.match, row)))
-    ]
-    return replace(sheet, lines=tuple(n for n, _ in kept), rows=tuple(row for _, row in kept))
-
-
-def _times(sheet: Sheet) -> list[datetime]:
+def _times(sheet: Sheet, date_order: str | None) -> list[datetime]:
     for row, cell in enumerate(sheet.cells(TIME)):
         # A bare number could count seconds, or a spreadsheet's days.
         if re.fullmatch(r"\d*[.,]?\d*", cell):
             raise sheet.fault(row, TIME, "is not a date. Write it as 2019-01-31 13:45")
     times = []
-    for row, milliseconds in enumerate(sheet.times_ms(TIME)):
+    for row, milliseconds in enumerate(sheet.times_ms(TIME, order=date_order)):
         if not -(2**41) < milliseconds < 2**43:  # about 1900 to 2250
             raise sheet.fault(row, TIME, "is centuries away. Correct the year")
         times.append(datetime(1970, 1, 1) + timedelta(milliseconds=milliseconds))

@@ -14,7 +14,12 @@ from provenance_plugin.inference.model.operators import Operator
 from provenance_plugin.inference.model.replay import NEIGHBOURS, NoSurvivorError, neighbours_of
 from provenance_plugin.inference.model.result import ImpossibleOutputError
 from provenance_plugin.inference.model.views import Output, ReadEarlierError
-from provenance_plugin.inference.stores.store import NoSuchRecordError, TopicExcerpt, ViewStore
+from provenance_plugin.inference.stores.store import (
+    NoSuchRecordError,
+    TopicExcerpt,
+    ViewStore,
+    empty_file_message,
+)
 
 # How many of the last PE's periods are read on each side of an output, to notice drift.
 _PERIODS_AROUND = 50
@@ -74,6 +79,7 @@ def _answer(
         needed = starts if chain.counts else dict.fromkeys(starts, chain.boundary(output.tick)[0])
         gaps = [gap for topic, each in excerpts.items() for gap in _gaps(each, needed[topic])]
         views = {topic: excerpt.view for topic, excerpt in excerpts.items()}
+        empty = [empty_file_message(e.empty_file) for e in excerpts.values() if e.empty_file]
         # Values cannot be made again from records that are gone.
         replayed = None if any(gap["kind"] == "expired" for gap in gaps) else operators
         try:
@@ -90,11 +96,14 @@ def _answer(
                 answer["replay"] = replay_report([], 0)
             if replayed is None and (chain.last.counted or chain.last.triggers_of(output.tick)):
                 answer = error_answer("", "The output's sources are no longer kept.", "not_found")
+            if empty:
+                answer = error_answer("", empty.pop(0))
         else:
             answer = inferred_answer(chain, views, output, inference)
             if gaps:
                 answer |= {"status": "partial", "exact": False}
-        answer["warnings"] += [warning for each in excerpts.values() for warning in each.warnings]
+        answer["warnings"] += dict.fromkeys(w for each in excerpts.values() for w in each.warnings)
+        answer["warnings"] += empty
         answer["warnings"] += _cut_files(excerpts, *chain.boundary(output.tick))
         return {**answer, "gaps": gaps}
 
@@ -104,7 +113,7 @@ def _cut_files(excerpts: Mapping[str, TopicExcerpt], since: int, before: int) ->
         f"The file of {topic} begins or ends among the ticks that can matter, {since} to "
         f"{before - 1}. If it was cut there, sources are missing."
         for topic, each in excerpts.items()
-        if each.covers is not None and not (since in each.covers and before - 1 in each.covers)
+        if each.covers and not (since in each.covers and before - 1 in each.covers)
     ]
 
 

@@ -11,7 +11,7 @@ from provenance_plugin.inference.model.calibration import Measurement, measure
 from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.drift import drift
 from provenance_plugin.inference.model.operators import Operator
-from provenance_plugin.inference.stores.store import ViewStore
+from provenance_plugin.inference.stores.store import ViewStore, empty_file_message
 
 _USUAL_PERIODS = 500  # of the slowest timer
 _USUAL_MS = 3_600_000  # where every trigger counts
@@ -43,15 +43,18 @@ def calibrate(
     topics = kept_topics(chain)
     since, before = _ticks(chain, store, [topics[s.name] for s in chain.stages], period)
     valued = {*operators, *(i.view for name in operators for i in chain.named[name].inputs)}
-    views = {}
+    views, empty = {}, []
     for name, topic in topics.items():
         excerpt = store.read(topic, since, before, values=name in valued)
         view = views[name] = excerpt.view
         if excerpt.unreadable:
             raise ProvenanceError(excerpt.unreadable[0])
+        empty += [excerpt.empty_file] if excerpt.empty_file else []
         # An inner topic may have been switched on at any time, so what precedes it is not known.
         if len(view.ticks) and (name in chain.named or excerpt.lost_until is not None):
             views[name] = replace(view, since=int(view.ticks[0]) + 1)
+    if len(empty) == len(chain.sources):  # one of several may well be idle
+        raise ProvenanceError(empty_file_message(empty[0]))
     measurements = []
     for stage in chain.stages:
         inputs = {source.view: views[source.view] for source in stage.inputs}

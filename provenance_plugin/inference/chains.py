@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from provenance_plugin.errors import ProvenanceError, quoted
+from provenance_plugin.formats.text import decode
 from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.chain_file import parse_chain
 from provenance_plugin.inference.model.operators import BUILT_IN, Operator
-from provenance_plugin.inference.tabular import decode
 
 _MOST_MEGABYTES = 2
 

@@ -1,61 +1,39 @@
-"""Reads CSV files as people and spreadsheets save them.
+"""Reads CSV files as people and spreadsheets save them, for `infer` and the demos alike.
 
-The encoding, the delimiter and the header's line are found from the file. Numbers and times are
-read a column at a time, because one cell such as `1,234` or `01/02/2024` often has two readings
-and the rest of its column settles which. Where it does not, the file is refused.
+The delimiter and the header's line are found from the file. Numbers and times are read a column at
+a time, because one cell such as `1,234` or `01/02/2024` often has two readings and the rest of its
+column settles which. Where it does not, the file is refused.
 """
 
-import codecs
 import csv
 import io
 import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import compress, islice, takewhile
+from typing import Self
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
+from provenance_plugin.formats.dates import DATE_ORDERS, date_ms
+from provenance_plugin.formats.text import decode
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 100
 _MISSING = {"", "null", "none", "na", "n/a", "#n/a", "nan", "-", "\\n"}
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_MS = 253_402_300_800_000  # the year 10000
-_DATE = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})(?:[ T,]+(.+))?")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DAY_AND_MONTH = re.compile(
-    rf"(?i)^(\d\d?[- ])?({'|'.join(_MONTHS)})[a-z]*\.?[- ](\d\d?,? )?(\d{{4}})\b"
-)
-_CLOCK = re.compile(r"(\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([AP]M)? ?(Z|UTC|[-+][\d:]{2,5})?")
 _NUMBER = {
     point: re.compile(
-        rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+)(?:[{point}]\d*)?(?:[eE][-+]?\d+)?"
+        rf"[-+]?(?:\d*|[1-9]\d{{0,2}}([{group} '])\d{{3}}(?:\1\d{{3}})*)"
+        rf"(?:[{point}]\d*)?(?:[eE][-+]?\d+)?"
     )
     for point, group in (".,", ",.")
 }
-
-
-def decode(data: bytes, name: str) -> str:
-    """Text with plain newlines, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
-    encoding = next((codec for mark, codec in _MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace") if encoding == "utf-8" else "\0."
-    text = text.lstrip("\ufeff").rstrip("\x1a\0")
-    if "\0" in text:
-        raise ProvenanceError(f"{name} is not a text file. Save it as text, in UTF-8.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d){1,2})?")
+# Words, or a dated row that was commented out. #1 and #N/A are cells.
+_COMMENT = re.compile(r"#(.*[\s:=]|\d+[-/.]\d|$)")
+_SUMMARY = re.compile(r"(?i)(grand |sub-?)?(totals?|totale|sum|summe|summary|average|mean)\b")
 
 
 def column_key(name: str) -> str:
@@ -70,6 +48,11 @@ class Sheet:
     header: tuple[str, ...]
     lines: tuple[int, ...]  # each row's line in the file
     rows: tuple[tuple[str, ...], ...]
+    skipped: tuple[int, ...]  # the lines of the comments and notes that have a row below them
+
+    def only(self, wanted: Sequence[bool]) -> Self:
+        lines, rows = compress(self.lines, wanted), compress(self.rows, wanted)
+        return replace(self, lines=tuple(lines), rows=tuple(rows))
 
     def has(self, column: str) -> bool:
         return column_key(column) in map(column_key, self.header)
@@ -85,11 +68,8 @@ class Sheet:
 
     def numbers(self, column: str) -> list[float | None]:
         """The column's numbers, with None for an empty cell or a word such as NULL."""
-        cells = [
-            unicodedata.normalize("NFKC", cell).replace("\u2212", "-").replace("\u2019", "'")
-            for cell in self.cells(column)
-        ]
-        present = [None if cell.casefold() in _MISSING else cell.lstrip("'") for cell in cells]
+        cells = [_plain(cell) for cell in self.cells(column)]
+        present = [None if cell.casefold() in _MISSING else cell for cell in cells]
         readings = {
             point: [None if cell is None else _number(cell, point) for cell in present]
             for point in ".,"
@@ -112,13 +92,15 @@ class Sheet:
                     )  # fmt: skip
         return readings[point]
 
-    def times_ms(self, column: str, unit_ms: float = 1, *, stated: bool = False) -> list[int]:
-        """Milliseconds since 1970, from dates (UTC unless they say) or numbers of `unit_ms`.
+    def times_ms(
+        self, column: str, unit_ms: float = 1, *, stated: bool = False, order: str | None = None
+    ) -> list[int]:
+        """Milliseconds since 1970, from numbers of `unit_ms` or from dates in this `order`.
 
         Unless the user has `stated` that unit, numbers that look like another one are refused.
         """
-        cells = [_DAY_AND_MONTH.sub(_numeric_date, cell) for cell in self.cells(column)]
-        if not any(_DATE.fullmatch(cell) or ":" in cell for cell in cells):
+        cells = self.cells(column)
+        if cells and _is_number(cells[0]):
             numbers = self.numbers(column)
             if not stated and (unit := _other_unit(numbers, unit_ms)):
                 raise self.fault(
@@ -127,8 +109,7 @@ class Sheet:
                 )  # fmt: skip
             times = [epoch_ms(number, unit_ms) for number in numbers]
         else:
-            day_first = self._day_first(column, cells)
-            times = [date_ms(cell, day_first) for cell in cells]
+            times = self._dates_ms(column, order)
         if None in times:
             raise self.fault(
                 times.index(None), column, "is not a time. Write it as 2024-01-31 13:45:00"
@@ -141,30 +122,48 @@ class Sheet:
             f"{quoted(column)} {problem}."
         )
 
-    def _day_first(self, column: str, cells: Sequence[str]) -> bool:
-        matches = enumerate(map(_DATE.fullmatch, cells))
-        dates = [(row, int(m[1]), int(m[2])) for row, m in matches if m and len(m[1]) <= 2]
-        if any(first > 12 for _, first, _ in dates):
-            return True
-        if not any(second > 12 for _, _, second in dates):
-            for row, first, second in dates:
-                if first != second:
-                    raise self.fault(
-                        row, column, "may have the day or the month first. Save dates as 2024-01-31"
-                    )
-        return False
+    def _dates_ms(self, column: str, stated: str | None) -> list[int | None]:
+        cells = self.cells(column)
+        times = [date_ms(cell) for cell in cells]
+        unsettled = [row for row, time in enumerate(times) if time is None]
+        readings = {
+            order: list(takewhile(_is_some, (date_ms(cells[row], order) for row in unsettled)))
+            for order in ([stated] if stated else DATE_ORDERS)
+        }
+        most = max(map(len, readings.values()))
+        if most < len(unsettled):
+            row, problem = unsettled[most], "is not a time. Write it as 2024-01-31 13:45:00"
+            if _is_date(cells[row]):
+                source = "--date-order" if stated else "the dates above it"
+                problem = f"does not follow the order of {source}. Write it as 2024-01-31"
+            raise self.fault(row, column, problem)
+        fitting = {order: found for order, found in readings.items() if len(found) == most}
+        for row, time, *others in zip(unsettled, *fitting.values(), strict=True):
+            if any(other != time for other in others):
+                raise self.fault(
+                    row, column, "is ambiguous. Give the order of day, month and year with "
+                    f"--date-order {' or '.join(fitting)}, or save dates as 2024-01-31",
+                )  # fmt: skip
+            times[row] = time
+        return times
 
 
 def read_sheet(data: bytes, name: str, columns: Sequence[str]) -> Sheet:
-    """The rows under the first line that names all of `columns`."""
+    """The records under the first line that names all of `columns`, of which the first is the time.
+
+    Blank rows, repeated headers, comments, and rows of units, notes or totals are no records.
+    """
     text = decode(data, name)
+    if not text.strip():
+        raise ProvenanceError(f"{name} is empty. Add a header line, and a row for each record.")
     wanted = {column_key(column) for column in columns}
     seen: set[str] = set()
     for skip, line in enumerate(islice(io.StringIO(text), _LINES_ABOVE_HEADER)):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             header = next(_rows([line], name, delimiter, skip), (0, ()))[1]
             if wanted <= set(map(column_key, header)):
-                return _sheet(text, name, delimiter, header, skip + 1)
+                time = list(map(column_key, header)).index(column_key(columns[0]))
+                return _sheet(text, name, delimiter, header, skip + 1, time)
             if not seen and len(header) > 1:
                 seen = {cell for cell in header if cell}
     absent = min(columns, key=lambda column: column_key(column) in map(column_key, seen))
@@ -187,24 +186,71 @@ def _rows(
         ) from error
 
 
-def _sheet(text: str, name: str, delimiter: str, header: tuple[str, ...], skip: int) -> Sheet:
-    lines, rows = [], []
+def _sheet(
+    text: str, name: str, delimiter: str, header: tuple[str, ...], skip: int, time: int
+) -> Sheet:
+    lines: list[int] = []
+    rows, skipped = [], []
     width = len(header)
     for line, row in _rows(islice(io.StringIO(text), skip, None), name, delimiter, skip):
-        if not any(row) or row == header or row[0].startswith("#"):
+        if not any(row) or row == header:
+            continue
+        # Before anything is skipped, since a comment can hold the quotation mark too.
+        if any(cell.count("\n") > 1 and cell.count(delimiter) >= width for cell in row):
+            raise ProvenanceError(
+                f"{name}: a quotation mark before line {line} swallows whole rows. Close it."
+            )
+        row += ("",) * (width - len(row))
+        if _is_comment(row, row[time]) or _is_note(row, row[time]):
+            if lines or row[0].startswith("#"):  # units belong to the header
+                skipped.append(line)
             continue
         if any(row[width:]):
             raise ProvenanceError(
                 f"{name}, line {line} has {len(row)} cells, and the header has {width}. "
                 f"Put quotation marks around a cell that holds {delimiter!r}."
             )
-        if any(cell.count("\n") > 1 and cell.count(delimiter) >= width for cell in row):
-            raise ProvenanceError(
-                f"{name}: a quotation mark before line {line} swallows whole rows. Close it."
-            )
         lines.append(line)
-        rows.append(row[:width] + ("",) * (width - len(row)))
-    return Sheet(name, delimiter, header, tuple(lines), tuple(rows))
+        rows.append(row[:width])
+    among = tuple(line for line in skipped if lines and line < lines[-1])
+    return Sheet(name, delimiter, header, tuple(lines), tuple(rows), among)
+
+
+def _is_comment(row: Sequence[str], time: str) -> bool:
+    if not row[0].startswith("#") or _is_number(time) or _is_date(time):
+        return False
+    alone = len(row) > 1 and not any(row[1:]) and row[0].casefold() not in _MISSING
+    return alone or bool(_COMMENT.match(row[0]))
+
+
+def _is_note(row: Sequence[str], time: str) -> bool:
+    """Units, totals or remarks. A record whose time is wrong is none: it must be refused."""
+    if time[:1].isdigit() or _is_number(time) or _is_date(time):
+        return False
+    if _SUMMARY.match(time) or (not re.search(r"\d", time) and any(map(_SUMMARY.match, row))):
+        return True
+    lost = time.startswith("#") or time.casefold() in _MISSING - {"", "-"}
+    return not (lost or re.search(r"\d", time) or any(map(_is_number, row)))
+
+
+def _is_number(cell: str) -> bool:
+    return any(not math.isnan(_number(_plain(cell), point)) for point in ".,")
+
+
+def _is_date(cell: str) -> bool:
+    return any(date_ms(cell, order) is not None for order in DATE_ORDERS)
+
+
+def _is_some(time: int | None) -> bool:
+    return time is not None
+
+
+def _plain(cell: str) -> str:
+    """A number without its typography, or the apostrophe that makes it text in a spreadsheet."""
+    # NFKC would turn 10 squared into 102.
+    if not cell.isascii() and not any(unicodedata.category(each) == "No" for each in cell):
+        cell = unicodedata.normalize("NFKC", cell).replace("\u2212", "-").replace("\u2019", "'")
+    return cell.lstrip("'")
 
 
 def _number(cell: str, point: str) -> float:
@@ -218,16 +264,13 @@ def _number(cell: str, point: str) -> float:
     return number if math.isfinite(number) else math.nan
 
 
-def _numeric_date(match: re.Match[str]) -> str:
-    day = (match[1] or match[3] or "0").strip("-, ")
-    return f"{match[4]}-{_MONTHS.index(match[2].lower()) + 1}-{day}"
-
-
 def _other_unit(numbers: Sequence[float | None], unit_ms: float) -> str | None:
     present = [number for number in numbers if number is not None]
     low, high = min(present, default=0), max(present, default=0)
     if 25_569 < low <= high < 73_051 and any(number % 1 for number in present):  # 1970 to 2100
         return "a spreadsheet's count of days"
+    if present and all(_COMPACT_DATE.fullmatch(f"{number:.15g}") for number in present):
+        return "a date without separators"
     # As milliseconds these are before 1973, and as seconds they are from 1973 on.
     return "seconds" if unit_ms == 1 and 1e8 <= low <= high < 1e11 else None
 
@@ -238,29 +281,3 @@ def epoch_ms(number: float | None, unit_ms: float) -> int | None:
         return None
     # 1.001 s is 1000.9999... ms in floating point.
     return math.floor(round(number * unit_ms, 3))
-
-
-def date_ms(text: str, day_first: bool | None = None) -> int | None:
-    """Milliseconds since 1970, or None. A date that ends in its year needs `day_first`."""
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        try:
-            moment = datetime.fromisoformat(_iso(text, day_first))
-        except ValueError:
-            return None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
-
-
-def _iso(text: str, day_first: bool | None) -> str:
-    date = _DATE.fullmatch(unicodedata.normalize("NFKC", text).upper())
-    clock = _CLOCK.fullmatch(date[4] or "0:00") if date else None
-    if date is None or clock is None or (len(date[1]) <= 2 and day_first is None):
-        return ""
-    year, month, day = map(int, date.groups()[:3])
-    if len(date[1]) <= 2:
-        year, month, day = (day, month, year) if day_first else (day, year, month)
-        year += 0 if year > 99 else 2000 if year < 69 else 1900
-    hour = int(clock[1]) % 12 + 12 * (clock[3] == "PM") if clock[3] else int(clock[1])
-    zone = (clock[4] or "").replace("UTC", "Z")
-    return f"{year:04}-{month:02}-{day:02}T{hour:02}{clock[2]}{zone}"

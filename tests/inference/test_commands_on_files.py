@@ -111,6 +111,59 @@ def test_rows_keep_their_kafka_addresses_and_a_cut_file_is_a_gap(cli, tmp_path):
     assert "If it was cut there" in answer["warnings"][0]
 
 
+def save_minute(folder, row, header="timestamp\n", footer=""):
+    """A reading each second. The output at 46 s comes of those at 20 to 34 s."""
+    save(folder, WORKED_EXAMPLE, {})
+    (folder / "readings.csv").write_text(header + "\n".join(map(row, range(60))) + footer)
+    (folder / "p3.csv").write_text("timestamp\n1970-01-01 00:00:46\n")
+
+
+def inferred(cli, options=""):
+    answer = json.loads(cli(f"infer out:0:0 {FILES} --json {options}").out)
+    return offsets(answer["sources"]), answer["warnings"]
+
+
+def test_a_spreadsheet_s_rows_keep_their_offsets(cli, tmp_path):
+    def row(second):
+        return f"{'#N/A' if second % 7 == 3 else f'#{second}'},{second * 1000}"
+
+    save_minute(tmp_path, row, "id,timestamp\n,ms\n", "\nTotal,\n")
+    assert inferred(cli) == (set(range(20, 35)), [])
+
+
+def test_a_note_that_may_stand_for_a_record_is_warned_of(cli, tmp_path):
+    save_minute(tmp_path, lambda second: "lost" if second == 3 else str(second * 1000))
+    sources, [warning] = inferred(cli)
+    assert sources == set(range(19, 34))
+    assert "readings.csv has notes or comments among its rows, from line 5" in warning
+
+
+def test_the_order_of_dates_is_a_flag(cli, tmp_path):
+    save_minute(tmp_path, lambda second: f"01.01.70 0:00:{second:02}", footer="\n02.01.70")
+    assert "line 62: '02.01.70' in column" in cli(f"infer out:0:0 {FILES}").err
+    assert inferred(cli, "--date-order DMY") == (set(range(20, 35)), [])
+
+
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [
+        (f"infer out:0:5 {FILES}", "readings.csv"),
+        (f"infer out:0:5 {FILES}", "p3.csv"),
+        (f"calibrate --check {FILES}", "readings.csv"),
+        (f"calibrate --check {FILES}", "p3.csv"),
+        ("calibrate --chain chain.toml --csv readings.csv p1.csv p2.csv p3.csv", "readings.csv"),
+        ("calibrate --chain chain.toml --csv readings.csv p1.csv p2.csv p3.csv", "p1.csv"),
+    ],
+)
+def test_a_file_with_only_a_header_is_called_empty(cli, tmp_path, command, file):
+    description = {**CASES[1], "pe": [pe | {"topic": pe["name"]} for pe in CASES[1]["pe"]]}
+    save(tmp_path, description, simulator.simulate(description, 0, 300) | {file[:-4]: []})
+    status, _, err = cli(command)
+    assert status == 1
+    assert f"{file} is empty: it has a header, and no records" in err
+    assert "cannot have made" not in err
+
+
 def test_an_impossible_output_gets_no_guess(cli, tmp_path):
     description = with_operators(WORKED_EXAMPLE)
     run = simulator.simulate(description, 0, 200)
@@ -135,6 +188,7 @@ def test_an_impossible_output_gets_no_guess(cli, tmp_path):
         ("infer out:0:1 --chain chain.toml --csv readings.csv seconds.csv", "looks like seconds"),
         ("infer out:0:1 --chain chain.toml", "No broker is set"),
         ("predict --chain chain.toml --rate nan", "--rate is nan"),
+        ("infer out:0:1 --chain chain.toml --date-order dmy", "is for the files of --csv"),
         ("predict --chain .", "Cannot read"),
         ("calibrate --chain chain.toml --csv a b c d", "PE 'p1' lacks the key 'topic'"),
     ],

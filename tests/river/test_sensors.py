@@ -2,6 +2,7 @@ from datetime import date, datetime
 
 import pytest
 
+from provenance_plugin.cli.main import main
 from provenance_plugin.demo import sensors
 from provenance_plugin.errors import ProvenanceError
 
@@ -9,10 +10,10 @@ CLEAN = "datetime,temp,cond\n2019-01-13 23:45,0.7,372.4\n2019-01-14 00:00,0.6,12
 READINGS = [(datetime(2019, 1, 13, 23, 45), 372.4), (datetime(2019, 1, 14), 1250.5)]
 
 
-def load(folder, content):
+def load(folder, content, date_order=None):
     file = folder / "Bridge.csv"
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return sensors.load([file])
+    return sensors.load([file], date_order)
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,8 @@ def load(folder, content):
         CLEAN.replace(",", ";").replace(".", ",").replace("1250", "1.250"),
         "Logan River, 2019\n\n" + CLEAN.replace("\n", "\n,,\n"),
         CLEAN.replace("cond\n", "Cond \n,°C,µS/cm\n").encode("cp1252"),
+        CLEAN + "NULL,0.6,NULL\n",
+        "id,datetime,cond\n#1,2019-01-13 23:45,372.4\n#N/A,2019-01-14 00:00,1250.5\n",
         CLEAN + "Total,1.3,1622.9\n",
         CLEAN + "2019-01-14 00:15,0.6,NULL\n2019-01-14 00:30,0.6,-9999\n2019-01-14 00:45,0.6,\n",
         CLEAN + "2019-01-13 23:45,0.7,372.4\n",
@@ -38,7 +41,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no header that names the column 'datetime'"),
+        ("", "Bridge.csv is empty"),
         (CLEAN.replace("cond", "ph"), "no header that names the column 'cond'"),
         ("datetime,cond\n2019-01-14 00:00,NULL\n", "has no readings"),
         (CLEAN.replace("372.4", "high"), "line 2: 'high' in column 'cond' is not a number"),
@@ -55,6 +58,17 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(ProvenanceError, match=message):
         load(tmp_path, content)
+
+
+def test_dates_with_short_years_need_their_order(tmp_path, capsys):
+    content = CLEAN.replace("2019", "19")
+    assert load(tmp_path, content, "ymd") == {"Bridge": READINGS}
+    command = ["demo", "river", "--data", str(tmp_path)]
+    assert main(command) == 1
+    assert "--date-order dmy or ymd" in capsys.readouterr().err
+    for variant in ([], ["--infer"], ["--discard"]):
+        assert main([*command, *variant, "--date-order", "mdy"]) == 1
+        assert "does not follow the order of --date-order" in capsys.readouterr().err
 
 
 def test_a_folder_stands_for_its_csv_files(tmp_path):

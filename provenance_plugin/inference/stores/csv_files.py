@@ -13,6 +13,7 @@ from provenance_plugin.inference.stores.store import (
     NoSuchRecordError,
     TimedRow,
     TopicExcerpt,
+    empty_file_message,
     view_of,
 )
 from provenance_plugin.inference.tabular import Sheet, read_sheet
@@ -22,13 +23,21 @@ MOST_MEGABYTES = 100
 
 
 class CsvStore:
-    def __init__(self, chain: TimedChain, topics: Sequence[str], paths: Sequence[Path]) -> None:
+    def __init__(
+        self,
+        chain: TimedChain,
+        topics: Sequence[str],
+        paths: Sequence[Path],
+        date_order: str | None = None,
+    ) -> None:
         if len(paths) != len(topics):
             raise ProvenanceError(
                 f"--csv takes {len(topics)} files here, and has {len(paths)}. Give one for each "
                 f"of these, in order: {', '.join(topics)}."
             )
         self._chain = chain
+        self._date_order = date_order
+        self._warnings: dict[Path, str] = {}
         self._paths = dict(zip(topics, paths, strict=True))
         self._loaded: dict[tuple[str, bool], list[TimedRow]] = {}
 
@@ -37,6 +46,8 @@ class CsvStore:
         for row in rows:
             if (row.partition, row.offset) == (address.partition, address.offset):
                 return Output(row.time_ms // self._chain.tick_ms, row.value)
+        if not rows:
+            raise NoSuchRecordError(empty_file_message(self._paths[address.topic]))
         raise NoSuchRecordError(
             f"{self._paths[address.topic]} has {len(rows):,} records, and none is {address}. "
             "Without columns named partition and offset, rows count from 0 in partition 0."
@@ -54,11 +65,15 @@ class CsvStore:
             view_of(topic, inside, tick_ms, since if earlier else None, position),
             lost_until=max(cut, default=None),
             covers=range(min(ticks, default=0), max(ticks, default=-1) + 1),
+            empty_file=None if rows else self._paths[topic],
+            warnings=list(self._warnings.values()),
         )
 
     def latest(self, topic: str) -> int | None:
         rows = self._rows(topic, values=False)
-        return max(row.time_ms for row in rows) // self._chain.tick_ms if rows else None
+        if not rows:
+            raise ProvenanceError(empty_file_message(self._paths[topic]))
+        return max(row.time_ms for row in rows) // self._chain.tick_ms
 
     def _rows(self, topic: str, values: bool) -> list[TimedRow]:
         if (topic, True) in self._loaded:
@@ -73,11 +88,18 @@ class CsvStore:
         columns = [time or TIME, *([value] if values else [])]
         sheet = read_sheet(read_file(path, MOST_MEGABYTES), str(path), columns)
         unit_ms = chain.unit_ms("s" if time else "ms")
-        times = sheet.times_ms(time or TIME, unit_ms, stated=chain.time_unit is not None)
+        times = sheet.times_ms(
+            time or TIME, unit_ms, stated=chain.time_unit is not None, order=self._date_order
+        )
         partitions = _whole_numbers(sheet, "partition") if sheet.has("partition") else None
         offsets = _whole_numbers(sheet, "offset") if sheet.has("offset") else None
         if partitions and not offsets:
             raise ProvenanceError(f"{path} has a column named partition, but none named offset.")
+        if sheet.skipped and not offsets:
+            self._warnings[path] = (
+                f"{path} has notes or comments among its rows, from line {sheet.skipped[0]}. They "
+                "were given no offset. If they stand for records, the later offsets are too low."
+            )
         places = list(
             zip(partitions or [0] * len(times), offsets or range(len(times)), strict=True)
         )

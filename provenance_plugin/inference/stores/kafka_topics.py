@@ -14,6 +14,7 @@ from typing import Any
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats.address import Address
+from provenance_plugin.formats.dates import date_ms
 from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.inference.model.chain import TimedChain
 from provenance_plugin.inference.model.views import Output
@@ -24,7 +25,7 @@ from provenance_plugin.inference.stores.store import (
     UnreadableError,
     view_of,
 )
-from provenance_plugin.inference.tabular import date_ms, epoch_ms
+from provenance_plugin.inference.tabular import epoch_ms
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.typed.decoder import Decoder

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +32,7 @@ class TopicExcerpt:
     view: TopicView
     lost_until: int | None = None  # records up to this tick may have been deleted
     covers: range | None = None  # the ticks of a file, which may have been cut at either end
+    empty_file: Path | None = None  # its file, if that has no records at all
     unreadable: list[str] = field(default_factory=list)  # why each skipped record has no time
     warnings: list[str] = field(default_factory=list)
 
@@ -44,6 +46,10 @@ class ViewStore(Protocol):
 
     def latest(self, topic: str) -> int | None:
         """The tick of the topic's last record."""
+
+
+def empty_file_message(path: Path) -> str:
+    return f"{path} is empty: it has a header, and no records. Export its topic again."
 
 
 def view_of(

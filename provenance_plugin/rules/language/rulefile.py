@@ -1,11 +1,11 @@
 """The rule file: TOML, for an app whose code must not change."""
 
-import codecs
 import re
 import tomllib
 from typing import Any
 
-from provenance_plugin.errors import choices, quoted
+from provenance_plugin.errors import ProvenanceError, choices, quoted
+from provenance_plugin.formats.text import decode
 from provenance_plugin.rules.language.rule import Rule, rule_from_text
 from provenance_plugin.rules.language.tokens import RuleError, pointing
 
@@ -34,21 +34,11 @@ def parse_rule_file(data: bytes, name: str) -> list[Rule]:
 
 
 def _decoded(data: bytes, name: str) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    else:
-        encoding = "utf-8"
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        # Guessing a code page could change a string in a predicate.
-        line = data.count(b"\n", 0, error.start) + 1
-        raise RuleError(f"{name}, line {line} is not {encoding}. Save it as UTF-8.") from None
-    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
+        # A wrong guess at a code page could change a string in a predicate.
+        return decode(data, name, unicode_only=True)
+    except ProvenanceError as error:
+        raise RuleError(str(error)) from None
 
 
 def _toml(text: str, name: str) -> dict[str, Any]:
