@@ -4,17 +4,22 @@ import io
 import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from provenance_plugin.errors import ProvenanceError, missing_extra, quoted
 from provenance_plugin.typed.errors import BadRecordError
-from provenance_plugin.typed.resolution import NAMED, Types, mismatch
 
 try:
     import fastavro
     from fastavro import _read_py
     from fastavro.validation import ValidationError, validate
+
+    from provenance_plugin.typed import logical
+    from provenance_plugin.typed.resolution import NAMED, PRIMITIVES, Plan, Types, boxed, plan
 except ImportError as error:
     raise missing_extra("Avro", "avro") from error
 
@@ -30,7 +35,9 @@ class Schema:
         self.label = label
         self.definition = definition
         names: dict[str, Any] = {}
+        self._plans: WeakKeyDictionary[Schema, Plan] = WeakKeyDictionary()  # by reader
         try:
+            definition = logical.without_invalid(definition)
             if references:
                 for reference in references:
                     names.update(reference.types.names)
@@ -49,8 +56,8 @@ class Schema:
 
     @classmethod
     def load(cls, source: SchemaSource) -> "Schema":
-        """From a file, or from a schema's JSON as a dict or list."""
-        if isinstance(source, dict | list):
+        """From a file, or from a schema's JSON as a dict, a list or a primitive type's name."""
+        if isinstance(source, dict | list) or source in PRIMITIVES:
             return cls(source, "The schema")
         if not isinstance(source, str | os.PathLike):
             raise ProvenanceError(f"{quoted(source)} is not a schema. Give a path, or a dict.")
@@ -84,42 +91,77 @@ class Schema:
             return tuple(field["name"] for field in root["fields"])
         return None
 
+    @cached_property
+    def is_bytes(self) -> bool:
+        """Confluent's serializers then write a value as it is, with no length before it."""
+        return logical.kind_of(self.types.root) == "bytes"
+
     def cannot_read(self, writer: "Schema") -> str | None:
         """Why some record of `writer` could not be read as this schema, naming the field."""
-        return mismatch(self.types, writer.types, writer.label)
+        return writer._plan(self).mismatch  # noqa: SLF001
 
     def encode(self, value: Any) -> bytes:
-        body = io.BytesIO()
+        body, box = io.BytesIO(), {"value": value}
         try:
             # The writer alone would let through, say, an int that needs more than 32 bits.
-            validate(value, self._parsed)
-            fastavro.schemaless_writer(body, self._parsed, value, strict_allow_default=True)
+            validate(box, self._writing)
+            fastavro.schemaless_writer(body, self._writing, box, strict_allow_default=True)
         except ValidationError as error:
             wrong = error.errors[0]
-            where = f"Field {wrong.field!r}" if wrong.field else "The value"
+            field = wrong.field.removeprefix("__Box.value")
+            where = f"Field {field!r}" if field else "The value"
             raise ProvenanceError(
                 f"{where} is {quoted(wrong.datum)}, which is not a valid {_brief(wrong.schema)}."
             ) from None
         except (ValueError, TypeError, OverflowError) as error:
             raise ProvenanceError(f"The value does not fit: {str(error)[:300]}.") from error
+        if self.is_bytes:
+            return bytes(fastavro.schemaless_reader(io.BytesIO(body.getvalue()), "bytes"))  # type: ignore[arg-type]
         return body.getvalue()
 
     def decode(self, body: bytes, reader: "Schema | None" = None) -> Any:
         """Reads a body that this schema wrote, as `reader` sees it."""
+        if self.is_bytes:
+            fastavro.schemaless_writer(counted := io.BytesIO(), "bytes", body)
+            body = counted.getvalue()
         stream = io.BytesIO(body)
         # The compiled reader has no depth limit: a deep enough record would crash the process.
         read: Any = _read_py.schemaless_reader if self._recursive else fastavro.schemaless_reader
         try:
-            value = read(stream, self._parsed, reader and reader.types.root)
+            value = read(stream, self._plan(reader).schema)["value"]
+        except BadRecordError:
+            raise
         except Exception as error:
-            if reader and (reason := reader.cannot_read(self)):
-                raise BadRecordError(f"The reader needs {reason}") from error
             raise BadRecordError(
                 f"Its bytes do not follow {self.label}: {quoted(error, 100)}."
             ) from error
         if stream.tell() != len(body):
             raise BadRecordError(f"Its length does not fit {self.label}.")
         return value
+
+    def _plan(self, reader: "Schema | None") -> Plan:
+        if reader is None:
+            return self._as_written
+        if (known := self._plans.get(reader)) is None:
+            known = self._plans[reader] = plan(reader.types, self.types, self.label)
+        return known
+
+    @cached_property
+    def _as_written(self) -> Plan:
+        return plan(None, self.types, self.label)
+
+    @cached_property
+    def _writing(self) -> Any:
+        """fastavro writes a default as it stands, so here each is the value that it stands for."""
+        names: dict[str, Any] = {}
+        parsed = fastavro.parse_schema(boxed(logical.without_invalid(self.definition)), names)
+        for field in (field for node in names.values() for field in node.get("fields", ())):
+            with suppress(KeyError, ValueError):  # it has none, or one that `validate` will name
+                default = field["default"]
+                field["default"] = logical.default_value(
+                    field["type"], default, names, converted=False
+                )
+        return parsed
 
     def _contains(self, name: str, node: Any, seen: set[str]) -> bool:
         for child in _children(node):
