@@ -90,7 +90,7 @@ def callbacks(app: faust.App) -> Iterator[object]:
             # Every app in the process shares these sets.
             for_app = signal._filter_receivers.get(signal._create_id(app), ())
             for receiver in (*signal._receivers, *for_app):
-                yield receiver() if isinstance(receiver, weakref.ref) else receiver
+                yield signal._is_alive(receiver)[1]  # older mode keeps each inside a lambda
     for table in app.tables.data.values():
         yield vars(table).get("_on_changelog_event")
         yield from vars(table).get("_recover_callbacks", ())

@@ -7,15 +7,17 @@ it must. So only structures, such as `FetchRequest_v4`, may be imported from `ai
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
+from io import BytesIO
 from typing import Any
 
 from aiokafka import errors
 from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol import admin, api, commit, coordination, fetch, group, metadata, offset
-from aiokafka.protocol.types import Array, Int16, Int32, Int64, Schema, String
+from aiokafka.protocol.types import Array, Int16, Int32, Int64, Schema, String, TaggedFields
 
 NEGOTIATES = hasattr(api, "RequestStruct")
 RequestStruct: Any = api.RequestStruct if NEGOTIATES else api.Request
+_TAGS_HEADERS = hasattr(api, "RequestHeader_v1")
 
 # The oldest and the newest version that a broker takes, for each kind of request.
 Versions = Mapping[int, tuple[int, int]]
@@ -48,7 +50,25 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
             if node_id not in self._versions_of:
                 self._versions_of[node_id] = await _ask_versions(send)
             request = request.prepare(self._versions_of[node_id])
+            if request.FLEXIBLE_VERSION and not _TAGS_HEADERS:
+                request = _WithHeaderTags(request)
         return await send(request)
+
+
+class _WithHeaderTags:
+    """aiokafka 0.10 leaves out a header's tagged fields. They end it, so they can begin a body."""
+
+    def __init__(self, form: Any) -> None:
+        self.API_KEY, self.API_VERSION, self.RESPONSE_TYPE = form.API_KEY, form.API_VERSION, self
+        self._form = form
+
+    def encode(self) -> bytes:
+        return bytes(TaggedFields.encode({}) + self._form.encode())
+
+    def decode(self, data: bytes) -> Any:
+        body = BytesIO(data)
+        TaggedFields.decode(body)
+        return self._form.RESPONSE_TYPE.decode(body)
 
 
 async def send_over(link: Any, request: Request) -> Any:

@@ -10,7 +10,7 @@ from provenance_plugin.faust_private import inventory
 
 
 @pytest.fixture
-def app():
+async def app():
     return faust.App("inventory", broker="kafka://127.0.0.1:1")  # never started
 
 
@@ -25,7 +25,7 @@ def noting(calls, label):
     return decorator
 
 
-def test_each_kind_is_found_under_a_name_of_its_own(app):
+async def test_each_kind_is_found_under_a_name_of_its_own(app):
     async def work():
         pass
 
@@ -103,7 +103,7 @@ async def test_each_request_is_wrapped_once(app, in_blueprint):
     assert [a.name for a in inventory.activations(app)] == [page.name]
 
 
-def test_an_agents_parts_are_read_without_making_its_topic(app):
+async def test_an_agents_parts_are_read_without_making_its_topic(app):
     out = app.topic("out")
 
     @app.agent(name="plain", sink=[out], value_type=bytes, key_serializer="raw")
