@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _write(text: str, path: Path | None) -> None:
     if path is None:
-        print(text, end="")
+        sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the locale
         return
     try:
         with path.open("x", encoding="utf-8") as file:

@@ -5,6 +5,7 @@ A subcommand's module has `configure(parser)` and `run(args)`, which returns the
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -57,6 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # aiokafka logs what it then raises, and commands report that in their own words.
     logging.getLogger("aiokafka").addHandler(logging.NullHandler())
     logging.getLogger("asyncio").addFilter(_is_not_a_dropped_connection)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may lack a name's letters
     try:
         for name, summary in COMMANDS.items():
             command = commands.add_parser(name, help=summary, description=summary.capitalize())

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 from provenance_plugin.errors import ProvenanceError
 
@@ -21,8 +22,20 @@ def decode(data: bytes, name: str, *, unicode_only: bool = False) -> str:
     match = min(matches, key=lambda each: each.encoding != "utf_8" or "\0" in str(each)[:2])
     text = re.sub(r"\r{1,2}\n|\r", "\n", str(match).lstrip("\ufeff").rstrip("\x1a\0"))
     if "\0" in text:
-        raise ProvenanceError(f"{name} is not a text file. Save it as text, in UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ProvenanceError(
+            f"{name} is not a text file: line {line} has a NUL. Save it as text, in UTF-8."
+        )
     if unicode_only and match.encoding in _CODE_PAGES:
         line = next(n for n, each in enumerate(text.split("\n"), 1) if not each.isascii())
         raise ProvenanceError(f"{name}, line {line} is not utf-8. Save it as UTF-8.")
     return text
+
+
+def pasting_hint(line: str) -> str:
+    """What a line that does not parse may have brought from a web page, for its error message."""
+    if line.startswith("```"):
+        return " Remove the code fence."
+    if stray := re.search(r"[^\S \t]|[\u200b\ufeff\u2018\u2019\u201c\u201d]", line):
+        return f" The line has a {unicodedata.name(stray[0], 'control').lower()}. Type it again."
+    return ""

@@ -68,6 +68,18 @@ def test_predict_prints_json_from_the_installed_command(tmp_path):
     assert (round(printed["accuracy"], 3), printed["cause"]) == (0.772, "p1")
 
 
+def test_names_survive_a_locale_that_lacks_their_letters(tmp_path):
+    pes = [pe | {"topic": pe["name"]} for pe in CASES[1]["pe"]]
+    run = simulator.simulate(CASES[1], 0, 500)
+    pes[0]["name"] = "Süd"
+    save(tmp_path, {**CASES[1], "pe": pes}, run)
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    chain = ("--chain", tmp_path / "chain.toml")
+    assert "S\\xfcd" in run_cli("predict", *chain, env=ascii_only).out
+    files = [tmp_path / f"{name}.csv" for name in ("readings", "p1", "p2", "p3")]
+    assert 'name = "Süd"' in run_cli("calibrate", *chain, "--csv", *files, env=ascii_only).out
+
+
 def test_a_user_s_function_is_replayed(cli, tmp_path):
     description = with_operators(CASES[2], ("mean", "mean", "mean"))
     run = simulator.simulate(description, 0, 200)

@@ -180,6 +180,7 @@ def test_a_rule_file_of_format_1_opens_however_it_was_saved(encoding, newline):
     [
         ("version = 1", "", "has no version. Add a line: version = 1"),
         ("version = 1", "version = 2", "has version 2"),
+        ("version = 1", "version =\u00a01", "line 1.*has a no-break space"),
         ("when =", "whem =", "rule 1 has the unknown key 'whem'. Did you mean 'when'"),
         ('topic = "readings"', "", "rule 2 has no topic"),
         ('"level == 1"', "1", "rule 1: when is 1"),

@@ -9,6 +9,7 @@ from typing import Any
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats.address import TOPIC_NAME
+from provenance_plugin.formats.text import pasting_hint
 from provenance_plugin.inference.model.chain import UNIT_MS, Delay, Stage, StageInput, TimedChain
 from provenance_plugin.inference.model.operators import BUILT_IN, FUNCTION_NAME
 
@@ -80,11 +81,13 @@ def parse_chain(text: str, name: str, *, draft: bool = False) -> TimedChain:
     try:
         data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ProvenanceError(f"{name} is not valid TOML: {str(error)[:200]}.") from error
+        spot = re.search(r"at line (\d+)", str(error))
+        hint = pasting_hint(text.split("\n")[int(spot[1]) - 1]) if spot else ""
+        raise ProvenanceError(f"{name} is not valid TOML: {str(error)[:200]}.{hint}") from error
     if data.get("version", CHAIN_VERSION) != CHAIN_VERSION:
         raise ProvenanceError(
             f"{name} has 'version' {quoted(data['version'])}, and this release reads "
-            f"{CHAIN_VERSION}. Upgrade faust-provenance."
+            f"{CHAIN_VERSION}. Upgrade faust-provenance, or write that number without quotes."
         )
     top = _Section(data, name, _CHAIN_KEYS)
     given = top.required("source")

@@ -5,7 +5,7 @@ import tomllib
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
-from provenance_plugin.formats.text import decode
+from provenance_plugin.formats.text import decode, pasting_hint
 from provenance_plugin.rules.language.rule import Rule, rule_from_text
 from provenance_plugin.rules.language.tokens import RuleError, pointing
 
@@ -25,7 +25,8 @@ def parse_rule_file(data: bytes, name: str) -> list[Rule]:
     if type(document["version"]) is not int or document["version"] != RULE_FILE_VERSION:
         raise RuleError(
             f"{name} has version {quoted(document['version'])}, and this release reads "
-            f"version = {RULE_FILE_VERSION}. Correct it, or upgrade faust-provenance."
+            f"version = {RULE_FILE_VERSION}. Write that, without quotes, or upgrade "
+            "faust-provenance."
         )
     entries = document.get("rule", [])
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
@@ -50,7 +51,7 @@ def _toml(text: str, name: str) -> dict[str, Any]:
         message = f"{name} is not valid TOML: {error}."
         if spot := re.search(r"at line (\d+), column (\d+)", str(error)):
             line = text.split("\n")[int(spot[1]) - 1]
-            raise pointing(line, int(spot[2]) - 1, message) from None
+            raise pointing(line, int(spot[2]) - 1, message + pasting_hint(line)) from None
         raise RuleError(message) from None
 
 
