@@ -95,6 +95,9 @@ def _evaluate(at: Cursor, node: ast.expr) -> Refs:
             values = values if isinstance(node, ast.Yield) else objects.iterate(at, values)
             at.world.hold(at.frame.locals, calls.YIELDED, values)
             return [at.make(Kind.DATA)]
+        case _ if type(node).__name__ in ("TemplateStr", "Interpolation"):  # new in Python 3.14
+            parts = (n for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr))
+            return [at.make(Kind.DATA, use(at, *parts))]
     at.gap("the analysis does not know this syntax")
     return []
 

@@ -72,7 +72,7 @@ OUTSIDE = _words("""
     requests httpx urllib3 aiohttp.client aiofiles websockets grpc redis aioredis psycopg psycopg2
     asyncpg pymysql aiomysql aiosqlite sqlalchemy pymongo motor cassandra elasticsearch boto3
     botocore aiobotocore django.db django.core.cache aiokafka kafka confluent_kafka rocksdict
-    wfdb.io provenance_plugin.client
+    compression.zstd.zstdfile concurrent.interpreters wfdb.io provenance_plugin.client
 """)
 # For functions of libraries that are not listed here, the name is the only evidence.
 SOUNDS_OUTSIDE = re.compile(
@@ -81,7 +81,7 @@ SOUNDS_OUTSIDE = re.compile(
 )
 OUTSIDE_METHODS = _words("""
     read_text read_bytes iterdir glob rglob exists is_file is_dir stat open create_connection
-    create_datagram_endpoint sock_recv subprocess_exec subprocess_shell
+    is_symlink create_datagram_endpoint sock_recv subprocess_exec subprocess_shell
 """)
 ACTS = OUTSIDE_METHODS | _words("""
     append appendleft extend extendleft insert add update setdefault pop popleft popitem remove
@@ -101,7 +101,8 @@ RETURNS_SCALAR = _words("""
 # Last names of functions and methods that may return an item of an argument, or the argument.
 RETURNS_ITEM = _words("""
     get pop popleft popitem setdefault get_nowait result next anext min max choice getitem reduce
-    heappop heapreplace heappushpop __getitem__ __next__ send asend
+    heappop heapreplace heappushpop heappop_max heapreplace_max heappushpop_max
+    __getitem__ __next__ send asend
 """)
 RETURNS_ARGUMENT = _words("""
     cast get pop setdefault next min max reduce asarray asanyarray ascontiguousarray atleast_1d

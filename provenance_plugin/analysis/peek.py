@@ -14,6 +14,8 @@ from typing import Any
 MISSING: Any = object()
 _SCALARS = frozenset(map(id, (type(None), bool, int, float, complex, str, bytes)))
 _TYPE = vars(type)
+# Python 3.14 compiles annotations into functions under these names. No step calls them.
+_ANNOTATORS = ("__annotate__", "__annotate_func__")
 
 
 def mro(cls: type) -> tuple[type, ...]:
@@ -22,8 +24,18 @@ def mro(cls: type) -> tuple[type, ...]:
 
 
 def namespace(cls: type) -> Mapping[str, Any]:
+    return _without_annotators(_class_dict(cls))
+
+
+def _class_dict(cls: type) -> Mapping[str, Any]:
     names: Mapping[str, Any] = _TYPE["__dict__"].__get__(cls)
     return names
+
+
+def _without_annotators(names: Mapping[str, Any]) -> Mapping[str, Any]:
+    if names.keys().isdisjoint(_ANNOTATORS):
+        return names
+    return {name: thing for name, thing in names.items() if name not in _ANNOTATORS}
 
 
 def class_module(cls: type) -> str:
@@ -50,7 +62,7 @@ def is_scalar(thing: object) -> bool:
 
 
 def lookup(cls: type, name: str) -> Any:
-    return next((namespace(base)[name] for base in mro(cls) if name in namespace(base)), MISSING)
+    return next((names[name] for names in map(_class_dict, mro(cls)) if name in names), MISSING)
 
 
 def instance_dict(thing: object) -> Mapping[str, Any]:
@@ -65,9 +77,9 @@ def instance_dict(thing: object) -> Mapping[str, Any]:
 
 def attributes(thing: object) -> dict[str, Any]:
     """What the object itself holds, in its `__dict__` or its slots."""
-    found = dict(instance_dict(thing))
+    found = dict(_without_annotators(instance_dict(thing)))
     for base in mro(type(thing)):
-        if "__slots__" in namespace(base):
+        if "__slots__" in _class_dict(base):
             for name, slot in namespace(base).items():
                 if type(slot) is MemberDescriptorType:
                     with suppress(AttributeError):

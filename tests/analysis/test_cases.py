@@ -1,5 +1,6 @@
-"""Runs the table of small apps in cases.txt."""
+"""Runs the table of small apps in cases.txt, and in cases_3_14.txt on Python 3.14."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,9 +8,11 @@ import pytest
 from provenance_plugin.analysis import describe, world
 
 AGENT = "@app.agent(source)\nasync def main(stream):"
+FILES = ["cases.txt", "cases_3_14.txt"] if sys.version_info >= (3, 14) else ["cases.txt"]
 CASES = [
     case.partition("\n")[::2]
-    for case in Path(__file__).with_name("cases.txt").read_text().split("\n== ")[1:]
+    for file in FILES
+    for case in Path(__file__).with_name(file).read_text().split("\n== ")[1:]
 ]
 
 
