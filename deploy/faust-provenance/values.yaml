@@ -12,8 +12,11 @@ kafka:
   broker: ""  # required: HOST:PORT, with commas between several
   securityProtocol: PLAINTEXT  # or SSL, SASL_PLAINTEXT, SASL_SSL
   sasl:
-    mechanism: SCRAM-SHA-512  # or SCRAM-SHA-256, PLAIN
-    secret: ""  # with the keys username and password
+    mechanism: SCRAM-SHA-512  # or SCRAM-SHA-256, PLAIN, OAUTHBEARER
+    secret: ""  # with the keys username and password; for OAUTHBEARER, the client's id and secret
+    tokenUrl: ""  # required for OAUTHBEARER
+    scope: ""
+    extensions: ""  # NAME=VALUE, with commas between several
   tls:
     caSecret: ""  # with the key ca.crt; the default is the system's authorities
     clientSecret: ""  # with the keys tls.crt and tls.key

@@ -15,6 +15,10 @@ _BATCH_HEADER = struct.Struct(">qiib6xi")
 _BEFORE_LENGTH_COUNTS = 12
 
 
+def has_batch(data: bytes) -> bool:
+    return bool(MemoryRecords(data).has_next())
+
+
 def records_in(
     topic: str, partition: int, first: int, data: bytes, only: set[int] | None
 ) -> tuple[list[Record], int]:

@@ -18,11 +18,12 @@ from aiokafka import errors
 from provenance_plugin.errors import ProvenanceError, missing_extra
 from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.kafka import requests
-from provenance_plugin.kafka.batches import NO_MORE, aborted_in, records_in
+from provenance_plugin.kafka.batches import NO_MORE, aborted_in, has_batch, records_in
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.diagnosis import diagnose
 from provenance_plugin.kafka.epochs import epoch_end_request
 from provenance_plugin.kafka.metadata import TopicInfo, describe_topics, topics_in
+from provenance_plugin.kafka.throttle import Throttle, throttle_seconds
 
 Partition = tuple[str, int]
 EARLIEST, LATEST = -2, -1
@@ -34,6 +35,26 @@ _RETRY_SECONDS = 10
 _FAILOVER_SECONDS = 30
 _FETCH_BYTES = 1 << 20
 _READ_UNCOMMITTED, _READ_COMMITTED = 0, 1
+# For how long one fetch may bring nothing, though the records are there.
+_STALL_SECONDS = 30
+_LONGEST_WAIT_MS = 4000
+
+
+class TopicRefusedError(ProvenanceError):
+    def __init__(self, topic: str, failure: Any, reason: str | None) -> None:
+        self.reason = str(reason or failure.__name__).rstrip(".")
+        self.is_about_settings = failure in (
+            errors.PolicyViolationError,
+            errors.InvalidConfigurationError,
+            errors.InvalidRequestError,
+        )
+        remedy = (
+            "with settings that it takes" if self.is_about_settings else "or allow this user to"
+        )
+        super().__init__(
+            f"Kafka refused to create the topic {topic}: {self.reason}. "
+            f"Create it yourself, {remedy}."
+        )
 
 
 class Cluster:
@@ -54,8 +75,11 @@ class Cluster:
             request_timeout_ms=_REQUEST_SECONDS * 1000,
             **self.connection.options,
         )
+        self._throttle = Throttle(self._client)
         try:
             await self._client.bootstrap()
+            if not self._client.cluster.brokers():  # as when a token is refused
+                raise errors.KafkaConnectionError
         except (errors.KafkaError, OSError, TimeoutError) as error:
             await self._client.close()
             raise await diagnose(self.connection) from error
@@ -154,7 +178,7 @@ class Cluster:
         self, topic: str, partition: int, offset: int, wait_ms: int
     ) -> tuple[list[Record], int]:
         """New records, and the offset to go on from. It holds up this object's other requests."""
-        records, following = await self._read(topic, partition, offset, 2**20, wait_ms=wait_ms)
+        records, following = await self._read(topic, partition, offset, 2**20, poll_ms=wait_ms)
         return records, offset if following == NO_MORE else following
 
     async def fetch(self, topic: str, partition: int, offsets: Iterable[int]) -> dict[int, Record]:
@@ -188,11 +212,7 @@ class Cluster:
             if failure.retriable or failure is errors.NotControllerError:
                 raise failure
             if failure not in (errors.NoError, errors.TopicAlreadyExistsError):
-                reason = str(detail[0] if detail and detail[0] else failure.__name__).rstrip(".")
-                raise ProvenanceError(
-                    f"Kafka refused to create the topic {name}: {reason}. "
-                    "Create it yourself, or allow this user to."
-                )
+                raise TopicRefusedError(name, failure, detail[0] if detail else None)
 
         async def await_leaders() -> None:
             topic = (await self._describe([name])).get(name)
@@ -237,6 +257,7 @@ class Cluster:
                 self._leaders.clear()
                 self._node = None
                 now = time.monotonic()
+                started = max(started, self._throttle.until)
                 if now > max(started, self._heard_at) + _RETRY_SECONDS:
                     raise await diagnose(self.connection) from error
                 if now > started + _FAILOVER_SECONDS:
@@ -300,11 +321,11 @@ class Cluster:
         offset: int,
         span: int,
         only: set[int] | None = None,
-        wait_ms: int = 0,
+        poll_ms: int | None = None,
     ) -> tuple[list[Record], int]:
         """Records from an offset on, and the offset to go on from. `span` hints how many."""
         result, start = await self._fetch(
-            topic, partition, offset, span, _READ_UNCOMMITTED, wait_ms
+            topic, partition, offset, span, _READ_UNCOMMITTED, poll_ms
         )
         if result is None:
             return [], start
@@ -319,28 +340,74 @@ class Cluster:
             ) from error
 
     async def _fetch(
-        self, topic: str, partition: int, offset: int, span: int, isolation: int, wait_ms: int = 0
+        self,
+        topic: str,
+        partition: int,
+        offset: int,
+        span: int,
+        isolation: int,
+        poll_ms: int | None = None,
     ) -> tuple[Any, int]:
-        """The partition's part of a response. If the offset is not there: None, and where to go."""
+        """The partition's part of a response. If the offset is not there: None, and where to go.
+
+        An empty reply is not the end. A broker also gives one to a client that is over its quota,
+        and while it brings a segment back from tiered storage.
+        """
+        tp, wait_ms = (topic, partition), poll_ms or 0
         size = min(_FETCH_BYTES, span * 512)  # the broker sends a first batch whole, if larger
 
-        async def attempt() -> tuple[Any, int]:
-            for node in await self._by_leader([(topic, partition)]):
+        async def attempt() -> tuple[Any, Any]:
+            for node in await self._by_leader([tp]):
                 request = requests.fetch_records(
-                    topic, partition, offset, size, isolation=isolation, wait_ms=wait_ms
+                    *tp, offset, size, isolation=isolation, wait_ms=wait_ms
                 )
-                result = (await self._client.send(node, request)).topics[0][1][0]
-                if result[1] == errors.OffsetOutOfRangeError.errno:
-                    starts = await self._list_offsets([(topic, partition)], EARLIEST)
-                    start = starts.get((topic, partition), 0)
-                    await asyncio.sleep(0 if start > offset else wait_ms / 1000)
-                    return None, start if start > offset else NO_MORE
-                self._check(result[1], "read", topic)
-                return result, offset
-            await asyncio.sleep(wait_ms / 1000)
-            return None, NO_MORE
+                response = await self._client.send(node, request)
+                self._check(getattr(response, "error_code", 0), "read", topic)
+                result = next((r for _, results in response.topics for r in results), None)
+                if result and result[1] != errors.OffsetOutOfRangeError.errno:
+                    self._check(result[1], "read", topic)
+                return response, result
+            return None, None
 
-        return await self._retrying(attempt)
+        give_up_at = None
+        while True:
+            response, result = await self._retrying(attempt)
+            if response is None or (result and result[1]):  # no such partition, or no such offset
+                start = (await self.offsets([tp], EARLIEST)).get(tp, 0)
+                await asyncio.sleep(0 if start > offset else (poll_ms or 0) / 1000)
+                return None, start if start > offset else NO_MORE
+            if result and has_batch(result[-1] or b""):
+                return result, offset
+            if throttled := throttle_seconds(response):
+                size = max(size // 2, 1)  # a broker never gives more than a quota's window holds
+            elif result and offset >= await self._end(tp, result, isolation, poll_ms is not None):
+                return result, offset
+            else:
+                await asyncio.sleep(wait_ms / 4000)
+                wait_ms = min(max(2 * wait_ms, 50), _LONGEST_WAIT_MS)
+            give_up_at = give_up_at or time.monotonic() + throttled + _STALL_SECONDS
+            if time.monotonic() > give_up_at:
+                raise self._stalled(f"{topic}:{partition}:{offset}", bool(throttled))
+
+    async def _end(self, tp: Partition, result: Any, isolation: int, is_poll: bool) -> int:
+        """Where the records end that a fetch can give."""
+        _, _, high_watermark, last_stable, *_ = result
+        if isolation == _READ_COMMITTED:
+            return int(last_stable)
+        # A new leader's high watermark can lag, and it lists no offsets until that has caught up.
+        return int(high_watermark) if is_poll else (await self.offsets([tp], LATEST)).get(tp, 0)
+
+    def _stalled(self, address: str, is_throttled: bool) -> ProvenanceError:
+        if is_throttled:
+            return ProvenanceError(
+                f"Kafka's quota has not let the {self.connection.user} read {address} for "
+                f"{_STALL_SECONDS} seconds. Raise consumer_byte_rate for the user, or for the "
+                "client faust-provenance."
+            )
+        return ProvenanceError(
+            f"Kafka has {address}, but has given nothing from there for {_STALL_SECONDS} seconds. "
+            "Check the cluster's health, and its tiered storage if it has any."
+        )
 
     def _check(self, code: int, operation: str, topic: str) -> None:
         if code == errors.TopicAuthorizationFailedError.errno:

@@ -1,17 +1,21 @@
 """Where the cluster is and how to sign in to it. There is no default broker."""
 
+import os
 import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
+from provenance_plugin.kafka.tokens import ClientCredentials, TokenProvider, msk_signer
 from provenance_plugin.settings import text_setting, variable
 
 _SERVER = re.compile(r"(?:(?:aio)?kafka://)?([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})/?")
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM")
+_EXTENSION = re.compile(r"\s*([A-Za-z]+)=([!-~]+)\s*")  # RFC 7628, section 3.1
 
 
 @dataclass(frozen=True)
@@ -85,12 +89,59 @@ def _auth() -> dict[str, Any]:
     if protocol.endswith("SSL"):
         auth["ssl_context"] = _ssl_context()
     if protocol.startswith("SASL"):
-        auth["sasl_mechanism"] = _one_of("SASL_MECHANISM", _MECHANISMS)
-        for name in ("USERNAME", "PASSWORD"):
-            if not (value := text_setting(f"SASL_{name}")):
-                raise ProvenanceError(f"{protocol} needs {variable(f'SASL_{name}')}. Set it.")
-            auth[f"sasl_plain_{name.lower()}"] = value
+        auth |= _sasl(protocol, _one_of("SASL_MECHANISM", _MECHANISMS))
     return auth
+
+
+def _sasl(protocol: str, mechanism: str) -> dict[str, Any]:
+    if mechanism == "AWS_MSK_IAM":
+        provider = TokenProvider(msk_signer(_aws_region()), {})
+    else:
+        user, password = _needed("SASL_USERNAME", protocol), _needed("SASL_PASSWORD", protocol)
+        if mechanism != "OAUTHBEARER":
+            plain = {"sasl_plain_username": user, "sasl_plain_password": password}
+            return {"sasl_mechanism": mechanism, **plain}
+        tls = _ssl_context()
+        tls.load_default_certs()  # the broker's authority may not be the endpoint's
+        grant = ClientCredentials(_token_url(), user, password, text_setting("SASL_SCOPE"), tls)
+        provider = TokenProvider(grant, _extensions())
+    return {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": provider}
+
+
+def _needed(name: str, by: str) -> str:
+    if not (value := text_setting(name)):
+        raise ProvenanceError(f"{by} needs {variable(name)}. Set it.")
+    return value
+
+
+def _aws_region() -> str:
+    if not (region := os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")):
+        raise ProvenanceError("AWS_MSK_IAM needs AWS_REGION. Set it to the cluster's region.")
+    return region
+
+
+def _token_url() -> str:
+    url = _needed("SASL_TOKEN_URL", "OAUTHBEARER")
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or "@" in parts.netloc:  # it may hold a secret, so none of it is shown
+        raise ProvenanceError(
+            f"Set {variable('SASL_TOKEN_URL')} to https://HOST/PATH. The client's id and secret "
+            f"go in {variable('SASL_USERNAME')} and {variable('SASL_PASSWORD')}."
+        )
+    return url
+
+
+def _extensions() -> dict[str, str]:
+    pairs = [_EXTENSION.fullmatch(p) for p in text_setting("SASL_EXTENSIONS").split(",") if p]
+    if not all(pairs):
+        raise ProvenanceError(
+            f"Set {variable('SASL_EXTENSIONS')} to NAME=VALUE, with commas between several."
+        )
+    return {pair[1]: pair[2] for pair in pairs if pair}
 
 
 def _ssl_context() -> ssl.SSLContext:

@@ -10,8 +10,13 @@ from aiokafka.conn import create_conn
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.kafka import requests
 from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.kafka.tokens import NoTokenError
 
 _PROBE_MS = 4000
+
+
+class _TokenRefusedError(errors.KafkaError):  # type: ignore[misc]
+    pass
 
 
 async def diagnose(connection: Connection) -> ProvenanceError:
@@ -23,6 +28,13 @@ async def _probe(connection: Connection, server: str) -> str | None:
     """What went wrong once the server was reached, if it was."""
     try:
         brokers = await _brokers_of(connection, server)
+    except NoTokenError as error:
+        return str(error.args[0])
+    except _TokenRefusedError:
+        return (
+            f"Kafka at {server} did not accept the token. Check that it trusts the token's "
+            "issuer and audience, and whether it needs SASL extensions or an IAM policy."
+        )
     except errors.SaslAuthenticationFailed:
         return (
             f"Kafka at {server} did not accept the {connection.user}. Check the user name, the "
@@ -60,11 +72,20 @@ async def _probe(connection: Connection, server: str) -> str | None:
 
 async def _brokers_of(connection: Connection, server: str) -> list[str]:
     host, _, port = server.rpartition(":")
-    link = await create_conn(
-        host.strip("[]"), int(port), request_timeout_ms=_PROBE_MS, **connection.auth
-    )
+    has_token, link = "sasl_oauth_token_provider" in connection.auth, None
     try:
+        link = await create_conn(
+            host.strip("[]"), int(port), request_timeout_ms=_PROBE_MS, **connection.auth
+        )
         metadata = await requests.send_over(link, requests.brokers())
+        if not metadata.brokers:
+            raise errors.KafkaConnectionError
+    except (errors.KafkaError, ConnectionResetError) as error:
+        # aiokafka takes Kafka's complaint about a token for a welcome. The next request fails.
+        if has_token and (link or isinstance(error, errors.SaslAuthenticationFailed)):
+            raise _TokenRefusedError from error
+        raise
     finally:
-        link.close()
+        if link:
+            link.close()
     return [f"{host}:{port}" for _, host, port, *_ in metadata.brokers]

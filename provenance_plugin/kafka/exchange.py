@@ -12,6 +12,7 @@ from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.answer import Answer, merge
 from provenance_plugin.kafka.cluster import LATEST, Cluster
 from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.kafka.throttle import Throttle
 from provenance_plugin.settings import Topics
 
 _POLL_MS = 250
@@ -41,6 +42,7 @@ class Exchange:
             self._producer: Any = AIOKafkaProducer(
                 client_id="faust-provenance", **self._connection.options
             )
+            Throttle(self._producer.client)
             exits.push_async_callback(self._stop_producer)
             try:
                 await self._producer.start()
@@ -61,12 +63,17 @@ class Exchange:
                 f"A query with the id {query_id!r} is already waiting. Use another."
             )
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self._waiting[key] = ({}, answer)
+        parts: dict[int, Answer] = {}
+        self._waiting[key] = (parts, answer)
         try:
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(seconds) as limit:
                 await self._start_reading()
                 await self._send(key, query)
+                received = 0
                 while not (await asyncio.wait([answer], timeout=_DOUBT_SECONDS))[0]:
+                    if len(parts) > received:  # a quota can draw a long answer out
+                        received = len(parts)
+                        limit.reschedule(asyncio.get_running_loop().time() + seconds)
                     if await self._cluster.group_has_members(self._topics.group) is False:
                         raise self._no_agent()
                 return answer.result()
@@ -106,7 +113,7 @@ class Exchange:
                     for record in records:
                         if record.key in self._waiting:
                             self._take(record.key or b"", record.value or b"")
-        except ProvenanceError as error:
+        except Exception as error:
             for _, answer in self._waiting.values():
                 if not answer.done():
                     answer.set_exception(error)

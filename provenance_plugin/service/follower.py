@@ -70,7 +70,7 @@ class TopicFollower(ABC):
         """The read is tried again, unless this raises."""
 
     @abstractmethod
-    def _on_failure(self, error: ProvenanceError) -> None:
+    def _on_failure(self, error: Exception) -> None:
         """The following starts again, unless this raises."""
 
     def _on_progress(self, total: int) -> None:  # noqa: B027
@@ -92,7 +92,7 @@ class TopicFollower(ABC):
                 try:
                     async with Cluster(self._connection) as cluster:
                         await self._follow_and_rebuild(cluster)
-                except ProvenanceError as error:
+                except Exception as error:
                     self._on_failure(error)
                     await asyncio.sleep(1)
         finally:

@@ -67,7 +67,7 @@ class Indexer(TopicFollower):
             raise error
         logger.warning("Cannot read the journal: %s", error)
 
-    def _on_failure(self, error: ProvenanceError) -> None:
+    def _on_failure(self, error: Exception) -> None:
         raise error
 
     def _on_progress(self, total: int) -> None:

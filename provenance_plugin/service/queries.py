@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import faust
+from faust.auth import OAuthCredentials
 from faust.types import EventT
 
 from provenance_plugin.errors import ProvenanceError
@@ -55,6 +56,8 @@ class QueryService:
     ) -> None:
         self.unanswerable = 0
         self._stopping = False
+        # aiokafka would put parts for several partitions into one request, however large.
+        self._sending = asyncio.Lock()
         self._answerer = answerer
         self._wires = [*wires, JsonWire()]
         self._tasks: set[asyncio.Task[None]] = set()
@@ -123,7 +126,8 @@ class QueryService:
         key = answer["id"].encode(errors="backslashreplace")
         for payload in payloads:
             # Faust prints a traceback if a send's future is cancelled, as it would be at shutdown.
-            await asyncio.shield(await self._answers.send(key=key, value=payload))
+            async with self._sending:
+                await asyncio.shield(await self._answers.send(key=key, value=payload))
 
 
 class _Untouched(faust.Schema):  # type: ignore[type-arg]  # plain in older Faust
@@ -138,6 +142,8 @@ class _Untouched(faust.Schema):  # type: ignore[type-arg]  # plain in older Faus
 
 def _credentials(connection: Connection) -> Any:
     auth = connection.auth
+    if provider := auth.get("sasl_oauth_token_provider"):
+        return OAuthCredentials(oauth_cb=provider, ssl_context=auth.get("ssl_context"))
     if "sasl_mechanism" in auth:
         return faust.SASLCredentials(
             username=auth["sasl_plain_username"],

@@ -54,8 +54,9 @@ class SnapshotFollower(TopicFollower):
     def _on_unreadable_topic(self, error: ProvenanceError) -> None:
         raise error
 
-    def _on_failure(self, error: ProvenanceError) -> None:
+    def _on_failure(self, error: Exception) -> None:
         if self._last_failure != str(error):
             self._last_failure = str(error)
-            logger.warning("Cannot keep snapshots: %s", error)
+            cause = None if isinstance(error, ProvenanceError) else error
+            logger.warning("Cannot keep snapshots: %s", error, exc_info=cause)
         self.caught_up.set()  # queries then say that they lack one

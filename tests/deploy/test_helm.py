@@ -91,6 +91,18 @@ def test_a_mistake_in_the_values_is_named(setting, message):
     assert done.returncode != 0 and message in done.stderr
 
 
+def test_a_release_can_sign_in_with_tokens():
+    sasl = "--set=kafka.securityProtocol=SASL_SSL,kafka.sasl.secret=a"
+    sasl += ",kafka.sasl.mechanism=OAUTHBEARER"
+    assert "Set kafka.sasl.tokenUrl" in tool("helm", "template", CHART, *LEAST, sasl).stderr
+    more = "--set=kafka.sasl.tokenUrl=https://login.example/token,kafka.sasl.scope=kafka"
+    (container,) = pod_of(rendered("shop", CHART, *LEAST, sasl, more))["containers"]
+    env = {variable["name"]: variable.get("value") for variable in container["env"]}
+    names = ("MECHANISM", "TOKEN_URL", "SCOPE", "PASSWORD")
+    expected = ["OAUTHBEARER", "https://login.example/token", "kafka", None]
+    assert [env[f"FAUST_PROVENANCE_SASL_{name}"] for name in names] == expected
+
+
 def manuals_install():
     """The words after `helm install` in docs/deployment.md."""
     text = (CHECKOUT / "docs" / "deployment.md").read_text().replace("\\\n", "")

@@ -12,7 +12,7 @@ from provenance_plugin.cli import serve
 from tests.support.data import CHECKOUT
 
 PREFIX = "FAUST_PROVENANCE_"
-READERS = ("text_setting", "number_setting", "_one_of")
+READERS = ("text_setting", "number_setting", "_one_of", "_needed")
 # Passed on to child processes, and not a setting.
 NOT_SETTINGS = {"PYTHONPATH"}
 

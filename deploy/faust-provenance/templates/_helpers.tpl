@@ -30,6 +30,7 @@ labels:
 {{- define "provenance.env" -}}
 {{- $kafka := .Values.kafka -}}
 {{- $sasl := hasPrefix "SASL" $kafka.securityProtocol -}}
+{{- $oauth := and $sasl (eq $kafka.sasl.mechanism "OAUTHBEARER") -}}
 {{- if and $kafka.sasl.secret (not $sasl) -}}
 {{- fail "kafka.sasl.secret is set, so set kafka.securityProtocol to SASL_SSL or SASL_PLAINTEXT." -}}
 {{- end -}}
@@ -40,6 +41,9 @@ labels:
   "BROKER" (required "Set kafka.broker to your cluster's HOST:PORT." $kafka.broker)
   "SECURITY_PROTOCOL" $kafka.securityProtocol
   "SASL_MECHANISM" (and $sasl $kafka.sasl.mechanism)
+  "SASL_TOKEN_URL" (and $oauth (required "Set kafka.sasl.tokenUrl to the endpoint that issues tokens." $kafka.sasl.tokenUrl))
+  "SASL_SCOPE" (and $oauth $kafka.sasl.scope)
+  "SASL_EXTENSIONS" (and $oauth $kafka.sasl.extensions)
   "SSL_CAFILE" (and $kafka.tls.caSecret "/secrets/kafka-ca/ca.crt")
   "SSL_CERTFILE" (and $kafka.tls.clientSecret "/secrets/kafka-client/tls.crt")
   "SSL_KEYFILE" (and $kafka.tls.clientSecret "/secrets/kafka-client/tls.key")
