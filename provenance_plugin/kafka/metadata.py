@@ -30,7 +30,7 @@ class TopicInfo(NamedTuple):
     leader_epochs: dict[int, int]  # 0 on a broker older than 2.8
 
 
-class _Uuid:
+class Uuid:
     @staticmethod
     def encode(value: bytes) -> bytes:
         return value
@@ -62,7 +62,7 @@ class _Response(Response):  # type: ignore[misc]
             CompactArray(
                 ("error", Int16),
                 ("name", _TEXT),
-                ("id", _Uuid),
+                ("id", Uuid),
                 ("is_internal", Boolean),
                 (
                     "partitions",
@@ -90,7 +90,7 @@ class _Request(RequestStruct):  # type: ignore[misc]
     API_VERSION = 10
     RESPONSE_TYPE = _Response
     SCHEMA = Schema(
-        ("topics", CompactArray(("id", _Uuid), ("name", _TEXT), ("tags", TaggedFields))),
+        ("topics", CompactArray(("id", Uuid), ("name", _TEXT), ("tags", TaggedFields))),
         ("allow_auto_topic_creation", Boolean),
         ("include_cluster_operations", Boolean),
         ("include_topic_operations", Boolean),
