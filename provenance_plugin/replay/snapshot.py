@@ -9,6 +9,9 @@ A manifest with a `parent` holds only the keys that have changed since that one.
 A layer's chunks hold entries: a key, and a value or none. Chunks end after keys that their
 checksum picks, so a change to one key leaves the other chunks as they were. A long layer lists its
 chunks, with their first keys, in chunks of its own, and is then read only where it is needed.
+
+Version 2 keeps every record small. A large body goes as several chunks, and then a *join*: the
+body's kind in one byte, and the digests of those chunks. Version 1 had records of up to 8 MB.
 """
 
 import json
@@ -21,17 +24,18 @@ from typing import NamedTuple
 
 from provenance_plugin.errors import FormatError
 
-SNAPSHOT_VERSION = 1
-CHUNK, MANIFEST = 0, 1
+SNAPSHOT_VERSION = 2
+CHUNK, MANIFEST, JOIN = 0, 1, 2
 CHUNK_BYTES = 32 << 10  # on average
-MAX_RECORD_BYTES = 8 << 20
+MAX_BODY_BYTES = 64 << 20
 
 _ENVELOPE = struct.Struct(">3sBB")
 _MAGIC = b"FPS"
 _LENGTHS = struct.Struct("<II")
 _NO_VALUE = 2**32 - 1
 _LISTED_CHUNKS = 8
-_MAX_UNPACKED = 64 << 20
+_PIECE_BYTES = 256 << 10
+_DIGEST_BYTES = 16
 
 Entry = tuple[bytes, bytes | None]
 ReadChunk = Callable[[str], bytes]
@@ -43,7 +47,7 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of(cls, body: bytes) -> "Chunk":
-        return cls(blake2b(body, digest_size=16).hexdigest(), body)
+        return cls(blake2b(body, digest_size=_DIGEST_BYTES).hexdigest(), body)
 
 
 @dataclass(frozen=True)
@@ -111,18 +115,39 @@ def pack(kind: int, body: bytes) -> bytes:
     return _ENVELOPE.pack(_MAGIC, SNAPSHOT_VERSION, kind) + zlib.compress(body, 1)
 
 
+def to_records(kind: int, body: bytes) -> Iterator[bytes]:
+    """What to write to the topic, in this order."""
+    if len(body) <= _PIECE_BYTES:
+        yield pack(kind, body)
+        return
+    join = bytearray([kind])
+    for at in range(0, len(body), _PIECE_BYTES):
+        piece = Chunk.of(body[at : at + _PIECE_BYTES])
+        join += bytes.fromhex(piece.digest)
+        yield pack(CHUNK, piece.body)
+    yield pack(JOIN, bytes(join))
+
+
+def joined(join: bytes, read: ReadChunk) -> tuple[int, bytes]:
+    """The kind and the body that a join stands for."""
+    starts = range(1, len(join), _DIGEST_BYTES)
+    if not 0 < len(starts) <= MAX_BODY_BYTES // _PIECE_BYTES:
+        raise FormatError("Part of a snapshot is cut short or too large.")
+    return join[0], b"".join(read(join[at : at + _DIGEST_BYTES].hex()) for at in starts)
+
+
 def unpack(data: bytes) -> tuple[int, bytes]:
     if len(data) < _ENVELOPE.size or data[:3] != _MAGIC:
         raise FormatError("This is not part of a snapshot.")
     _, version, kind = _ENVELOPE.unpack_from(data)
-    if version != SNAPSHOT_VERSION:
+    if not 1 <= version <= SNAPSHOT_VERSION:
         raise FormatError(
-            f"A snapshot has format {version}, and this release reads {SNAPSHOT_VERSION}. "
-            "Upgrade the provenance agent."
+            f"A snapshot has format {version}, and this release reads up to {SNAPSHOT_VERSION}. "
+            "Upgrade the service."
         )
     inflater = zlib.decompressobj()
     try:
-        body = inflater.decompress(data[_ENVELOPE.size :], _MAX_UNPACKED)
+        body = inflater.decompress(data[_ENVELOPE.size :], MAX_BODY_BYTES)
     except zlib.error as error:
         raise FormatError(f"Part of a snapshot is damaged: {error}.") from error
     if not inflater.eof:

@@ -28,6 +28,7 @@ from provenance_plugin.replay.sandbox.restoring import RestoredPartition
 from provenance_plugin.replay.snapshot import LayerWriter, Manifest
 from provenance_plugin.replay.tracked_dict import TrackedDict
 from provenance_plugin.service.store import RocksStore
+from tests.support.memory import MemoryStore
 
 FORMATS = Path(__file__).parents[1] / "formats"
 
@@ -183,9 +184,33 @@ def test_the_stored_sample_still_opens():
     assert (group.discard, group.carries) == (("priced",), {"shop.tally": 3})
 
 
+def test_a_large_chunk_or_manifest_goes_in_small_records():
+    body = random.Random(0).randbytes(9 << 20)
+    manifest = Manifest(7, "u", 5, None, 1, 0, {}, saved=(snapshot.Chunk.of(body).digest,) * 9000)
+    parts = list(snapshot.to_records(snapshot.CHUNK, body))
+    parts += snapshot.to_records(snapshot.MANIFEST, manifest.to_bytes())
+    assert max(map(len, parts)) < 300_000
+    records = [Record("s", 0, n, 0, None, data) for n, data in enumerate(parts)]
+    store = MemoryStore()
+    for some in (records[:9], records[9:]):  # the service restarts midway
+        assert SnapshotStore(store, "id").add(some) == []
+    shelf = SnapshotStore(store, "id")
+    assert (shelf.chain(7, "u", 5), shelf.chunk(manifest.saved[0])) == ([manifest], body)
+    [error] = SnapshotStore(MemoryStore(), "id").add(records[1:])
+    assert "expired" in str(error)
+
+
+def test_the_stored_sample_of_a_join_still_opens():
+    sample = json.loads((FORMATS / "snapshot-2.json").read_text())
+    shelf = SnapshotStore(MemoryStore(), "id")
+    parts = enumerate(map(bytes.fromhex, sample["records"]))
+    assert shelf.add(Record("s", 0, n, 0, None, data) for n, data in parts) == []
+    assert shelf.chunk(sample["digest"]) == bytes(270_000) + b"end"
+
+
 def test_a_later_or_damaged_format_is_refused():
     data = snapshot.pack(snapshot.MANIFEST, b"{}")
-    for bad, complaint in [(b"FPS\x02" + data[4:], "Upgrade"), (data[:-3], "cut short")]:
+    for bad, complaint in [(b"FPS\x03" + data[4:], "Upgrade"), (data[:-3], "cut short")]:
         with pytest.raises(FormatError, match=complaint):
             snapshot.unpack(bad)
     with pytest.raises(FormatError):

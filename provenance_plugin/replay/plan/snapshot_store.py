@@ -54,10 +54,19 @@ class SnapshotStore:
         """Returns what was wrong with the records that it skipped."""
         changes: dict[bytes, bytes | None] = {}
         errors, new = [], []
+
+        def piece(digest: str) -> bytes:
+            key = b"c" + digest.encode()
+            if (data := changes.get(key) or self._store.get(key)) is None:
+                raise FormatError("The pieces of a large part of a snapshot have expired.")
+            return data[_NUMBER.size :]
+
         for record in records:
             self.position = record.offset + 1
             try:
                 kind, body = snapshot.unpack(record.value or b"")
+                if kind == snapshot.JOIN:
+                    kind, body = snapshot.joined(body, piece)
                 if kind == snapshot.MANIFEST:
                     manifest = Manifest.from_bytes(body)
                     new.append((_owner(manifest.run, manifest.unit), manifest.seq))

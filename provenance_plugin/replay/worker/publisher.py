@@ -13,7 +13,8 @@ from provenance_plugin.capture.run import logger
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
-from provenance_plugin.kafka.topics import journal_config, retention_config
+from provenance_plugin.kafka.throttle import Throttle
+from provenance_plugin.kafka.topics import create_topic, journal_config, retention_config
 from provenance_plugin.replay import snapshot
 from provenance_plugin.replay.snapshot import Chunk, Manifest
 from provenance_plugin.settings import Topics
@@ -32,8 +33,7 @@ def _journal_seconds() -> float:
 async def create_snapshots(cluster: Cluster, topics: Topics) -> None:
     """A chunk is used for half the journal's retention, so it must be kept that much longer."""
     config = retention_config(int(_journal_seconds() * 1500))
-    config["max.message.bytes"] = str(snapshot.MAX_RECORD_BYTES + 1024)
-    await cluster.create_topic(topics.snapshots, 1, config)
+    await create_topic(cluster, topics.snapshots, 1, config)
 
 
 class Publisher:
@@ -71,6 +71,9 @@ class Publisher:
                 self._wake.clear()
                 while self._queue:
                     await self._publish()
+        except Exception:
+            self.lost = True
+            logger.exception("Provenance has stopped writing snapshots. The app is not affected.")
         finally:
             self._queue.clear()
             await self._disconnect()
@@ -81,16 +84,10 @@ class Publisher:
         bundle: list[bytes] = []
         size, began, count = 0, time.monotonic(), len(self._queue)
         for _ in range(count):
-            for part in self._queue.popleft():
-                if isinstance(part, Manifest):
-                    bundle.append(snapshot.pack(snapshot.MANIFEST, part.to_bytes()))
-                elif part.digest not in self._sent:
-                    self._sent.add(part.digest)
-                    bundle.append(snapshot.pack(snapshot.CHUNK, part.body))
-                    size += len(bundle[-1])
-                    if len(bundle[-1]) > snapshot.MAX_RECORD_BYTES - 1024:
-                        self.lost = True
-                        bundle.pop()
+            for data in self._records(self._queue.popleft()):
+                if data:
+                    bundle.append(data)
+                    size += len(data)
                 if (took := time.monotonic() - began) > _SLICE_SECONDS:
                     await asyncio.sleep(min(took, 0.02))  # the app gets at least half the time
                     if size > _BUNDLE_BYTES:
@@ -99,6 +96,19 @@ class Publisher:
                     began = time.monotonic()
         await self._send(bundle)
         self.finished += count
+
+    def _records(self, parts: Iterator[Chunk | Manifest]) -> Iterator[bytes | None]:
+        """Gives None for a part that is not sent, so that the caller can pause there too."""
+        for part in parts:
+            if isinstance(part, Manifest):
+                yield from snapshot.to_records(snapshot.MANIFEST, part.to_bytes())
+            elif part.digest in self._sent:
+                yield None
+            elif len(part.body) >= snapshot.MAX_BODY_BYTES:
+                self.lost = True
+            else:
+                self._sent.add(part.digest)
+                yield from snapshot.to_records(snapshot.CHUNK, part.body)
 
     async def _send(self, bundle: list[bytes]) -> None:
         """Tries until it works. A record that is written twice does no harm."""
@@ -113,27 +123,27 @@ class Publisher:
             except Exception as error:
                 if time.monotonic() > self._warned_at + _WARN_SECONDS:
                     self._warned_at = time.monotonic()
+                    cause = str(error) if isinstance(error, ProvenanceError) else repr(error)
                     logger.warning(
-                        "Provenance cannot write to %s: %r. The app is not affected, "
+                        "Provenance cannot write to %s: %s. The app is not affected, "
                         "and nothing is discarded meanwhile.",
                         topic,
-                        error,
+                        cause.rstrip("."),
                     )
                 await self._disconnect()
                 await asyncio.sleep(1)
 
     async def _connect(self) -> Any:
         async with Cluster(self._connection) as cluster:
-            with suppress(ProvenanceError):  # the send then gives the error that matters
-                await create_snapshots(cluster, self._topics)
+            await create_snapshots(cluster, self._topics)
         self._producer = AIOKafkaProducer(
             client_id="faust-provenance-snapshots",
             acks="all",
             request_timeout_ms=10_000,
             max_batch_size=_BUNDLE_BYTES,
-            max_request_size=snapshot.MAX_RECORD_BYTES,
             **self._connection.options,
         )
+        Throttle(self._producer.client)
         await self._producer.start()
         return self._producer
 
