@@ -14,7 +14,7 @@ from provenance_plugin.formats.values import shown_record
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.service.disclosure import Disclosure
 
-# A search by key reads back this far on each partition.
+# A search reads back this far on each partition, and this far in all for records out of order.
 MAX_SCANNED = 1_000_000
 _MAX_STRIDE = 20_000
 
@@ -33,10 +33,13 @@ async def find(query: Query, cluster: Cluster, disclosure: Disclosure, seconds: 
     partitions = sorted(info.leaders) if query.partition is None else [query.partition]
     search = _Search(query, cluster, time.monotonic() + seconds)
     found: list[Record] = []
-    for (_, partition), extent in (await cluster.extents([(topic, p) for p in partitions])).items():
+    extents = await cluster.extents([(topic, p) for p in partitions])
+    for (_, partition), extent in extents.items():
         found += await search.run(partition, extent)
         if query.ranges is None:
-            found = sorted(found, key=lambda r: (r.timestamp_ms, r.offset))[-query.limit :]
+            found = _latest(found, query.limit)
+    if query.ranges is None and query.time is not None:
+        found = await search.out_of_order(found)
     aborted = {
         partition: await cluster.aborted(
             topic, partition, [record.offset for record in found if record.partition == partition]
@@ -69,6 +72,7 @@ class _Search:
         self._cluster = cluster
         self._deadline = deadline
         self._matches = _matcher(query)
+        self._unread: dict[int, tuple[range, range]] = {}  # before and after what `run` read
 
     async def run(self, partition: int, extent: Extent) -> list[Record]:
         query, topic = self._query, self._topic
@@ -79,11 +83,46 @@ class _Search:
                 offsets += span[: query.limit - len(offsets)]
             fetched = await self._cluster.fetch(topic, partition, offsets)
             return [record for record in fetched.values() if self._matches(record)]
-        end = extent.end
-        if query.time is not None:
-            later = await self._cluster.offsets([(topic, partition)], round(query.time * 1000) + 1)
-            end = offset if (offset := later.get((topic, partition), -1)) >= 0 else end
-        return await self._backwards(partition, extent.start, end)
+        if query.time is None:
+            return await self._backwards(partition, extent.start, extent.end)
+        end = await self._first_after(partition, round(query.time * 1000), extent.end)
+        found = await self._backwards(partition, extent.start, end)
+        first = found[0].offset if len(found) == query.limit else extent.start
+        self._unread[partition] = range(extent.start, first), range(end, extent.end)
+        return found
+
+    async def out_of_order(self, found: list[Record]) -> list[Record]:
+        """Timestamps need not rise with offsets, so a record that `run` left may be a later one.
+
+        The broker knows where they first pass a time. Nothing tells where they last lie below one.
+        """
+        limit, time_ms = self._query.limit, round((self._query.time or 0) * 1000)
+        for partition, (before, after) in self._unread.items():
+            first = before.start
+            if before and len(found) == limit:
+                first = await self._first_after(partition, found[0].timestamp_ms, before.stop)
+            room = MAX_SCANNED // len(self._unread)
+            for span in (range(first, before.stop), after):
+                for at in span[::_MAX_STRIDE]:
+                    if room <= 0 or time.monotonic() > self._deadline:
+                        self.cut_short.append(
+                            f"Offsets {at:,} to {span.stop - 1:,} of {self._topic}:{partition} are "
+                            "past the search's limit. If timestamps are out of order there, "
+                            "records may be missing."
+                        )
+                        break
+                    end = min(at + _MAX_STRIDE, span.stop)
+                    room -= end - at
+                    async for records in self._cluster.scan(self._topic, partition, at, end):
+                        due = [r for r in records if r.timestamp_ms <= time_ms and self._matches(r)]
+                        found = _latest(found + due, limit)
+        return found
+
+    async def _first_after(self, partition: int, time_ms: int, end: int) -> int:
+        # Negative times mean "earliest" and "latest" to the broker.
+        found = await self._cluster.offsets([(self._topic, partition)], max(time_ms + 1, 0))
+        offset = found.get((self._topic, partition), -1)
+        return end if offset < 0 else min(offset, end)
 
     async def _backwards(self, partition: int, start: int, end: int) -> list[Record]:
         limit, top = self._query.limit, end
@@ -102,6 +141,10 @@ class _Search:
                 matched += filter(self._matches, records)
             found, end, stride = (matched + found)[-limit:], first, min(stride * 8, _MAX_STRIDE)
         return found
+
+
+def _latest(records: list[Record], count: int) -> list[Record]:
+    return sorted(records, key=lambda record: (record.timestamp_ms, record.offset))[-count:]
 
 
 def _matcher(query: Query) -> Callable[[Record], bool]:

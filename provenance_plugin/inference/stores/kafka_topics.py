@@ -2,7 +2,8 @@
 
 The broker finds where Kafka timestamps reach a time. A time in a field is found by bisection.
 Either way a partition is only roughly in order of time, so the reading goes on for a margin, which
-widens if the records turn out to be further out of order than it allows.
+widens if the records turn out to be further out of order than it allows. What lies outside the
+reading is sampled for that too, or checked in full where there is little of it.
 """
 
 import asyncio
@@ -35,6 +36,7 @@ MOST_RECORDS = 2_000_000
 _LEAST_MARGIN_MS = 1000
 _RUN_PAST_MARGIN = 20  # so that one record from a fast clock does not end the reading
 _ORDER_PROBES = 16
+_CHECKED_IN_FULL = 1000  # records of a topic
 _MOST_UNREADABLE_IN_A_ROW = 1000
 _NEVER = 2**62
 
@@ -48,7 +50,6 @@ class _Scan:
     first: int
     rows: list[TimedRow] = field(default_factory=list)
     earlier: int = 0  # records scanned that precede the time range
-    first_ms: int | None = None
     disorder_ms: int = 0
     unreadable: list[str] = field(default_factory=list)
     has_holes: bool = False
@@ -89,15 +90,17 @@ class KafkaStore:
     def read(self, topic: str, since: int, before: int, *, values: bool) -> TopicExcerpt:
         tick_ms, extents, self.scanned = self._chain.tick_ms, self._extents(topic), 0
         warnings: list[str] = []
+        few = _CHECKED_IN_FULL // max(len(extents), 1)
         scans = {
-            partition: self._read(topic, partition, extent, since, before, values, warnings)
+            partition: self._read(topic, partition, extent, since, before, values, few, warnings)
             for partition, extent in extents.items()
         }
         from_start = {p for p, s in scans.items() if s.first == extents[p].start and not s.earlier}
+        # A deleted record can be later than the first that is left, by as much as the disorder.
         lost = [
-            _NEVER if (first_ms := scans[partition].first_ms) is None else first_ms // tick_ms
-            for partition in from_start
-            if extents[partition].start
+            (self._time_at(topic, p, extents[p].start, extents[p].end) + s.disorder_ms) // tick_ms
+            for p, s in scans.items()
+            if extents[p].start and (p in from_start or s.disorder_ms)
         ]
         if self._chain.counts and (len(scans) > 1 or any(s.has_holes for s in scans.values())):
             warnings.append(
@@ -131,6 +134,7 @@ class KafkaStore:
         since: int,
         before: int,
         values: bool,
+        few: int,
         warnings: list[str],
     ) -> _Scan:
         since_ms, before_ms = since * self._chain.tick_ms, before * self._chain.tick_ms
@@ -141,10 +145,9 @@ class KafkaStore:
         while True:
             scan = _Scan(self._first_offset(topic, partition, extent, since_ms, margin))
             records = self._records(topic, partition, scan.first, extent.end, scan)
-            newest, past = -_NEVER, 0
+            oldest, newest, past, stop = _NEVER, -_NEVER, 0, extent.end
             for record, time in self._timed(records, scan.unreadable):
-                scan.first_ms = time if scan.first_ms is None else scan.first_ms
-                newest = max(newest, time)
+                oldest, newest = min(oldest, time), max(newest, time)
                 scan.disorder_ms = max(scan.disorder_ms, newest - time)
                 scan.earlier += time < since_ms
                 if since_ms <= time < before_ms:
@@ -152,7 +155,16 @@ class KafkaStore:
                     scan.rows.append(TimedRow(time, partition, record.offset, value))
                 past = past + 1 if time >= before_ms + margin else 0
                 if past == _RUN_PAST_MARGIN:
+                    stop = record.offset + 1
                     break
+            # The broker has vouched for the timestamps before the reading, but not for a field.
+            head = range(scan.first - 1, extent.start - 1, -1)
+            if topic in self._chain.time_fields:
+                ahead = (time - oldest for time in self._sample(topic, partition, head, few))
+                scan.disorder_ms = max([scan.disorder_ms, *ahead])
+            tail = range(stop, extent.end)
+            behind = (newest - time for time in self._sample(topic, partition, tail, few))
+            scan.disorder_ms = max([scan.disorder_ms, *behind])
             if given is not None and scan.disorder_ms > given:
                 warnings.append(
                     f"{topic}:{partition} is {scan.disorder_ms} ms out of order, which is more "
@@ -161,6 +173,25 @@ class KafkaStore:
             if given is not None or 2 * scan.disorder_ms <= margin:
                 return scan
             margin = 4 * scan.disorder_ms
+
+    def _sample(self, topic: str, partition: int, offsets: range, few: int) -> list[int]:
+        """The times at all of few offsets, or else at ever wider steps up to the last."""
+        if len(offsets) > few:
+            steps = (4**power for power in range(2, len(offsets).bit_length()))
+            spans = [offsets[at : at + 1] for at in steps] + [offsets[-1:]]
+        else:
+            spans = [offsets]
+        times = []
+        for span in filter(None, spans):
+            for record in self._records(topic, partition, min(span), max(span) + 1):
+                with contextlib.suppress(UnreadableError):
+                    times.append(self._time_ms(record))
+        return times
+
+    def _time_at(self, topic: str, partition: int, offset: int, end: int) -> int:
+        """That of the first record from an offset on that has one."""
+        records = self._records(topic, partition, offset, end, batch=8)
+        return next(self._timed(records, []), (None, _NEVER))[1]
 
     def _first_offset(
         self, topic: str, partition: int, extent: Extent, since_ms: int, margin: int
@@ -172,8 +203,7 @@ class KafkaStore:
             return extent.end if offset < 0 else min(max(offset, extent.start), extent.end)
 
         def time_at(offset: int) -> int:
-            records = self._records(topic, partition, offset, extent.end, batch=8)
-            return next(self._timed(records, []), (None, _NEVER))[1]
+            return self._time_at(topic, partition, offset, extent.end)
 
         low, high = extent.start, extent.end
         probes = [(o, time_at(o)) for o in range(low, high, (high - low) // _ORDER_PROBES + 1)]
