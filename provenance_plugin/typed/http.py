@@ -1,4 +1,4 @@
-"""Requests to a schema registry: its address, credentials, and retries.
+"""Requests to a schema registry: its address, proxy, credentials, and retries.
 
 Schemas are cached, so requests are rare. Each opens its own connection, which lets one client
 serve any event loop and leaves nothing to close.
@@ -11,7 +11,9 @@ import random
 import re
 import ssl
 import time
+from contextlib import suppress
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
@@ -41,6 +43,7 @@ class Endpoint:
         self.timeout = timeout or number_setting("REGISTRY_TIMEOUT", 30, minimum=0.1)
         self._headers = {"Accept": f"{CONTENT_TYPE}, application/json", **_authorization()}
         self._tls = _tls()
+        self._proxy = proxy_for(URL(self.url))
 
     async def request(self, path: str, body: Any = None) -> Any:
         """GETs `path`, or POSTs `body` to it. Gives the JSON answer, or None for "not found"."""
@@ -54,6 +57,10 @@ class Endpoint:
                     f"TLS with the schema registry at {self.url} failed: {error.os_error}. "
                     f"For a private authority, set {variable('REGISTRY_CAFILE')}."
                 ) from None
+            except aiohttp.ClientHttpProxyError as error:
+                problem = f"HTTP {error.status}"
+                if error.status not in _RETRIED:
+                    raise self._turned_away(error.status) from None
             except (aiohttp.ClientError, OSError) as error:
                 # Only the type: aiohttp's errors can carry the request's headers.
                 problem = type(error).__name__
@@ -65,6 +72,7 @@ class Endpoint:
                 raise RegistryError(
                     f"The schema registry at {self.url} gave no answer in {self.timeout:g} s "
                     f"({problem}). Check that it is running, and check {variable('REGISTRY')}."
+                    f"{self._about_proxy()}"
                 )
             await asyncio.sleep(min(left, random.SystemRandom().uniform(pause / 2, pause)))
             pause = min(2 * pause, _LONGEST_PAUSE)
@@ -78,6 +86,7 @@ class Endpoint:
                 headers={**self._headers, "Content-Type": CONTENT_TYPE},
                 allow_redirects=False,
                 ssl=self._tls,
+                proxy=self._proxy,
             )
             data = bytearray()
             async with response:
@@ -98,6 +107,8 @@ class Endpoint:
             return None
         if status == 404 and "error_code" in details and path.startswith("schemas/guids/"):
             return None  # a registry from before GUIDs
+        if status == 407:
+            raise self._turned_away(status)
         if status in (401, 403):
             raise RegistryError(
                 f"The schema registry at {self.url} refused access (HTTP {status}). Check "
@@ -113,7 +124,39 @@ class Endpoint:
         return RegistryError(
             f"{self.url} answered with {what}, unlike a schema registry. Check "
             f"{variable('REGISTRY')}, with its path: Apicurio's ends in /apis/ccompat/v6 or v7."
+            f"{self._about_proxy()}"
         )
+
+    def _turned_away(self, status: int) -> RegistryError:
+        return RegistryError(
+            f"A proxy refused to reach the schema registry at {self.url} (HTTP {status})."
+            f"{self._about_proxy()}"
+        )
+
+    def _about_proxy(self) -> str:
+        if self._proxy is None:
+            return ""
+        return (
+            f" Requests go through the proxy {self._proxy.origin()}. Check "
+            f"{URL(self.url).scheme.upper()}_PROXY, or add the registry's host to NO_PROXY."
+        )
+
+
+def proxy_for(url: URL) -> URL | None:
+    """aiohttp's `trust_env` would also send whatever password ~/.netrc has for the host."""
+    text = getproxies().get(url.scheme)
+    # This is where `faust-provenance registry` listens, which no proxy could reach.
+    is_local = url.scheme == "http" and url.host in ("127.0.0.1", "localhost", "::1")
+    if not text or is_local or proxy_bypass(f"{url.host_subcomponent}:{url.port}"):
+        return None
+    with suppress(ValueError):
+        proxy = URL(text if "://" in text else f"http://{text}")
+        if proxy.scheme in ("http", "https") and proxy.host:
+            return proxy
+    raise RegistryError(
+        f"{url.scheme.upper()}_PROXY must be an HTTP proxy, as in http://HOST:PORT. "
+        "Correct it, or add the schema registry's host to NO_PROXY."
+    )
 
 
 def _checked_url(text: str) -> str:

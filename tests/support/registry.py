@@ -7,6 +7,7 @@ import atexit
 import functools
 import json
 import ssl
+import subprocess
 import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -69,6 +70,16 @@ def as_json_answer(value):
         return value
     given = {name: as_json_answer(held) for name, held in value.items() if held is not None}
     return json.loads(given.pop("more", "{}")) | given
+
+
+def self_signed(folder: Path) -> ssl.SSLContext:
+    """For a server on loopback. Its certificate is the file `cert`."""
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
+    extension = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command.split(), *extension], cwd=folder, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "cert", folder / "key")
+    return tls
 
 
 class Proxy:
