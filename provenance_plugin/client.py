@@ -1,16 +1,18 @@
 """Asks the provenance agent questions, through the query topic."""
 
 import asyncio
-import json
 import threading
 import uuid
 from collections.abc import Coroutine
-from datetime import datetime
+from datetime import date
+from decimal import Decimal
 from typing import Any, Self, TypeVar
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import DEFAULT_TIMEOUT, MAX_TIMEOUT, parse_query
+from provenance_plugin.formats.values import as_base64
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.exchange import Exchange
 from provenance_plugin.settings import Topics
@@ -76,7 +78,7 @@ class AsyncClient:
     async def ask(self, query: dict[str, Any]) -> Answer:
         """Sends a query of any kind. It gets an id if it has none."""
         fields = {"id": uuid.uuid4().hex, "timeout": self._timeout, **query}
-        data = json.dumps(fields, default=_as_json).encode()
+        data = exact_json.dumps(fields, default=_as_json).encode()
         checked = parse_query(data)
         if self._exchange is None:
             raise ProvenanceError("The client is not connected. Use it in a `with` block.")
@@ -152,9 +154,16 @@ def _text(record: object) -> str | None:
     return None if record is None else str(record)
 
 
-def _as_json(value: object) -> str:
-    if isinstance(value, datetime):
+def _as_json(value: object) -> object:
+    if isinstance(value, date):
         return value.isoformat()
+    if isinstance(value, uuid.UUID | Decimal):
+        return str(value)
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return as_base64(value)
+    if as_fields := getattr(value, "to_representation", None):  # a Faust model
+        return as_fields()
     raise ProvenanceError(f"A query holds only JSON, and cannot hold a {type(value).__name__}.")

@@ -72,9 +72,9 @@ class _Bindings:
     def declared(self) -> dict[str, Any]:
         if "provenance_plugin.typed" not in sys.modules:
             return {}
-        from provenance_plugin.typed.bindings import declared_bindings
+        from provenance_plugin.typed.bindings import declared_bindings, declared_subjects
 
-        bindings = declared_bindings(self._app)
-        return {"bindings": bindings} if bindings else {}
+        sections = {"bindings": declared_bindings, "subjects": declared_subjects}
+        return {name: found for name, section in sections.items() if (found := section(self._app))}
 
     async def stop(self) -> None: ...

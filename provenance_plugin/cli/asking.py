@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import json
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from provenance_plugin.cli import options
 from provenance_plugin.client import AsyncClient
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import DEFAULT_TIMEOUT, query_from_fields
 from provenance_plugin.render.text import printable
@@ -36,7 +36,7 @@ def add_connection(parser: argparse.ArgumentParser) -> None:
 def json_or_text(text: str) -> Any:
     """So that `7` is a number, `["a",1]` a tuple, and `alice` needs no quotes."""
     try:
-        value = json.loads(text)
+        value = exact_json.loads(text)
     except (ValueError, RecursionError):
         return text
     return text if value is None else value
@@ -55,7 +55,7 @@ def ask(args: argparse.Namespace, **fields: Any) -> Answer:
 
 def show(args: argparse.Namespace, answer: Answer, render: Callable[[Answer], str]) -> int:
     if args.json:
-        print(json.dumps(answer))
+        print(exact_json.dumps(answer, exact_json.SPACED))
     if answer["error"]:
         raise ProvenanceError(printable(answer["error"]))
     if not args.json:

@@ -1,7 +1,6 @@
 """Answers as JSON: their common fields, packed offsets, and cutting them into parts."""
 
 import base64
-import json
 import sys
 import zlib
 from array import array
@@ -10,6 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.gaps import Gap
 
 Answer = dict[str, Any]
@@ -74,7 +74,7 @@ def entry_ranges(entry: dict[str, Any]) -> list[list[int]]:
 
 
 def to_bytes(answer: Any) -> bytes:
-    return json.dumps(answer, separators=(",", ":"), allow_nan=False).encode()
+    return exact_json.dumps(answer, allow_nan=False).encode()
 
 
 def split(answer: Answer) -> list[Answer]:

@@ -22,6 +22,15 @@ def bounded(key: bytes) -> bytes:
     return key[: _MAX_KEY + 1 - _DIGEST] + blake2b(key, digest_size=_DIGEST).digest()
 
 
+def start_of(stored: bytes) -> bytes:
+    """All that the journal has of a key, without any digest."""
+    return stored if len(stored) <= _MAX_KEY else stored[:-_DIGEST]
+
+
+def whole_spelling(key: object) -> str:
+    return _spelled(key)
+
+
 def memory_key(key: object) -> bytes:
     return bounded(_spelled(key).encode("utf-8", "backslashreplace"))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
+from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.address import TOPIC_NAME, Address, parse_address
 from provenance_plugin.formats.times import parse_time
 
@@ -24,7 +25,7 @@ KINDS = {
     "whatif": ("record", "value", "drop"),
     "infer": ("record", "chain"),
     "find": ("topic", "partition", "key", "time", "limit", "ranges"),
-    "topology": (),
+    "topology": ("history",),
 }
 _COMMON = ("id", "kind", "timeout")
 
@@ -63,6 +64,7 @@ class Query:
     chain: str | None = None
     value: Any = None
     drop: bool = False
+    history: bool = False
 
 
 def parse_query(data: bytes | None) -> Query:
@@ -76,7 +78,7 @@ def parse_query(data: bytes | None) -> Query:
         if nesting(text) > MAX_NESTING:
             message = f"The query is nested deeper than the limit of {MAX_NESTING} levels."
             raise QueryError(message, _salvaged_id(data))
-        fields = json.loads(text)
+        fields = exact_json.loads(text)
     except ValueError as error:
         message = f"The query is not JSON: {str(error)[:200]}. Send a JSON object."
         raise QueryError(message, _salvaged_id(data)) from error
@@ -139,13 +141,13 @@ def _field(name: str, value: Any) -> Any:
         return parse_time(value)
     if name == "topic":
         expect(bool(TOPIC_NAME.fullmatch(value)), "the name of a topic")
-    elif name in ("values", "packed", "drop", "rules"):
+    elif name in ("values", "packed", "drop", "rules", "history"):
         expect(isinstance(value, bool), "true or false")
     elif name == "graph":
         expect(value in ("summary", "full", "none"), '"summary", "full" or "none"')
     elif name == "timeout":
         expect(
-            type(value) in (int, float) and 0 <= value <= MAX_TIMEOUT,
+            type(value) in (int, float, exact_json.Number) and 0 <= value <= MAX_TIMEOUT,
             f"0 to {MAX_TIMEOUT:g} seconds",
         )
     elif name in ("depth", "partition", "limit"):

@@ -6,8 +6,8 @@ from typing import Any
 
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.render.doubt import DoubtfulRecords
-from provenance_plugin.render.text import counted, printable
-from provenance_plugin.render.wording import findings, json_text, spans_text
+from provenance_plugin.render.text import counted, json_text, printable
+from provenance_plugin.render.wording import findings, spans_text
 
 _WIDTH = 60
 _SHOWN_RANGES = 3

@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 from provenance_plugin.formats.answer import Answer, entry_ranges
 from provenance_plugin.render.doubt import DoubtfulRecords
-from provenance_plugin.render.wording import entries_of, findings, json_text, spans_text
+from provenance_plugin.render.text import json_text
+from provenance_plugin.render.wording import entries_of, findings, spans_text
 
 NAMESPACE = "urn:faust-provenance:1:"
 

@@ -1,11 +1,11 @@
 """Replay's answers as text for people."""
 
-import json
 from typing import Any
 
 from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.exact_json import SPACED
 from provenance_plugin.formats.topology import Topology
-from provenance_plugin.render.text import counted, printable
+from provenance_plugin.render.text import KEY_WIDTH, counted, json_text, printable
 from provenance_plugin.replay.groups import readable_groups
 
 _SHOWN_CHANGES = 20
@@ -72,6 +72,8 @@ def render_groups(declared: dict[str, Any]) -> list[str]:
 def _content(shown: dict[str, Any]) -> str:
     if shown.get("withheld"):
         return "(withheld)"
-    text = json.dumps(shown["value"], ensure_ascii=False)
+    text = json_text(shown["value"], SPACED)
     text = text if len(text) <= _VALUE_WIDTH else text[:_VALUE_WIDTH] + "..."
-    return text if shown["key"] is None else f"{json.dumps(shown['key'])[:40]}: {text}"
+    return (
+        text if shown["key"] is None else f"{json_text(shown['key'], SPACED)[:KEY_WIDTH]}: {text}"
+    )

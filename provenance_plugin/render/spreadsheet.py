@@ -13,7 +13,8 @@ from typing import Any, TextIO
 from provenance_plugin.formats.answer import Answer, entry_ranges
 from provenance_plugin.formats.times import iso_time
 from provenance_plugin.render.doubt import DoubtfulRecords
-from provenance_plugin.render.wording import entries_of, json_text
+from provenance_plugin.render.text import json_text
+from provenance_plugin.render.wording import entries_of
 
 COLUMNS = ("address", "topic", "partition", "offset", "elements", "fields", "answer")
 VALUE_COLUMNS = ("timestamp", "key", "value")

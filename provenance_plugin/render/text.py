@@ -4,11 +4,13 @@ import json
 from collections import defaultdict
 from typing import Any
 
+from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.answer import Answer, entry_ranges
 from provenance_plugin.formats.times import iso_time
 from provenance_plugin.render.doubt import DoubtfulRecords
 
 _VALUE_WIDTH = 90
+KEY_WIDTH = 500  # a key is there to be copied into the next question
 _SHOWN_RECORDS = 4
 _SHOWN_RANGES = 4
 SHOWN_NOTES = 5
@@ -22,6 +24,14 @@ def printable(text: str) -> str:
         if text.isprintable()
         else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     )
+
+
+def json_text(value: Any, separators: tuple[str, str] = exact_json.COMPACT) -> str:
+    """JSON on one line, in which whatever a terminal would act on is escaped."""
+    text = exact_json.dumps(value, separators, ensure_ascii=False)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
 def counted(count: int, noun: str) -> str:
@@ -80,7 +90,7 @@ def _influence(answer: Answer) -> list[str]:
 
 
 def _reached_cell(cell: dict[str, Any]) -> str:
-    key = "(withheld)" if cell.get("withheld") else _short(cell["key"], 60)
+    key = "(withheld)" if cell.get("withheld") else _short(cell["key"], KEY_WIDTH)
     times = [iso_time(round(seconds * 1000)) for seconds in cell.get("window") or ()]
     window = f", {' to '.join(times)}," if times else ""
     if not cell["live"]:
@@ -246,14 +256,14 @@ def _record(record: dict[str, Any]) -> str:
     head = iso_time(record["timestamp"]) + ("  (aborted)" if record.get("aborted") else "")
     if record.get("withheld"):
         return f"{head}  (withheld)"
-    key = "" if record.get("key") is None else f"{_short(record['key'], 30)}  "
+    key = "" if record.get("key") is None else f"{_short(record['key'], KEY_WIDTH)}  "
     return f"{head}  {key}{_short(record.get('value'), _VALUE_WIDTH)}"
 
 
 def _short(value: Any, width: int) -> str:
     if isinstance(value, dict):
         value = {name: field for name, field in value.items() if name != "__faust"}
-    text = json.dumps(value, ensure_ascii=False)
+    text = json_text(value, exact_json.SPACED)
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 

@@ -1,6 +1,5 @@
 """The words that every format shares."""
 
-import json
 from typing import Any
 
 from provenance_plugin.formats.answer import Answer
@@ -19,11 +18,3 @@ def entries_of(answer: Answer) -> list[dict[str, Any]]:
 
 def spans_text(ranges: list[list[int]]) -> str:
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
-
-
-def json_text(value: Any) -> str:
-    """JSON on one line, in which whatever a terminal would act on is escaped."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from provenance_plugin.bundled import bundle_root
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.answer import Answer, error_answer, to_bytes
 from provenance_plugin.formats.query import (
     MAX_ID_LENGTH,
@@ -56,7 +57,7 @@ class AvroWire:
         given = {name: value for name, value in fields.items() if value is not None}
         more, query_id = given.pop("more", "{}"), given.get("id")
         try:
-            text = json.dumps(given | json.loads(more) | given)
+            text = exact_json.dumps(given | exact_json.loads(more) | given)
         except (ValueError, TypeError, RecursionError):
             raise QueryError(
                 "The field more must be the text of a JSON object.",

@@ -17,7 +17,9 @@ from provenance_plugin.service.indexer import Indexer
 from provenance_plugin.service.parts import Options, Service
 from provenance_plugin.service.queries import QueryService
 from provenance_plugin.service.replaying import Replayer
+from provenance_plugin.service.subjects import Subjects
 from provenance_plugin.service.tracing import Tracing
+from provenance_plugin.typed.decoder import Decoder
 
 _STOP_SECONDS = 10
 
@@ -37,7 +39,8 @@ async def _run(options: Options, app: faust.App | None) -> None:
         await create_query_topics(cluster, options.topics)
         await check_agent_rights(cluster, options.topics)
         indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
-        agent = Service(options, Answerer(indexer, cluster, Disclosure(options.values)), exits, app)
+        disclosure = Disclosure(options.values, Decoder(subjects=Subjects(indexer)))
+        agent = Service(options, Answerer(indexer, cluster, disclosure), exits, app)
         exits.callback(agent.answerer.close)
         replayer = Replayer(agent)
         trace = Tracing(conversion.start(agent), replayer.new_replay).answer

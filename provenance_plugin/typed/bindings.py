@@ -17,6 +17,18 @@ def declared_bindings(app: AppT) -> dict[str, Any]:
     return bindings_to_json(bindings.values()) if bindings else {}
 
 
+def declared_subjects(app: AppT) -> dict[str, str]:
+    """The value of `Topology.declared["subjects"]`: by topic, each subject that the app names."""
+    startup = startup_of(app)
+    subjects: dict[str, str] = {}
+    for contract in startup.contracts if startup else ():
+        if contract.subject != f"{contract.topic}-value":
+            set_aside = () if isinstance(contract.on_error, str) else contract.on_error.topics
+            topics = (contract.topic, *(topic for _, topic in contract.derived), *set_aside)
+            subjects |= dict.fromkeys(topics, contract.subject)
+    return dict(sorted(subjects.items()))
+
+
 def declared_functions(app: AppT) -> Functions:
     """The app's mapping functions, by the names that its bindings give them."""
     startup = startup_of(app)

@@ -60,11 +60,18 @@ class Contract:
         )
         self._check_mapping()
 
-    def read_json(self, data: bytes) -> Any:
+    def read_json(self, data: bytes, headers: framing.AnyHeaders = None) -> Any:
         try:
             value = json.loads(data)
         except (ValueError, RecursionError) as error:
-            raise BadRecordError(f"It is not JSON: {error}.") from None
+            frames = framing.frames(data, headers)
+            if not frames:
+                raise BadRecordError(f"It is not JSON: {error}.") from None
+            if (value := framing.json_body(frames)) is None:
+                raise BadRecordError(
+                    f"It is framed for schema {frames[-1].schema_id} of a registry, and holds no "
+                    "JSON object, so it is Avro or Protobuf. For Avro, give typed_topic reads=."
+                ) from None
         for name in self.binding.fields or ():
             if not isinstance(value, dict) or name not in value:
                 raise BadRecordError(f"It has no field {name!r}, which the reader needs.")
@@ -119,10 +126,10 @@ class ContractSchema(faust.Schema):  # type: ignore[type-arg]  # plain in older 
         return super().dumps_key(app, key, serializer=serializer, headers=headers)
 
     def dumps_value(self, app: AppT, value: Any, *, serializer: Any = None, headers: Any) -> Any:
-        if isinstance(value, bytes):  # forwarded as it came, with any header that frames it
-            return value, headers
-        headers = framing.without(headers, framing.VALUE_HEADER)
         contract = self.first
+        if isinstance(value, bytes) and _is_forwarded(value, contract):
+            return value, headers  # with any header that frames it
+        headers = framing.without(headers, framing.VALUE_HEADER)
         if value is None:
             return None, headers
         if contract.reader is None:
@@ -140,6 +147,14 @@ class ContractSchema(faust.Schema):  # type: ignore[type-arg]  # plain in older 
 def contracts_of(channel: object) -> list[Contract]:
     schema = getattr(channel, "schema", None)  # an agent may read any async iterable
     return list(schema.contracts.values()) if isinstance(schema, ContractSchema) else []
+
+
+def _is_forwarded(value: bytes, contract: Contract) -> bool:
+    """Bytes are a whole record, unless they are what the topic's schema describes."""
+    if not (contract.writer and contract.writer.is_bytes):
+        return True
+    message = event.message if (event := faust.current_event()) else None
+    return bool(message and message.value is value and framing.frames(value, message.headers))
 
 
 def _load(source: "SchemaSource | None") -> "Schema | None":

@@ -30,8 +30,15 @@ _PROMOTIONS = {
 }
 # A logical type of our own, which is how fastavro lets a node have a conversion.
 _CONVERTED = "faust-provenance"
-for _kind in (*PRIMITIVES, *NAMED, "array", "map"):
-    LOGICAL_READERS[f"{_kind}-{_CONVERTED}"] = lambda data, node, _: node["convert"](data)
+
+
+def _convert(data: Any, node: Any, _: Any) -> Any:
+    return node["convert"](data)
+
+
+LOGICAL_READERS.update(
+    {f"{kind}-{_CONVERTED}": _convert for kind in (*PRIMITIVES, *NAMED, "array", "map")}
+)
 
 
 class Types(NamedTuple):

@@ -133,11 +133,13 @@ class TypedTopic(faust.Topic):
                 return None
             raise BadRecordError("It has no value. To receive None, set allow_empty=True.")
         if contract.reader is None:
-            return contract.read_json(message.value)
+            return contract.read_json(message.value, message.headers)
         frames = framing.frames(message.value, message.headers)
         while True:
             try:
-                return await self._startup.registry.decode(frames, contract.reader)
+                return await self._startup.registry.decode(
+                    frames, contract.reader, contract.subject
+                )
             except RegistryError as error:
                 logger.warning("Record %s waits for its schema. %s", _address(message), error)
                 await asyncio.sleep(_RETRY_SECONDS)

@@ -2,8 +2,6 @@ import asyncio
 import base64
 import json
 import socket
-import ssl
-import subprocess
 import traceback
 
 import pytest
@@ -17,7 +15,7 @@ from provenance_plugin.typed.errors import BadRecordError, RegistryError
 from provenance_plugin.typed.framing import frames
 from provenance_plugin.typed.registry import Registry
 from provenance_plugin.typed.schema import Schema
-from tests.support.registry import Proxy
+from tests.support.registry import Proxy, self_signed
 from tests.support.rig import run_cli
 from tests.support.waiting import wait_until
 from tests.typed.schemas import BP, PRESSURE, VITALS, WITHOUT_BP, record, vitals
@@ -93,7 +91,7 @@ async def test_only_the_registry_can_say_that_a_schema_is_missing(proxy):
 
 async def test_a_writer_that_is_not_avro_makes_its_records_bad(proxy):
     proxy.failures = [(200, json.dumps({"schema": "{}", "schemaType": "JSON"}).encode())]
-    with pytest.raises(BadRecordError, match="'JSON', not Avro"):
+    with pytest.raises(BadRecordError, match="JSON Schema, not Avro"):
         await Registry(proxy.url).schema(1)
 
 
@@ -130,12 +128,7 @@ def test_a_wrong_address_is_refused_without_showing_it(url):
 
 
 async def test_tls_trusts_only_the_given_authority(registry, name, tmp_path, monkeypatch):
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
-    extension = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*command.split(), *extension], cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-    with Proxy(registry, tls) as proxy:
+    with Proxy(registry, self_signed(tmp_path)) as proxy:
         with pytest.raises(RegistryError, match="REGISTRY_CAFILE"):
             await Registry(proxy.url).versions(name)
         monkeypatch.setenv("FAUST_PROVENANCE_REGISTRY_CAFILE", str(tmp_path / "cert"))

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.formats import ops
+from provenance_plugin.formats import exact_json, ops
 from provenance_plugin.formats.address import CHANNEL_MARK, is_channel
 from provenance_plugin.formats.answer import Answer, judged_answer
 from provenance_plugin.formats.gaps import GapKind
@@ -294,7 +294,7 @@ def _kind(change: Change) -> str:
 def _corrected(original: InputRecord, value: Any) -> InputRecord:
     """The value in the form that the original had, so far as that can be told."""
     if is_channel(original.topic):
-        return original._replace(value=objects.encode(value))
+        return original._replace(value=objects.encode(json.loads(json.dumps(value))))
     try:
         was = json.loads((original.value or b"null").decode())
     except (ValueError, RecursionError):
@@ -303,4 +303,4 @@ def _corrected(original: InputRecord, value: Any) -> InputRecord:
         return original._replace(value=json.dumps(value).encode(), is_plain=True)
     if isinstance(was, dict) and isinstance(value, dict) and "__faust" in was:
         value = {"__faust": was["__faust"], **value}  # which says what model it is
-    return original._replace(value=json.dumps(value).encode())
+    return original._replace(value=exact_json.dumps(value, exact_json.SPACED).encode())

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.exact_json import Number
 from provenance_plugin.rules.elements import seconds
 from provenance_plugin.rules.language.tokens import Token, Tokens
 
@@ -186,7 +187,7 @@ def _comparing(left: Getter, compare: Callable[[Any, Any], bool], right: Getter)
 
 def _kind(value: Any) -> str:
     """Answers quote these messages, and may be for someone who must not see the value."""
-    names = {str: "text", bool: "a boolean", int: "a number", float: "a number"}
+    names = {str: "text", bool: "a boolean", int: "a number", float: "a number", Number: "a number"}
     names |= {list: "a list", dict: "an object", type(None): "null"}
     return names.get(type(value), f"a {type(value).__name__}")
 
@@ -199,7 +200,7 @@ def _truth(value: Any) -> bool:
 
 def _plain(value: Any) -> Any:
     """Avro's logical types, as the literals that a predicate can write."""
-    if isinstance(value, Decimal):
+    if isinstance(value, Decimal | float):
         return float(value)
     if isinstance(value, UUID | date):
         return str(value)
