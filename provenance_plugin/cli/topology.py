@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
         return asking.show(args, asking.ask(args, kind="topology"), _with_groups)
     from provenance_plugin.render import openlineage
 
-    answer = asking.ask(args, kind="topology")
+    answer = asking.ask(args, kind="topology", history=True)
     if answer["error"] or not answer["apps"]:
         raise ProvenanceError(printable(answer["error"] or render_topology(answer)))
     events = openlineage.events_of(answer, Connection.to(args.broker).servers[0])

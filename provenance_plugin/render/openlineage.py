@@ -3,6 +3,7 @@
 import os
 import re
 import uuid
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,10 @@ _STATES = {"live": ol.RunState.RUNNING, "closed": ol.RunState.COMPLETE, "lost": 
 
 
 def events_of(topology: Answer, server: str) -> list[ol.RunEvent]:
-    """Two events for each PE: the start of its app's newest run, and that run's present state."""
+    """Two events for each PE of each run, oldest first: its start, and its end or present state."""
     events = []
-    for app in topology["apps"]:
-        run = max(app["runs"], key=lambda run: (run["state"] == "live", run["started"]))
-        for pe in app["pes"]:
+    for app in topology["history"]:
+        for run, pe in product(app["runs"], app["pes"]):
             inputs, outputs = (_datasets(app, pe, side, server) for side in ("inputs", "outputs"))
             if not inputs and not outputs:
                 continue
@@ -50,10 +50,10 @@ def events_of(topology: Answer, server: str) -> list[ol.RunEvent]:
                 )
                 for state, time_ms in (
                     (ol.RunState.START, run["started"]),
-                    (_STATES[run["state"]], run["latest"]),
+                    (_STATES[run["state"]], max(run["started"], run["latest"])),
                 )
             ]
-    return events
+    return sorted(events, key=lambda event: event.eventTime)
 
 
 def deliver(events: list[ol.RunEvent], target: str) -> None:

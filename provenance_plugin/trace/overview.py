@@ -1,6 +1,8 @@
 """Answers `topology`: each app as its latest run describes it, and the state of its workers."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 from provenance_plugin.formats.answer import Answer, judged_answer
@@ -9,9 +11,10 @@ from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.index.runs import Run
 
 _SHOWN_RUNS = 100
+_FLOW = ("name", "kind", "inputs", "outputs", "tables")
 
 
-def overview(query_id: str, index: IndexReader, now_ms: int) -> Answer:
+def overview(query_id: str, index: IndexReader, now_ms: int, *, history: bool = False) -> Answer:
     by_app: dict[str, list[Run]] = defaultdict(list)
     for run in sorted(index.runs.values(), key=lambda run: run.started_ms):
         by_app[run.app].append(run)
@@ -33,7 +36,27 @@ def overview(query_id: str, index: IndexReader, now_ms: int) -> Answer:
         "skipped": progress.skipped,
         "duplicates": progress.duplicates,
     }
-    return judged_answer(query_id, [], apps=apps, journal=journal)
+    answer = judged_answer(query_id, [], apps=apps, journal=journal)
+    if history:
+        answer["history"] = [
+            entry for _, runs in sorted(by_app.items()) for entry in _history(index, runs, now_ms)
+        ]
+    return answer
+
+
+def _history(index: IndexReader, runs: list[Run], now_ms: int) -> Iterator[dict[str, Any]]:
+    """Every run with the PEs that it had. Runs that had the same ones share an entry."""
+    by_flow: dict[tuple[Any, ...], list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.topology:
+            by_flow[tuple(map(attrgetter(*_FLOW), run.topology.pes))].append(run)
+    for flow, alike in by_flow.items():
+        for at in range(0, len(alike), _SHOWN_RUNS):  # so that an entry fits in a part
+            yield {
+                "app": alike[0].app,
+                "pes": [_listed(dict(zip(_FLOW, pe, strict=True))) for pe in flow],
+                "runs": [_run(index, run, now_ms) for run in alike[at : at + _SHOWN_RUNS]],
+            }
 
 
 def _listed(fields: dict[str, Any]) -> dict[str, Any]:

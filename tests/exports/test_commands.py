@@ -14,6 +14,7 @@ import pytest
 from prov.model import ProvActivity, ProvDerivation, ProvDocument, ProvEntity
 
 from tests.support.cluster import Message
+from tests.support.waiting import wait_until
 
 KEY = '=cmd|"/c calc"!A1\\'
 NOTES = ["=1+1", "a;=1+1", '"]; evil -> x; //\\N &lt;', "\x1b[2J\r\n@SUM(1)", "é\ud800\u202e"]
@@ -181,6 +182,44 @@ def test_openlineage_to_a_file_and_to_an_endpoint(shop, collector, tmp_path):
     assert shop.rig.cli("topology", "--openlineage", f"http://{address}", env=key).status == 0
     assert [(path, auth, event["run"]) for path, auth, event in posts] == [
         ("/api/v1/lineage", "Bearer k", event["run"]) for event in events
+    ]
+
+
+def test_openlineage_ends_each_run_once(rig, tmp_path):
+    rig.topics("amounts", "sums", "audits")
+    service, worker = rig.serve(wait=False), rig.worker("tests.web.apps.tally")
+    service.wait_ready()
+    received = {}
+
+    def export_with(*states):
+        def has_them():
+            apps = rig.cli("topology", "--json").json["apps"]
+            return tuple(run["state"] for app in apps for run in app["runs"]) == states
+
+        wait_until(has_them, f"runs that are {states}")
+        assert rig.cli("topology", "--openlineage", tmp_path / "events").status == 0
+        for event in map(json.loads, (tmp_path / "events").read_text().splitlines()):
+            run = received.setdefault((event["job"]["name"], event["run"]["runId"]), set())
+            if event["eventType"] != "RUNNING":
+                run.add((event["eventTime"], event["eventType"]))
+
+    export_with("live")
+    worker.stop()
+    worker.start()
+    export_with("closed", "live")
+    worker.kill()
+    rig.worker("tests.exports.renamed").stop()
+    export_with("closed", "lost", "closed")
+    lives = [
+        (job.split(".")[-1], *(kind for _, kind in sorted(run)))
+        for (job, _), run in received.items()
+    ]
+    assert sorted(lives) == [
+        ("add", "START", "ABORT"),
+        ("add", "START", "COMPLETE"),
+        ("audit", "START", "ABORT"),
+        ("audit", "START", "COMPLETE"),
+        ("forward", "START", "COMPLETE"),
     ]
 
 
