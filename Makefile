@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 INSTALLED_FROM = pyproject.toml constraints.txt $(wildcard provenance_plugin/capture/compiled/*.[ch])
 
-.PHONY: demo test lint
+.PHONY: demo test test-versions lint
 
 # make demo ARGS="river --keep"
 demo: $(VENV)/installed
@@ -15,6 +15,10 @@ demo: $(VENV)/installed
 # make test ARGS=tests/trace
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+
+# The capture patterns and more, on each older Faust. make test-versions ARGS=--help
+test-versions: $(VENV)/installed-dev
+	$(BIN)/python -m tests.versions $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
