@@ -64,7 +64,7 @@ class RocksTap(Tap):
         super().got(key, value, sites.PLAIN)
         self.updating[self.spell(key)] = False
 
-    def scanned(self, site: int, *, values: bool) -> None:
+    def scanned(self) -> None:
         if (step := self.capture.reading_step()) is not None:
             for partition in hooks.open_partitions(self._store):
                 self.recorder.scan(step, self._shard_of(partition), -1)

@@ -6,7 +6,7 @@ the keys that reach the store. A table with no tap behaves as it did.
 
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import faust
@@ -20,6 +20,7 @@ from provenance_plugin.capture.set_tap import SetTap
 from provenance_plugin.capture.shapes import SCALARS
 from provenance_plugin.capture.sites import PLAIN, UPDATE, site_of
 from provenance_plugin.capture.taps import Tap
+from provenance_plugin.capture.views import LentItems, LentValues
 from provenance_plugin.faust_private import hooks
 from provenance_plugin.formats.topology import Table
 
@@ -38,8 +39,10 @@ def install() -> None:
         "raw_update": _overwriting,
         "clear": _clearing,
         "apply_changelog_batch": _applying,
-        **dict.fromkeys(("__len__", "__iter__", "keys"), lambda call: _scanning(call, False)),
-        **dict.fromkeys(("items", "values", "copy"), lambda call: _scanning(call, True)),
+        **dict.fromkeys(("__len__", "__iter__", "keys"), _scanning),
+        "items": partial(_viewing, LentItems),
+        "values": partial(_viewing, LentValues),
+        "copy": _copying,
     }
     for name, replacement in replacements.items():
         original = getattr(table, name)
@@ -171,15 +174,39 @@ def _finding(original: Any) -> Any:
     return contains
 
 
-def _scanning(original: Any, values: bool) -> Any:
+def _scanning(original: Any) -> Any:
     def scan(table: Any) -> Any:
         if (tap := table.provenance_tap) is not None:
-            frame = _caller(1)
             with tap.capture.guard():
-                tap.scanned(site_of(frame), values=values)
+                tap.scanned()
         return original(table)
 
     return scan
+
+
+def _viewing(lent: type[LentItems | LentValues], original: Any) -> Any:
+    def view(table: Any) -> Any:
+        if (tap := table.provenance_tap) is not None:
+            frame = _caller(1)
+            with tap.capture.guard():
+                tap.scanned()
+                if tap.holds_mutables:
+                    return lent(table.data.items(), partial(tap.lend, site_of(frame)))
+        return original(table)
+
+    return view
+
+
+def _copying(original: Any) -> Any:
+    def copy(table: Any) -> Any:
+        if (tap := table.provenance_tap) is not None:
+            with tap.capture.guard():
+                tap.scanned()
+                for key, value in table.data.items() if tap.holds_mutables else ():
+                    tap.lend(PLAIN, key, value)
+        return original(table)
+
+    return copy
 
 
 def _updating(original: Any) -> Any:

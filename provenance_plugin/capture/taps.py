@@ -35,7 +35,8 @@ class Tap:
         self._changelog = self.recorder.outlet(table.changelog_topic_name, -1)
         self._shard = self.recorder.shard(Shard(table.name))
         self._default = shapes.default_of(table.default)
-        self._holds_mutables = False
+        self.holds_mutables = False
+        self._is_memory = hooks.store_kind(table) == "memory"
         self._changelog_failed = False
 
     def spell(self, key: Any) -> Hashable:
@@ -127,31 +128,36 @@ class Tap:
             step = self.capture.live_step() or self.capture.stray_step()
             self.recorder.access(step, ops.DELETE, shard, spelled)
 
-    def scanned(self, site: int, *, values: bool) -> None:
+    def scanned(self) -> None:
         step = self.capture.reading_step()
         if step is not None:
             self.recorder.scan(step, self._shard, self.size())
             self.recorder.hold(step, self._shard, None)
-        if values and self._holds_mutables:
-            only_read = site == sites.UNCHANGED
-            for key, value in self.table.data.items():
-                if not (
-                    shapes.is_scalar(value)
-                    or shapes.is_frozen(value)
-                    or (only_read and shapes.is_flat(value))
-                ):
-                    step = step or self.capture.stray_step()
-                    self.recorder.access(step, ops.BORROW, self._shard, self.spell(key))
+
+    def lend(self, site: int, key: Any, value: Any) -> None:
+        """A scan is handing the app this value, which the app may then change in place."""
+        try:
+            if self.table.provenance_tap is self and not (
+                shapes.is_scalar(value)
+                or shapes.is_frozen(value)
+                or (site == sites.UNCHANGED and shapes.is_flat(value))
+            ):
+                step = self.capture.reading_step() or self.capture.stray_step()
+                self.recorder.access(step, ops.BORROW, self._shard, self.spell(key))
+                self.recorder.hold(step, self._shard, None)
+        except Exception:
+            self.capture.fail()
 
     def size(self) -> int:
-        return len(self.table.data)
+        """Any store but memory may have to go through its keys to count them."""
+        return len(self.table.data) if self._is_memory else -1
 
     def applying(self, batch: Iterable[EventT[Any]]) -> None:
         """Each changelog record's stamp names the write that made it."""
         for event in batch:
             message = event.message
             flags = ops.BLANK | ops.GONE if message.value is None else 0
-            self._holds_mutables |= type(event.value) not in SCALARS
+            self.holds_mutables |= self.shares_objects and type(event.value) not in SCALARS
             self.apply(*self.applied_cell(event), event, flags)
 
     def apply(self, shard: int, key: Hashable, event: EventT[Any], flags: int) -> None:
@@ -189,7 +195,7 @@ class Tap:
     def _container(self, step: Step, site: int, shard: int, key: Hashable, value: Any) -> int:
         if not self.shares_objects or shapes.is_frozen(value):
             return ops.LOOSE
-        self._holds_mutables = True
+        self.holds_mutables = True
         if site in (sites.LITERAL, sites.UPDATE) or (
             site == sites.UNCHANGED and shapes.is_flat(value)
         ):

@@ -6,6 +6,7 @@ from weakref import WeakSet
 
 from faust.tables.sets import ChangeloggedSet
 
+from provenance_plugin.capture.views import LentItems, LentValues
 from provenance_plugin.replay import objects
 from provenance_plugin.replay.objects import SCALARS, UnsupportedError
 from provenance_plugin.replay.snapshot import Entry
@@ -98,17 +99,14 @@ class TrackedDict(dict[Any, Any]):
         super().clear()
 
     def items(self) -> Any:
-        self._lend_all()
-        return super().items()
+        return LentItems(super().items(), self._lend_value)
 
     def values(self) -> Any:
-        self._lend_all()
-        return super().values()
+        return LentValues(super().items(), self._lend_value)
 
-    def _lend_all(self) -> None:
-        for key, value in super().items():
-            if type(value) not in SCALARS:
-                self._lend(key)
+    def _lend_value(self, key: Any, value: Any) -> None:
+        if type(value) not in SCALARS:
+            self._lend(key)
 
     def _lend(self, key: Any) -> None:
         self._change(key)
