@@ -56,6 +56,14 @@ class CaptureService(Service):
 
     async def on_start(self) -> None:
         app = self.app
+        if driver := hooks.other_driver(app):
+            logger.warning(
+                "Provenance capture is off: it needs Faust's aiokafka driver, and %s uses %s. "
+                "Begin the app's broker addresses with kafka://.",
+                app.conf.id,
+                driver,
+            )
+            return
         pes = describe_app(app)
         try:
             for extension in self.extensions.values():

@@ -10,7 +10,7 @@ from faust.agents.agent import Agent
 from faust.tables.base import Collection
 from faust.tables.sets import SetWindowSet
 from faust.tables.wrappers import WindowSet, WindowWrapper
-from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth, server_list
+from faust.transport.drivers.aiokafka import Transport, credentials_to_aiokafka_auth, server_list
 from faust.types import TP
 from faust.types.tuples import FutureMessage
 
@@ -158,6 +158,11 @@ def before_opening(store: Any, prepare: Callable[[int], None]) -> None:
 
 def databases(store: Any) -> Iterable[tuple[int, Any]]:
     return list(store._dbs.items())
+
+
+def other_driver(app: faust.App) -> str:
+    """The module of the app's Kafka driver, unless that is aiokafka's or is derived from it."""
+    return "" if isinstance(app.transport, Transport) else type(app.transport).__module__
 
 
 def producer_connection(app: faust.App) -> tuple[list[str], Mapping[str, Any]]:
