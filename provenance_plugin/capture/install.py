@@ -11,6 +11,7 @@ from provenance_plugin.capture import (
     run,
     sends,
     sites,
+    size_limit,
     streams,
     tables,
     taps,
@@ -26,6 +27,7 @@ def install() -> None:
     compiled.load(_shared_with_compiled_hooks())
     streams.install()
     sends.install()
+    size_limit.install()
     tables.install()
     undecodable.install()
 

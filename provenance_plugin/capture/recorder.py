@@ -242,6 +242,12 @@ class Recorder:
             if len(self._acks) >= MAX_INTS:
                 self._seal_full()
 
+    def ack_write(self, seq: int, topic: str, partition: int, offset: int) -> None:
+        """Notes where a write's changelog record went, for one that bears no stamp."""
+        port = self.port(Port("", topic, partition, ops.CHANGELOG))
+        with self._lock:
+            self._acks += (seq, port, offset)
+
     def apply(
         self,
         shard: int,
@@ -255,14 +261,19 @@ class Recorder:
         `record` is the changelog record's address.
         """
         run, seq = (origin.run, origin.seq) if origin else (0, 0)
+        record = None if flags & ops.GONE else record  # a deletion passes nothing on
+        named = ops.ORIGIN, run, 0, seq
+        if record is not None and origin is None:
+            port = self.port(Port("", record[0], record[1], ops.CHANGELOG))
+            named = ops.ORIGIN | ops.ADDRESSED, 0, port, record[2]
         with self._lock:
             keys = self._keys
             if len(self._ops) >= MAX_INTS or len(keys) >= MAX_KEYS:
                 self._seal_full()
             key_id = keys.setdefault(key, len(keys))
-            self._ops += (ops.APPLY | WRITES | flags, run, shard, key_id, ops.ORIGIN, run, 0, seq)
+            self._ops += (ops.APPLY | WRITES | flags, run, shard, key_id, *named)
             self._latest = None
-            if record is not None and not flags & ops.GONE:  # a deletion passes nothing on
+            if record is not None:
                 source = record[0], record[1], run
                 self._applied[source] = max(record[2], self._applied.get(source, -1))
 
@@ -282,7 +293,8 @@ class Recorder:
             table = np.fromiter(self._ops, np.int64, len(self._ops)).reshape(-1, 4).T
             acks = np.fromiter(self._acks, np.int64, len(self._acks)).reshape(-1, 3).T
             kind, a = table[0] & ops.KIND, table[2]
-            ports = np.concatenate([a[(kind <= ops.INPUT) | (kind == SEND)], acks[1]])
+            has_port = (kind <= ops.INPUT) | (kind == SEND) | (table[0] & ops.ADDRESSED > 0)
+            ports = np.concatenate([a[has_port], acks[1]])
             shards = a[(kind == ops.CELL) | (kind == ops.SCAN) | (kind == ops.APPLY)]
             header = Header(
                 run=self.run,

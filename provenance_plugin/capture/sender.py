@@ -5,18 +5,19 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
 from aiokafka.errors import TopicAuthorizationFailedError
 
 from provenance_plugin.capture.evidence import FetchedOffsets, PendingEvidence
+from provenance_plugin.capture.headroom import Headroom
 from provenance_plugin.capture.outbox import Outbox
 from provenance_plugin.capture.recorder import Sealed
 from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.capture.topic_metadata import TopicMetadata
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import journal
-from provenance_plugin.kafka.cluster import Cluster
+from provenance_plugin.kafka.configs import ConfigReader
 from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.kafka.producer import UninstrumentedProducer
 from provenance_plugin.kafka.topics import create_journal, journal_config
 from provenance_plugin.settings import Topics
 
@@ -47,6 +48,7 @@ class Sender:
         self._topics = topics
         self._evidence = evidence
         self._metadata = TopicMetadata(capture.recorder)
+        self._headroom = Headroom(capture.app)
         self._published = (-1, 0.0)
         self._warned_at = -float(_WARN_SECONDS)
 
@@ -64,11 +66,11 @@ class Sender:
             await asyncio.sleep(pause)
 
     async def _connect_and_send(self) -> None:
-        async with Cluster(self._connection) as cluster:
+        async with ConfigReader(self._connection) as cluster:
             # A user who may not create it gets the error that matters from the send.
             with suppress(ProvenanceError):
                 await create_journal(cluster, self._topics)
-            producer = AIOKafkaProducer(
+            producer = UninstrumentedProducer(
                 client_id="faust-provenance-journal",
                 acks="all",
                 request_timeout_ms=10_000,
@@ -85,7 +87,7 @@ class Sender:
             finally:
                 await _abandon(producer)
 
-    async def _send(self, cluster: Cluster, producer: Any, batch: Sealed) -> None:
+    async def _send(self, cluster: ConfigReader, producer: Any, batch: Sealed) -> None:
         capture, header, topic = self._capture, batch.header, self._topics.journal
         recorder = capture.recorder
         revision, published_at = self._published
@@ -94,11 +96,13 @@ class Sender:
         used = {port.topic for port in header.ports.values() if port.topic and port.partition >= 0}
         fetched = self.fetched.unsent()
         names = used | {row.topic for row in fetched} | set(recorder.topics if publish else ())
-        outputs = (name for pe in capture.pes.values() for name in pe.outputs)
+        outputs = capture.outputs() | {table.changelog for table in capture.tables}
         remade = await self._metadata.refresh(cluster, {*names, topic}, outputs)
         header.topic_ids = self._metadata.ids(header, names, used)
         header.evidence.leader_epochs = self._metadata.leader_epochs(header)
         header.evidence.fetched = self.fetched.risen(fetched, header.topic_ids)
+        sent_to = self._metadata.existing(outputs)
+        header.evidence.has_room |= await self._headroom.news(cluster, sent_to)
         if publish or topic in remade:
             header.topology, revision, published_at = (
                 capture.topology().to_json(),

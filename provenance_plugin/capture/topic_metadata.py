@@ -66,6 +66,9 @@ class TopicMetadata:
         self._checked_at = time.monotonic()
         return remade
 
+    def existing(self, names: set[str]) -> set[str]:
+        return names & self._seen.keys()
+
     def ids(self, header: Header, names: Iterable[str], used: set[str]) -> dict[str, str]:
         ids = {name: _DELETED for name in used if not is_channel(name)}
         for name in names:

@@ -98,6 +98,8 @@ class Evidence:
     lapsed_ms: int = 0  # for how long before the seal its group may have gone on without it
     # By port: a leader epoch that the partition had reached before the batch's acks. 0 if absent.
     leader_epochs: dict[int, int] = field(default_factory=dict)
+    # By topic: whether its size limit leaves room for a stamp on all that the run can send.
+    has_room: dict[str, bool] = field(default_factory=dict)
     # These three hold what has changed since the last batch that had them.
     stores: list[StoreSequence] = field(default_factory=list)
     committed: list[Committed] = field(default_factory=list)
@@ -140,7 +142,7 @@ class Header:
 @dataclass
 class Columns:
     ops: Ints  # rows: code, step, a, b
-    acks: Ints  # rows: the send's seq, port, offset (-1 if the send failed or has no address)
+    acks: Ints  # rows: seq, port, offset (-1 if the send failed or has no address)
     keys: list[bytes]
 
 
@@ -317,6 +319,7 @@ def _evidence(data: dict[str, Any]) -> Evidence:
     numbers = [evidence.after_ms, evidence.opened_ms, evidence.lapsed_ms]
     numbers += evidence.leader_epochs.values()
     _typed(numbers, [int] * len(numbers))
+    _typed(list(evidence.has_room.values()), [bool] * len(evidence.has_room))
     for name, kind in _EVIDENCE_ROWS.items():
         types = list(kind.__annotations__.values())
         setattr(evidence, name, [kind(*_typed(row, types)) for row in data.get(name, ())])
@@ -338,12 +341,15 @@ def _check(header: Header, columns: Columns) -> None:
     code, step, a, b = columns.ops
     kind = code & ops.KIND
     keyed = (kind == ops.CELL) | (kind == ops.APPLY)
-    inlets = {i for i, port in header.ports.items() if port.pe or port.role}
-    outlets = header.ports.keys() - inlets
+    changelogs = {i for i, port in header.ports.items() if port.role == ops.CHANGELOG}
+    inlets = {i for i, port in header.ports.items() if port.pe or port.role} - changelogs
+    outlets = header.ports.keys() - inlets - changelogs
     own = ~_foreign(code)
     if (
         not inlets.issuperset(a[kind <= ops.INPUT].tolist())
-        or not outlets.issuperset(a[kind == ops.SEND].tolist() + columns.acks[1].tolist())
+        or not outlets.issuperset(a[kind == ops.SEND].tolist())
+        or not (outlets | changelogs).issuperset(columns.acks[1].tolist())
+        or not changelogs.issuperset(a[code == ops.ORIGIN | ops.ADDRESSED].tolist())
         or not header.shards.keys() >= set(a[keyed | (kind == ops.SCAN)].tolist())
         or max(map(len, columns.keys), default=0) > 255
         or ((b[keyed] < 0) | (b[keyed] >= len(columns.keys))).any()

@@ -10,6 +10,7 @@ A run is a sequence of operations, numbered densely by `seq`. Each is four integ
     SEND    step         port    a checksum of the record or 0, + (element + 1) << 32
     APPLY   origin run   shard   key; a changelog record reached the local store
     ORIGIN  origin run   0       the seq of the write behind the APPLY just before it
+    ORIGIN  0            port    with ADDRESSED: the offset of its record, which had no stamp
     MARK    step         label   a value that replay needs
 
 A send or a write depends on what its step took in before it: inputs, scans, and reads that FEED.
@@ -31,6 +32,7 @@ BLANK = 1 << 9  # the value has no causes
 GONE = 1 << 10  # the cell has no value
 SOLE = 1 << 11  # the step had taken in nothing but its trigger
 MAYBE = 1 << 12  # the cell may have had no value
+ADDRESSED = 1 << 13  # the write is whichever one the journal has that address for
 
 READ = CELL | SEES | FEEDS
 WRITE = CELL | WRITES
@@ -44,7 +46,9 @@ VARIABLES = "(variables)"
 
 # A port's role. A relay passes events on for group_by or through, and a collector gathers them for
 # take. A stray port stands for input that capture could not see. A record that Faust could not
-# decode reaches no PE, and is journaled as a step that does nothing.
+# decode reaches no PE, and is journaled as a step that does nothing. A changelog port is
+# where a write's record went, for one that has no stamp to name the write.
+CHANGELOG = "changelog"
 RELAY = "relay"
 COLLECT = "collect"
 UNDECODABLE = "undecodable"

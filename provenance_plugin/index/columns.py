@@ -15,15 +15,18 @@ COLUMNS = {
     "effects": ("seq", "step", "code", "port", "a", "b"),  # its sends and writes
     "acks": ("seq", "offset", "log"),
     "applied": ("origin", "seq", "run", "shard", "cell"),  # its writes, as other stores got them
+    "unstamped_writes": ("seq", "offset", "log"),  # the acks of its changelog records with no stamp
     "batches": ("first", "position", "time_ms", "appended_ms"),
     "beginnings": ("first", "opened_ms", "after_ms"),  # times before each batch's operations
     # Of a run and a shard. The trigger's offset is inline, so a counter's history is one slice.
-    # For an APPLY, `step` and `offset` are the origin's run and seq.
+    # For an APPLY, `step` and `offset` are the origin's run and seq. For one with no stamp
+    # they are 0 and the record's offset, and `port` is its log.
     "cells": ("cell", "seq", "step", "code", "port", "offset", "check"),
     "scans": ("seq", "step", "port", "size"),
     # Of a log:
     "inputs": ("offset", "seq", "run", "step", "port"),
     "outputs": ("offset", "seq", "run"),
+    "unstamped_copies": ("offset", "seq", "run", "shard", "cell"),  # APPLYs of its records
     # Of a run and a log: its inputs in the order in which it took them.
     "taken": ("seq", "offset", "step", "port", "code"),
     # Of an app, numbered in the order of their arrival.

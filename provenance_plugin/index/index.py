@@ -195,6 +195,8 @@ class Index:
         evidence = header.evidence
         run.sequences.update(((table, p), number) for table, p, number in evidence.stores)
         run.committed.update(((topic, p), offset) for topic, p, offset in evidence.committed)
+        for topic, has_room in evidence.has_room.items():
+            run.has_room = run.has_room | {topic: has_room and run.has_room.get(topic, True)}
         for topic, partition, epoch, offset in evidence.fetched:
             if topic in run.topic_ids:
                 log = self._catalog.log(topic, run.topic_ids[topic], partition)
@@ -204,7 +206,8 @@ class Index:
         for port, offset in columns.acks[1:].T.tolist():
             acked[port].append(offset)
         for port, offsets in acked.items():
-            if (log := sorter.log_of(header.ports.get(port, Port("")))) >= 0:
+            outlet = header.ports.get(port, Port(""))
+            if not outlet.role and (log := sorter.log_of(outlet)) >= 0:
                 acks = evidence.leader_epochs.get(port, 0), min(offsets), max(offsets) + 1
                 self._coverage[log] = self._covered(log).with_acks(*acks)
         for topic, partition, origin, offset in evidence.applied:

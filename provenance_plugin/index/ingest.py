@@ -10,7 +10,7 @@ from provenance_plugin.formats.ops import Port
 from provenance_plugin.formats.topology import Topology
 from provenance_plugin.index.catalog import Catalog, InputPort, PartitionLog, TableShard
 from provenance_plugin.index.columns import COLUMNS, cell_ids
-from provenance_plugin.index.rows import Ints, Rows, has
+from provenance_plugin.index.rows import Ints, Rows, among, has, ints
 from provenance_plugin.index.runs import Run
 from provenance_plugin.index.series import SeriesName
 
@@ -29,6 +29,9 @@ class Sorter:
         self._run = run
         self._header = header
         self._columns = columns
+        self._changelogs = {
+            i: self.log_of(p) for i, p in header.ports.items() if p.role == ops.CHANGELOG
+        }
 
     def rows(self) -> Iterator[tuple[SeriesName, Rows]]:
         for (kind, owner, part), rows in self._all():
@@ -53,6 +56,8 @@ class Sorter:
         for origin, got in rows[(kind == ops.APPLY) & (rows.step > 0)].groups("step"):
             applied = Rows.of(origin=got.offset, seq=got.seq, run=run, shard=got.a, cell=got.b)
             yield ("applied", origin, 0), applied
+        for log, got in rows[(kind == ops.APPLY) & (rows.port >= 0)].groups("port"):
+            yield ("unstamped_copies", log, 0), got.plus(run=run, shard=got.a, cell=got.b)
         yield from self._acks()
 
     def _operations(self) -> Rows:
@@ -63,7 +68,7 @@ class Sorter:
         taken, sent = kind <= ops.INPUT, kind == ops.SEND
         keyed = (kind == ops.CELL) | (kind == ops.APPLY)
         sharded = keyed | (kind == ops.SCAN)
-        ports = header.ports.items()
+        ports = [(i, p) for i, p in header.ports.items() if p.role != ops.CHANGELOG]
         a[taken] = _renumber(a[taken], {i: self._port(p) for i, p in ports if p.pe or p.role})
         topics = {i: self._output(p) for i, p in ports if not (p.pe or p.role)}
         a[sent] = _renumber(a[sent], topics)
@@ -77,12 +82,15 @@ class Sorter:
         offset = np.where(here, b[begin], -1)
         applies = np.flatnonzero(kind == ops.APPLY)
         offset[applies] = b[applies + 1]
+        port = np.where(here, a[begin], -1)
+        addressed = np.flatnonzero(code == ops.ORIGIN | ops.ADDRESSED)
+        port[addressed - 1] = _renumber(a[addressed], self._changelogs)
         inherited = np.where(here & (kind == ops.CELL), code[begin] & ops.STAMPED, 0)
         return Rows(
             seq=np.arange(header.first, header.first + len(code)),
             step=step,
             code=np.where(here, code | inherited, code & ~ops.SOLE),
-            port=np.where(here, a[begin], -1),
+            port=port,
             offset=offset,
             a=a,
             b=b,
@@ -112,16 +120,19 @@ class Sorter:
     def _acks(self) -> Iterator[tuple[SeriesName, Rows]]:
         seq, port, offset = self._columns.acks
         ports = self._header.ports.items()
-        logs = {i: self.log_of(p) for i, p in ports if not (p.pe or p.role)}
+        logs = {i: self.log_of(p) for i, p in ports if not (p.pe or p.role)} | self._changelogs
         acks = Rows.of(seq=seq, offset=offset, log=_renumber(port, logs), run=self._run.id)
-        yield ("acks", self._run.id, 0), acks
+        of_writes = among(port, ints(self._changelogs))
+        yield ("acks", self._run.id, 0), acks[~of_writes]
+        yield ("unstamped_writes", self._run.id, 0), acks[of_writes]
         for log, rows in acks[(acks.offset >= 0) & (acks.log >= 0)].groups("log"):
             yield ("outputs", log, 0), rows
 
     def log_of(self, port: Port) -> int:
         if not port.topic or port.partition < 0:
             return -1
-        self._catalog.topics.id(port.topic)
+        if port.role != ops.CHANGELOG:  # a changelog is among the topics only if an agent reads it
+            self._catalog.topics.id(port.topic)
         topic_id = self._header.topic_ids.get(port.topic, "")
         return self._catalog.logs.id(PartitionLog(port.topic, topic_id, port.partition))
 

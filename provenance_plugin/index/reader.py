@@ -5,7 +5,7 @@ sorted and distinct.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -18,7 +18,7 @@ from provenance_plugin.index.coverage import Coverage, Ranges, clipped, size_of,
 from provenance_plugin.index.operations import Operations
 from provenance_plugin.index.ownership import Generations, Ownership
 from provenance_plugin.index.pages import Pages
-from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, has
+from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, firsts, has, union
 from provenance_plugin.index.runs import Hole, Run, TopicPartition
 from provenance_plugin.index.series import Series, SeriesName
 from provenance_plugin.index.watermarks import WatermarkHistory
@@ -196,14 +196,14 @@ class IndexReader:
         rows = (
             series.between(low=low, high=high) if cells is None else series.select(cells, low, high)
         )
-        return rows.sorted_by("cell")
+        return self._with_origins(rows).sorted_by("cell")
 
     def last_write(self, run: Run, shard: int, cells: Ints, low: int, high: int) -> Rows:
         """No row or one, as `accesses` gives them."""
         for series in self._series("cells", run.id, shard).newest_first():
             rows = series.select(cells, max(low, run.floor), high)
             if len(rows) and len(writes := rows[has(rows.code, ops.WRITES)]):
-                return writes.sorted_by("seq")[-1:]
+                return self._with_origins(writes.sorted_by("seq")[-1:])
         return Rows.none(*COLUMNS["cells"])
 
     def scans(self, run: Run, shard: int, first: int, last: int) -> Rows:
@@ -215,14 +215,34 @@ class IndexReader:
 
     def copies(self, origin: int, seqs: Ints) -> Rows:
         """Where the changelog took a run's writes: origin (their seq), run, seq, shard and cell."""
-        return self._unexpired(self._series("applied", origin).select(seqs))
+        return self._copies(origin, lambda series: series.select(seqs))
 
     def copies_between(self, origin: int, first: int, last: int) -> Rows:
-        return self._unexpired(self._series("applied", origin).between(first, last))
+        return self._copies(origin, lambda series: series.between(first, last))
+
+    def unexplained_copies(self, log: int, first: int) -> Rows:
+        """Those of changelog records with no stamp and no ack: offset, run, seq, shard and cell."""
+        rows = self._unexpired(self._series("unstamped_copies", log).between(first))
+        return rows[~among(rows.offset, self._writers(log, distinct(rows.offset)).offset)]
 
     def applied_offsets(self, app: str) -> dict[int, Mapping[TopicPartition, int]]:
         """By origin, or 0 for none: the highest offset of each changelog that a run applied."""
-        return {origin: found for (owner, origin), found in self._applied.items() if owner == app}
+        applied = {
+            origin: found for (owner, origin), found in self._applied.items() if owner == app
+        }
+        runs = self.runs_by_app.get(app, ()) if 0 in applied else ()
+        logs = union(self._series("unstamped_writes", run.id).between().log for run in runs)
+        for log in logs.tolist():
+            topic, _, partition = self.catalog.logs[log]
+            name, copied = (topic, partition), self._series("unstamped_copies", log).between()
+            writers = self._writers(log, offsets := distinct(copied.offset))
+            for run, rows in writers.groups("run"):
+                known = applied.get(run, {})
+                applied[run] = {**known, name: max(int(rows.offset.max()), known.get(name, 0))}
+            if applied[0].get(name) in writers.offset:
+                unexplained = offsets[~among(offsets, writers.offset)]
+                applied[0] = {**applied[0], name: int(unexplained.max(initial=-1))}
+        return applied
 
     def key_of(self, run: Run, seq: int, cell: int) -> bytes | None:
         """The key of the cell that an operation used."""
@@ -242,6 +262,35 @@ class IndexReader:
         return {
             app: Ownership(self._generations.get(app, ()), self.runs) for app in self.runs_by_app
         }
+
+    def _copies(self, origin: int, pick: Callable[[Series], Rows]) -> Rows:
+        parts = [pick(self._series("applied", origin))]
+        if ("unstamped_writes", origin, 0) in self._all_series:
+            for log, acks in pick(self._series("unstamped_writes", origin)).groups("log"):
+                acks = acks.unique("offset")
+                rows = self._series("unstamped_copies", log).select(acks.offset)
+                parts.append(rows.plus(origin=acks.seq[acks.offset.searchsorted(rows.offset)]))
+        return self._unexpired(Rows.join(parts))
+
+    def _writers(self, log: int, offsets: Ints) -> Rows:
+        """The senders of changelog records, but for offsets that a truncation gave two."""
+        rows = self.senders(log, offsets).sorted_by("offset")
+        return rows[~among(rows.offset, rows.offset[~firsts(rows.offset)])]
+
+    def _with_origins(self, accesses: Rows) -> Rows:
+        """Gives an APPLY with no stamp the write whose acknowledgement names its record."""
+        if accesses.step.all():
+            return accesses
+        is_addressed = (accesses.code & ops.KIND == ops.APPLY) & (accesses.port >= 0)
+        step, offset = accesses.step.copy(), np.where(is_addressed, 0, accesses.offset)
+        places = accesses.only("port", "offset").plus(at=np.arange(len(step)))[is_addressed]
+        for log, rows in places.groups("port"):
+            writers = self._writers(log, distinct(rows.offset))
+            rows = rows[among(rows.offset, writers.offset)]
+            writers = writers[writers.offset.searchsorted(rows.offset)]
+            step[rows.at], offset[rows.at] = writers.run, writers.seq
+        port = np.where(is_addressed, -1, accesses.port)
+        return accesses.plus(step=step, offset=offset, port=port)
 
     def _series(self, kind: str, owner: int, part: int = 0) -> Series:
         return self._all_series.get((kind, owner, part)) or Series(COLUMNS[kind], self._pages)

@@ -138,6 +138,8 @@ class Run:
     sequences: dict[tuple[str, int], int] = field(default_factory=dict)  # of its open folders
     shards: list[int] = field(default_factory=list)
     topic_ids: dict[str, str] = field(default_factory=dict)
+    # By topic: whether its size limit has always left room for the run's stamps.
+    has_room: dict[str, bool] = field(default_factory=dict)
     # These three are large and seldom change. They are replaced whole, and stored apart.
     topology: Topology | None = None
     assignments: tuple[Assignment, ...] = ()
@@ -180,6 +182,10 @@ class Run:
     def journaled_until_ms(self) -> int:
         """When it last sealed a batch as a member, by its own clock or the journal's if earlier."""
         return self.latest_ms - self.lapsed_ms - max(0, self.clock_lead_ms)
+
+    def may_omit_stamps(self, topic: str) -> bool:
+        """Format 1 never did."""
+        return self.has_evidence and not self.has_room.get(topic)
 
     def assignment_at(self, seq: int) -> Assignment | None:
         at = bisect_right(self.assignments, seq, key=lambda assignment: assignment.seq)

@@ -5,7 +5,7 @@ takes one version's structure. A `Request` is the first, and `Client` makes the 
 it must. So only structures, such as `FetchRequest_v4`, may be imported from `aiokafka.protocol`.
 """
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from io import BytesIO
 from typing import Any
@@ -22,6 +22,7 @@ _TAGS_HEADERS = hasattr(api, "RequestHeader_v1")
 # The oldest and the newest version that a broker takes, for each kind of request.
 Versions = Mapping[int, tuple[int, int]]
 _UNSET = -1
+_TOPIC_RESOURCE = 2
 _TEXT = String("utf-8")
 
 
@@ -115,6 +116,12 @@ def create_topic(
     fields = [(name, partitions, replicas, [], list(config.items()))], timeout_ms, False
     forms = admin.CreateTopicsRequest_v1, admin.CreateTopicsRequest_v2, admin.CreateTopicsRequest_v3
     return Request(*(form(*fields) for form in forms))
+
+
+def describe_topic_configs(topics: Iterable[str], names: Sequence[str]) -> Request:
+    resources = [(_TOPIC_RESOURCE, topic, list(names)) for topic in topics]
+    forms = admin.DescribeConfigsRequest_v1, admin.DescribeConfigsRequest_v2
+    return Request(*(form(resources, False) for form in forms))
 
 
 def find_coordinator(name: str) -> Request:

@@ -104,9 +104,21 @@ class Backward:
         if len(offsets) and (apps := self._index.writers_of(self._index.catalog.logs[log].topic)):
             predicate = (
                 f"have no stamp, though {' and '.join(apps)} writes that topic. "
-                "They were sent while capture was off, or by another producer."
+                "They were sent while capture was off, or by another producer, "
+                "or had no room for one and the journal lacks their addresses."
             )
             self._lineage.gap_at(GapKind.UNSTAMPED, log, offsets, predicate)
+            self._lineage.behind |= any(self._may_yet_ack(app, log, offsets) for app in apps)
+
+    def _may_yet_ack(self, app: str, log: int, offsets: Ints) -> bool:
+        """Whether a record is so new that a live worker may have its address still to journal."""
+        index, history = self._index, self._index.watermarks(app)
+        runs = index.runs_by_app.get(app, ())
+        times = [run.after_ms for run in runs if index.is_live(run, self._lineage.now_ms)]
+        if not times or not history:
+            return False
+        marks = history.before_time(min(times))
+        return marks is None or bool(offsets.max() >= marks.end(log))
 
     def _read_stamps(self, log: int, offsets: Ints) -> Rows:
         """The sends of records that the journal has no address for."""

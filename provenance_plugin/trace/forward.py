@@ -137,8 +137,10 @@ class Forward:
         self._affected.sends[run.id].append(sends)
         acks = self._index.addresses(run, distinct(sends.seq))
         placed = acks[acks.offset >= 0]
-        if len(rest := sends[~among(sends.seq, distinct(placed.seq))]):
-            self.ledger.add_unaddressed(run, rest.plus(failed=among(rest.seq, distinct(acks.seq))))
+        # A send that has an address has also failed if an attempt left a copy with no stamp.
+        failed = among(sends.seq, distinct(acks.seq[acks.offset < 0]))
+        is_open = failed | ~among(sends.seq, distinct(placed.seq))
+        self.ledger.add_unaddressed(run, sends.plus(failed=failed)[is_open])
         for log, rows in placed.groups("log"):
             made = sends[np.searchsorted(sends.seq, rows.seq)].only("step", "port", "seq")
             lineage.add(lineage.produced, run, made.plus(log=log, offset=rows.offset), edges.basis)

@@ -189,8 +189,16 @@ class WalkBack:
         for origin, applied in writes[~is_own].groups("step"):
             if not origin:
                 notes.unknown_state(lineage, shard)
+                lineage.behind |= self._may_yet_be_acked(run, int(applied.seq.max()))
             elif self._since is None:
                 self._follow_changelog(origin, distinct(applied.offset))
+
+    def _may_yet_be_acked(self, run: Run, seq: int) -> bool:
+        """Whether a live worker may still journal the address of a record that was just applied."""
+        index, now_ms = self._index, self._lineage.now_ms
+        applied_ms = index.batch_of(run, seq).appended_ms.max(initial=0)
+        runs = index.runs_by_app[run.app]
+        return any(other.after_ms < applied_ms and index.is_live(other, now_ms) for other in runs)
 
     def _follow_changelog(self, origin: int, seqs: Ints) -> None:
         lineage, known = self._lineage, NO_INTS

@@ -7,7 +7,7 @@ import time
 from functools import partial
 
 from tests.simulator.explore import Tally, play
-from tests.simulator.history import FAULTS
+from tests.simulator.history import FAULTS, NAMED_FAULTS
 
 
 def _play(seed, faults, reports_all):
@@ -22,7 +22,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulator", description=__doc__)
     parser.add_argument("--seeds", default="0:200", metavar="A:B", help="from A, and below B")
     parser.add_argument("--jobs", type=int, default=1, metavar="N")
-    parser.add_argument("--faults", nargs="*", choices=FAULTS, help="in place of each seed's own")
+    parser.add_argument(
+        "--faults", nargs="*", choices=FAULTS + NAMED_FAULTS, help="in place of each seed's own"
+    )
     parser.add_argument("--show", type=int, default=1, metavar="N", help="failures to print whole")
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="print every history and answer"

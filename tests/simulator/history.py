@@ -14,6 +14,8 @@ CLASSES = {
     "blind": ("uncaptured", "truncation", "expiry", "foreign", "unlisted"),
 }
 FAULTS = tuple(fault for faults in CLASSES.values() for fault in faults)
+# No seed draws these, so that each keeps its history. They are played where they are named.
+NAMED_FAULTS = ("oversize",)
 MAX_WORKERS = 8
 _EVENTS = ("kill", "zombie", "outage", "shed", "group_reset", "new_partition", "truncation")
 _RETENTION_MS = 8000
@@ -38,7 +40,7 @@ class History:
         # A buffer is a key's last few inputs only while every write reaches the changelog in turn.
         may_buffer = not faults & {"kill", "zombie", "truncation"}
         apps = random_apps(rng, may_buffer=may_buffer, may_be_unlisted="unlisted" in faults)
-        chances = {"retry": 0.12, "late_positions": 0.6}
+        chances = {"retry": 0.12, "late_positions": 0.6, "oversize": 0.3}
         self.world = World(
             *apps,
             seed=seed,

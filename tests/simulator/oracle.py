@@ -122,7 +122,8 @@ class Oracle:
 
     def _is_suspect(self, fact, suspects):
         if fact.step:
-            return fact.step in suspects
+            is_bare = fact.record and fact.address in self.world.bare_copies
+            return is_bare or fact.step in suspects
         # A foreign record looks like the output of a worker that the journal knows nothing of.
         return any(
             fact.record.topic in worker.app.outputs

@@ -1,5 +1,6 @@
 """An app's producer. Partitions are in order within themselves, and acknowledgements come late."""
 
+from provenance_plugin.formats import stamp
 from tests.simulator.tables import key_of
 
 
@@ -43,14 +44,26 @@ class Producer:
         while queue:
             yield world.rng.choice(world.conditions.delays_ms)
             batch, queue[:] = list(queue), []
+            removed = [None] * len(batch)
+            if world.happens("oversize"):
+                worker.log(f"  sends {len(batch)} to {topic}:{partition} WITHOUT STAMPS")
+                removed = [stamp.parse_stamp(m[2][0][1]) if m[2] else None for m in batch]
+                batch = [(key, value, (), *rest) for key, value, _, *rest in batch]
+            recorder, is_change = worker.capture.recorder, topic in worker.app.changelogs.values()
+            offsets = []
             for attempt in range(1 + world.happens("retry")):
                 if attempt:
+                    world.bare_copies.update((topic, partition, o) for o in offsets if any(removed))
+                    for each in () if is_change else filter(None, removed):
+                        recorder.ack(each.seq, topic, -1, -1)
                     yield world.rng.randint(100, 500)
                 worker.may_die()
                 offsets = [self._append(topic, partition, *message[:4]) for message in batch]
             yield world.rng.choice(world.conditions.delays_ms)
             worker.may_die()
-            for message, offset in zip(batch, offsets, strict=True):
+            for message, offset, each in zip(batch, offsets, removed, strict=True):
+                if each and is_change:
+                    recorder.ack_write(each.seq, topic, partition, offset)
                 message[4](offset)
         del self.queues[topic, partition]
 

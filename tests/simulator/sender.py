@@ -73,6 +73,8 @@ class Sender:
         if header.closed or now > self._published_at + self.world.conditions.republish_ms:
             header.topology = app.topology_json | {"worker": self.worker.name}
             names.update(app.inputs)
+            has_room = "oversize" not in self.world.conditions.chances
+            header.evidence.has_room = dict.fromkeys(sorted(app.topics), has_room)
             self._published_at = now
         # It reads the machine's clock to see whether a look-up is due, and never really waits.
         metadata._checked_at = -math.inf if now >= self._checked_at + METADATA_MS else math.inf

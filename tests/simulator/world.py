@@ -42,6 +42,7 @@ class World:
         self.cluster = Cluster(self.scheduler, self.facts, topics, count, self._appended)
         self.groups = {app.name: Group(self, app) for app in apps}
         self.workers = []  # the dead too
+        self.bare_copies = set()  # the addresses of a retry's first copies that have no stamp
         self.is_settling = self.is_settled = False
 
     @property

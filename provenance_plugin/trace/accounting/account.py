@@ -15,7 +15,7 @@ from provenance_plugin.trace.accounting.orphans import MOST_RECENT, MOST_UNASKED
 from provenance_plugin.trace.affected import Affected, AffectedState
 from provenance_plugin.trace.apps import AppShape
 from provenance_plugin.trace.lineage import Lineage
-from provenance_plugin.trace.stamps import trigger_logs
+from provenance_plugin.trace.stamps import UNSTAMPED, trigger_logs
 
 
 def later_of(*floors: Watermarks | None) -> Watermarks | None:
@@ -117,6 +117,14 @@ class Account:
             self._orphans_of[key] = rows.plus(trigger_log=logs)
         return self._orphans_of[key]
 
+    def unstamped_of(self, loss: Loss, logs: list[int], floor: Watermarks | None) -> Rows:
+        """The records that have been read and that its steps may have sent without a stamp."""
+        rows, names = self.orphans.rows, self.index.catalog.logs
+        tight = ints(log for log in logs if loss.run.may_omit_stamps(names[log].topic))
+        if not len(rows := rows[(rows.run == UNSTAMPED) & among(rows.log, tight)]):
+            return rows
+        return self.orphans.between(rows, later_of(floor, loss.window(self.watermarks)[0]))
+
     def losses_in(self, run: Run) -> list[Loss]:
         return [loss for loss in self.losses if loss.run is run]
 
@@ -129,6 +137,10 @@ class Account:
             if topic in changelogs and offset >= max(ends, default=0):
                 return True
         return False
+
+    def changelog_logs(self, tables: set[str]) -> list[int]:
+        changelogs, named = self.shape.changelogs(tables), self._logs_by_name.items()
+        return [log for (topic, _), logs in named if topic in changelogs for log in logs]
 
     @cached_property
     def applied(self) -> dict[int, Mapping[TopicPartition, int]]:

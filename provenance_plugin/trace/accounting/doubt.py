@@ -4,7 +4,7 @@ That is orphans, values that the changelog gave to other runs, and values left i
 store. All are doubtful, but for those that watermarks show to be older than the thing seen.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -27,6 +27,9 @@ from provenance_plugin.trace.apps import AppShape
 from provenance_plugin.trace.lineage import LostSteps
 from provenance_plugin.trace.stamps import trigger_logs
 from provenance_plugin.trace.walk_forward import WalkForward
+
+# Rows of copies by shard, each part with a name so that it is followed once.
+_Copies = Sequence[tuple[Hashable, int, Rows]]
 
 
 class Trace(Protocol):
@@ -60,6 +63,10 @@ class Doubt:
             for exposure in exposures.of_loss(self.account, loss):
                 self._lineage.pace()
                 self._expose(loss, exposure)
+            # The hole may hide no more than the acknowledgement of an affected write.
+            written = {t for t, state in self.account.states if loss.run.id in state.writes}
+            if self._follow_copies(loss, self._unexplained(loss, written, self.account.floor)):
+                notes.widened_by_hole(self._lineage, loss.run, loss.hole)
 
     def name_assumption(self) -> None:
         """Where something was left out only for who held which partition, the answer says so."""
@@ -163,12 +170,14 @@ class Doubt:
         if not account.is_due((*name, exposure.after)):
             return
         self._exposed.add(loss)
+        logs = self._orphans.logs_of(shape.outputs(pes))
         if exposure.is_likely:
-            self._check_readable(loss, pes, self._orphans.logs_of(shape.outputs(pes)), floor)
+            self._check_readable(loss, pes, logs, floor)
         tables = shape.state_of(pes) if pes else account.shape.state_of([])
         if ops.VARIABLES in tables and may_be_running(run, self._lineage.now_ms):
             account.affected.is_in_unseen_variable = True
-        sent = self._doubtful_orphans(loss, pes, floor)
+        stamped = self._doubtful_orphans(loss, pes, floor)
+        sent = Rows.join([account.unstamped_of(loss, logs, floor), stamped])
         wrote = self._copied_values(loss, tables, floor) | self._stored_values(
             loss, tables, exposure
         )
@@ -241,26 +250,43 @@ class Doubt:
 
     def _copied_values(self, loss: Loss, tables: set[str], floor: Watermarks | None) -> set[str]:
         """What the steps wrote, as the changelog gave it to other runs."""
-        run, account = loss.run, self.account
+        run, account, shards = loss.run, self.account, self._index.catalog.shards
+        found = self._follow_copies(loss, self._unexplained(loss, tables, floor))
         if run.has_evidence and all(other.has_evidence for other in account.runs):
             tables = {table for table in tables if account.was_applied(run.id, {table}, floor)}
-        copies = (
-            self._index.copies_between(run.id, loss.hole.first, loss.hole.end - 1)
-            if tables
-            else None
-        )
-        found = set()
-        for shard, rows in copies.groups("shard") if copies else ():
-            if (table := self._index.catalog.shards[shard].table) in tables:
-                found.add(table)
-                if not account.is_first((loss, shard)):
-                    continue
-                self._trace.observed.add_copies(run, rows)
+        if tables:
+            copies = self._index.copies_between(run.id, loss.hole.first, loss.hole.end - 1)
+            parts = [
+                ((loss, shard), shard, rows)
+                for shard, rows in copies.groups("shard")
+                if shards[shard].table in tables
+            ]
+            found |= self._follow_copies(loss, parts)
+        return found
+
+    def _unexplained(self, loss: Loss, tables: set[str], floor: Watermarks | None) -> _Copies:
+        """Copies of changelog records that have no stamp, and whose acks the hole may hide."""
+        account = self.account
+        if 0 not in account.applied or loss.hole.first == loss.hole.end:
+            return []
+        floor, parts = later_of(floor, loss.window(account.watermarks)[0]), []
+        for log in account.changelog_logs(tables):
+            if loss.run.may_omit_stamps(self._index.catalog.logs[log].topic):
+                first = self._orphans.first_after(log, floor)
+                for shard, rows in self._index.unexplained_copies(log, first).groups("shard"):
+                    parts.append(((loss, shard, log, first), shard, rows))
+        return parts
+
+    def _follow_copies(self, loss: Loss, parts: _Copies) -> set[str]:
+        """Gives their tables."""
+        for name, shard, rows in parts:
+            if self.account.is_first(name):
+                self._trace.observed.add_copies(loss.run, rows)
                 for number, part in rows.groups("run"):
-                    account.affected.written[number, shard].append(
+                    self.account.affected.written[number, shard].append(
                         part.only("cell", "seq").plus(port=-1, doubtful=True)
                     )
-        return found
+        return {self._index.catalog.shards[shard].table for _, shard, _ in parts}
 
     def _stored_values(self, loss: Loss, tables: set[str], exposure: Exposure) -> set[str]:
         """What the steps left in their own store, for the same run or the next in its folder."""
