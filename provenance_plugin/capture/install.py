@@ -6,6 +6,7 @@ import faust
 from faust.types.tuples import PendingMessage
 
 from provenance_plugin.capture import (
+    clearing,
     compiled,
     recorder,
     run,
@@ -29,6 +30,7 @@ def install() -> None:
     sends.install()
     size_limit.install()
     tables.install()
+    clearing.install()
     undecodable.install()
 
 

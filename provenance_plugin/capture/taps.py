@@ -37,7 +37,7 @@ class Tap:
         self._default = shapes.default_of(table.default)
         self.holds_mutables = False
         self._is_memory = hooks.store_kind(table) == "memory"
-        self._changelog_failed = False
+        self._changelog_failed_in = -1
 
     def spell(self, key: Any) -> Hashable:
         """What tells this key's cell from others. In a dict, that is the key itself."""
@@ -182,8 +182,9 @@ class Tap:
             self.recorder.access(step, ops.DELETE, shard, spelled)
 
     def changelog_failed(self) -> None:
-        if not self._changelog_failed:
-            self._changelog_failed = True
+        """A change did not reach the changelog. Each batch says so, since batches expire."""
+        if self._changelog_failed_in != self.recorder.number:
+            self._changelog_failed_in = self.recorder.number
             self.recorder.note("changelog_failed")
 
     def close(self) -> None:
