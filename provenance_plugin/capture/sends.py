@@ -124,10 +124,16 @@ def _journal_other_apps_send(capture: Capture, topic: Any, future: Any) -> bytes
 
 
 def with_stamp(headers: Any, stamped: bytes) -> Any:
-    """A copy, since the headers may be the caller's own, or another record's with its stamp."""
+    """A copy, since the headers may be the caller's own, or another record's with its stamp.
+
+    The stamp goes last, which shows `verify` where the agent's own headers end.
+    """
     if isinstance(headers, list | tuple):
         return [*(header for header in headers if header[0] != HEADER), (HEADER, stamped)]
-    return {**(headers or {}), HEADER: stamped}
+    copy = dict(headers or {})
+    copy.pop(HEADER, None)
+    copy[HEADER] = stamped
+    return copy
 
 
 def _acknowledging(original: hooks.Published) -> Any:

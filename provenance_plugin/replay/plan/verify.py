@@ -10,6 +10,7 @@ from provenance_plugin.formats.gaps import Gap
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.values import Presenter
 from provenance_plugin.replay import marks
+from provenance_plugin.replay.plan import headers
 from provenance_plugin.replay.plan.context import ReplayContext, SendOrigin
 from provenance_plugin.replay.plan.plan import Plan, Result
 from provenance_plugin.replay.plan.replayed_records import displayed
@@ -44,6 +45,9 @@ def verify(
     objection = (changed or segment.nondeterminism or problem) if segment and ran else problem
     gaps = [Gap(*problem)] if problem and not ran else []
     against = "" if recorded else " It is not kept, so its journaled checksum stood for it."
+    if recorded and result.sent:
+        names = ", ".join(sorted(headers.instrumented(recorded.headers, result.sent.headers)))
+        against = names and f" Headers that instrumentation adds were not compared: {names}."
     return judged_answer(
         query_id,
         gaps,
@@ -101,18 +105,18 @@ def _difference(
     elif recorded is None:
         part = "checksum" if result.problem else ""
     else:
-        headers = tuple(header for header in recorded.headers if header[0] != stamp.HEADER)
+        old_headers, new_headers = headers.compared(recorded.headers, sent.headers)
         pairs = {
             "key": (recorded.key, sent.key),
             "value": (recorded.value, sent.value),
-            "headers": (headers, sent.headers),
+            "headers": (old_headers, new_headers),
         }
         part = next((name for name, (old, new) in pairs.items() if old != new), "")
         if before and after and part in before:  # or it is withheld, and its place tells too much
             byte = _first_unequal(getattr(recorded, part) or b"", getattr(sent, part) or b"")
             field = _field(before[part], after[part]).removeprefix(".") or None
         elif part == "headers":
-            field = min((name for name, _ in set(headers) ^ set(sent.headers)), default=None)
+            field = min((name for name, _ in set(old_headers) ^ set(new_headers)), default=None)
     if not part:
         return None
     return {"part": part, "byte": byte, "field": field, "recorded": before, "replayed": after}

@@ -37,7 +37,7 @@ class Discarder:
         if (topic, partition) not in self._foreign:
             self._foreign[topic, partition] = offset
             logger.warning(
-                "%s:%d:%d was not sent under capture, so it cannot be made again. "
+                "%s:%d:%d was not sent under capture, or had no room for a stamp. "
                 "This worker will discard neither it nor what follows it.",
                 topic,
                 partition,

@@ -7,12 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from aiokafka import AIOKafkaProducer
-
 from provenance_plugin.capture.run import logger
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.kafka.producer import UninstrumentedProducer
 from provenance_plugin.kafka.throttle import Throttle
 from provenance_plugin.kafka.topics import create_topic, journal_config, retention_config
 from provenance_plugin.replay import snapshot
@@ -136,7 +135,7 @@ class Publisher:
     async def _connect(self) -> Any:
         async with Cluster(self._connection) as cluster:
             await create_snapshots(cluster, self._topics)
-        self._producer = AIOKafkaProducer(
+        self._producer = UninstrumentedProducer(
             client_id="faust-provenance-snapshots",
             acks="all",
             request_timeout_ms=10_000,
