@@ -1,6 +1,5 @@
 """Helm and docker-compose, and what it takes to run a container's command as a plain process."""
 
-import fcntl
 import os
 import re
 import shlex
@@ -11,40 +10,24 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from provenance_plugin.local.maven import cache_folder
 from provenance_plugin.local.process import LOOPBACK, Child
 from tests.support.data import CHECKOUT
+from tests.support.environments import program
 
 _PACKAGES = {"helm": "kubernetes-helm", "docker-compose": "docker-compose"}
+_REMEDY = "To leave them out: make test ARGS=--ignore=tests/deploy"
 
 
 def tool(name, *words, env=None):
     """Runs it in the checkout. If it is not installed, it is fetched once from conda-forge."""
     return subprocess.run(
-        [shutil.which(name) or _fetched(name), *map(str, words)],
+        [program(name, _PACKAGES[name], _REMEDY), *map(str, words)],
         env={**os.environ, **(env or {})},
         cwd=CHECKOUT,
         capture_output=True,
         text=True,
         timeout=120,
     )
-
-
-def _fetched(name):
-    folder = cache_folder() / "tools"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (folder / "bin" / name).exists():
-            conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-            assert conda, (
-                f"This test needs {name}. Put it on the PATH (on macOS: brew install {name}), or "
-                "install micromamba, which fetches it. To leave these tests out: "
-                "make test ARGS=--ignore=tests/deploy"
-            )
-            source = ["--override-channels", "--channel", "conda-forge", *_PACKAGES.values()]
-            subprocess.run([conda, "create", "--yes", "--prefix", folder, *source], check=True)
-    return folder / "bin" / name
 
 
 def dockerfile(instruction):

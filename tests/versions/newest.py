@@ -1,0 +1,36 @@
+"""The newest Python that is supported, with the compiled hooks built for it."""
+
+from pathlib import Path
+
+from tests.support.data import CHECKOUT
+from tests.support.environments import environment, program
+
+NAME = "python3.14"
+ALL = (
+    *(f"tests/{folder}" for folder in ("analysis", "capture", "faust_private", "formats", "index")),
+    *(f"tests/{folder}" for folder in ("replay", "rules", "simulator", "trace", "typed")),
+)
+# What depends most on the interpreter: syntax trees, bytecode, C, the event loop and the sandbox.
+SHORT = (
+    "tests/analysis/test_cases.py",
+    "tests/capture/test_sites.py",
+    "tests/capture/test_compiled.py::test_both_forms_journal_and_stamp_the_same",
+    "tests/formats/test_samples.py",
+    "tests/index",
+    "tests/trace/test_fields.py",
+    "tests/replay/test_whatif.py",
+)
+_FOR_SHORT = (f"{CHECKOUT}[avro,nojava]", "pytest", "pytest-asyncio", "pytest-timeout")
+
+
+def newest_python(*, short: bool) -> Path:
+    """Its hooks lie in the checkout beside those of other Pythons, under a name of their own."""
+    base = program(NAME, "python=3.14.8", "It must have its headers.")
+    packages = _FOR_SHORT if short else (f"{CHECKOUT}[dev]",)
+    hooks = CHECKOUT / "provenance_plugin" / "capture" / "compiled"
+    return environment(
+        NAME,
+        ("--no-compile", "--constraint", CHECKOUT / "constraints.txt", "--editable", *packages),
+        base=base,
+        built_from=[CHECKOUT / "pyproject.toml", *sorted(hooks.glob("*.[ch]"))],
+    )
