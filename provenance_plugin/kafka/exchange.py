@@ -1,7 +1,6 @@
 """Sends queries to their topic, and hands each caller the parts of its own answer."""
 
 import asyncio
-import json
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -9,6 +8,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.answer import Answer, merge
 from provenance_plugin.kafka.cluster import LATEST, Cluster
 from provenance_plugin.kafka.connection import Connection
@@ -122,7 +122,7 @@ class Exchange:
         parts, answer = self._waiting[key]
         # Anyone who may write to the topic can put junk under any key.
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            part = json.loads(value)
+            part = exact_json.loads(value)
             if part["part"] == 0:
                 parts.clear()  # a second replica is answering, after the first died midway
             parts[part["part"]] = part

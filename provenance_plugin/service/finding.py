@@ -1,9 +1,7 @@
 """Answers `find`: a topic's latest records, or those up to a time, with a key or at offsets."""
 
 import asyncio
-import json
 import time
-from collections.abc import Callable
 
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.answer import Answer, judged_answer, new_answer
@@ -13,6 +11,7 @@ from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.formats.values import shown_record
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.service.disclosure import Disclosure
+from provenance_plugin.service.key_filter import KeyFilter
 
 # A search reads back this far on each partition, and this far in all for records out of order.
 MAX_SCANNED = 1_000_000
@@ -31,7 +30,9 @@ async def find(query: Query, cluster: Cluster, disclosure: Disclosure, seconds: 
             f"{topic} has partitions 0 to {len(info.leaders) - 1}, and no {query.partition}."
         )
     partitions = sorted(info.leaders) if query.partition is None else [query.partition]
-    search = _Search(query, cluster, time.monotonic() + seconds)
+    deadline = time.monotonic() + seconds
+    keys = KeyFilter(query.key, disclosure.decoder, deadline)
+    search = _Search(query, cluster, keys, deadline)
     found: list[Record] = []
     extents = await cluster.extents([(topic, p) for p in partitions])
     for (_, partition), extent in extents.items():
@@ -58,20 +59,24 @@ async def find(query: Query, cluster: Cluster, disclosure: Disclosure, seconds: 
         ]
 
     gaps = [Gap(GapKind.LIMIT, message) for message in search.cut_short]
+    if keys.doubt:
+        message = f"Some keys of {topic} were not decoded, and may be this one. {keys.doubt}"
+        gaps.append(Gap(GapKind.UNREADABLE, message))
     if not (found or gaps):
-        return new_answer(query.id, "not_found", records=[], error=f"{topic} has no such record.")
+        error = f"{topic} has no such record. {keys.near_keys()}".rstrip()
+        return new_answer(query.id, "not_found", records=[], error=error)
     records = await asyncio.to_thread(shown)  # Avro may have to ask the registry
     return judged_answer(query.id, gaps, records=records)
 
 
 class _Search:
-    def __init__(self, query: Query, cluster: Cluster, deadline: float) -> None:
+    def __init__(self, query: Query, cluster: Cluster, keys: KeyFilter, deadline: float) -> None:
         self.cut_short: list[str] = []
         self._query = query
         self._topic = query.topic or ""
         self._cluster = cluster
         self._deadline = deadline
-        self._matches = _matcher(query)
+        self._keys = keys
         self._unread: dict[int, tuple[range, range]] = {}  # before and after what `run` read
 
     async def run(self, partition: int, extent: Extent) -> list[Record]:
@@ -82,7 +87,7 @@ class _Search:
                 span = range(max(first, extent.start), min(last + 1, extent.end))
                 offsets += span[: query.limit - len(offsets)]
             fetched = await self._cluster.fetch(topic, partition, offsets)
-            return [record for record in fetched.values() if self._matches(record)]
+            return await self._keys.keep(fetched.values())
         if query.time is None:
             return await self._backwards(partition, extent.start, extent.end)
         end = await self._first_after(partition, round(query.time * 1000), extent.end)
@@ -114,7 +119,7 @@ class _Search:
                     end = min(at + _MAX_STRIDE, span.stop)
                     room -= end - at
                     async for records in self._cluster.scan(self._topic, partition, at, end):
-                        due = [r for r in records if r.timestamp_ms <= time_ms and self._matches(r)]
+                        due = await self._keys.keep(r for r in records if r.timestamp_ms <= time_ms)
                         found = _latest(found + due, limit)
         return found
 
@@ -138,24 +143,10 @@ class _Search:
             first = max(start, end - stride)
             matched: list[Record] = []
             async for records in self._cluster.scan(self._topic, partition, first, end):
-                matched += filter(self._matches, records)
+                matched += await self._keys.keep(records)
             found, end, stride = (matched + found)[-limit:], first, min(stride * 8, _MAX_STRIDE)
         return found
 
 
 def _latest(records: list[Record], count: int) -> list[Record]:
     return sorted(records, key=lambda record: (record.timestamp_ms, record.offset))[-count:]
-
-
-def _matcher(query: Query) -> Callable[[Record], bool]:
-    """A key matches as raw text or as JSON, since Faust writes either."""
-    if query.key is None:
-        return lambda _: True
-    texts = {
-        json.dumps(query.key, separators=separators, ensure_ascii=plain)
-        for plain in (True, False)
-        for separators in ((",", ":"), (", ", ": "))
-    }
-    texts.add(query.key if isinstance(query.key, str) else json.dumps(json.dumps(query.key)))
-    keys = {text.encode(errors="backslashreplace") for text in texts}
-    return lambda record: record.key in keys

@@ -11,7 +11,7 @@ from provenance_plugin.formats.key_names import offered
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.values import binary_key, likeness
 from provenance_plugin.typed.decoder import Decoder
-from provenance_plugin.typed.framing import KEY_HEADER
+from provenance_plugin.typed.framing import KEY_HEADER, frames
 from provenance_plugin.typed.showing import Undecoded, shown_key
 
 _REMEMBERED = 50_000
@@ -60,8 +60,10 @@ class KeyFilter:
         return verdict
 
     def _is_shown_so(self, record: Record) -> bool:
-        if time.monotonic() > self._deadline:
-            self.doubt = "The search ran out of time."
+        if time.monotonic() > self._deadline and frames(
+            record.key or b"", record.headers, KEY_HEADER
+        ):
+            self.doubt = "The time to ask for their schemas ran out."
             return False
         shown = shown_key(self._decoder, record)
         if isinstance(shown, Undecoded) and self._bytes is None:

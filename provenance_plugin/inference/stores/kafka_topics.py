@@ -299,7 +299,7 @@ class KafkaStore:
     def _field(self, record: Record, name: str | None, key: str) -> Any:
         """A field, or a path such as `a.b`, or the whole value if no name is given."""
         try:
-            value = self._decoder.decode(record.value, record.headers)
+            value = self._decoder.decode(record.value, record.headers, topic=record.topic)
         except BadRecordError as error:
             raise UnreadableError(f"{_at(record)} cannot be read. {error}") from error
         if name is None:
