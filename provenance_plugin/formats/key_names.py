@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from provenance_plugin.formats import exact_json
-from provenance_plugin.formats.keys import bounded, key_digest, memory_key, start_of, whole_spelling
+from provenance_plugin.formats.keys import bounded, key_digest, memory_key, spelled, start_of
 from provenance_plugin.formats.values import binary_key
 
 Window = tuple[float, float]
@@ -75,7 +75,7 @@ def spellings(key: Any, window: Window | None = None) -> list[set[bytes]]:
 
     levels = [of(key)]
     if isinstance(key, str):
-        text = f"[{key},{whole_spelling(window)}]" if window else key
+        text = f"[{key},{spelled(window)}]" if window else key
         levels.append({bounded(_encoded(text))})
     if (data := binary_key(key)) is not None:
         levels.append(of(data) | (set() if window else {bounded(data)}))

@@ -3,19 +3,16 @@
 A cell's value is the one in the store of the run that holds its partition, so it looks there.
 """
 
-import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats import ops
-from provenance_plugin.formats.keys import spellings
 from provenance_plugin.formats.topology import Table
 from provenance_plugin.index.catalog import TableShard
-from provenance_plugin.index.columns import cell_ids
 from provenance_plugin.index.ownership import UnownedInterval
 from provenance_plugin.index.reader import IndexReader
-from provenance_plugin.index.rows import NEVER, Ints, Rows, distinct, has, ints
+from provenance_plugin.index.rows import NEVER, Ints, Rows, has, ints
 from provenance_plugin.index.runs import Assignment, Run, TopicPartition
 from provenance_plugin.trace import folders, notes
 from provenance_plugin.trace.edges import Batch
@@ -57,15 +54,15 @@ def find_table(index: IndexReader, name: str, app: str | None) -> tuple[str, Tab
 
 
 class CellSearch:
-    """For a table with windows, `time` picks the window. For any other, it is when to look."""
+    """`time` is when to look, unless the table has windows, where it has picked the cells."""
 
     def __init__(
-        self, lineage: Lineage, app: str, table: Table, key: Any, time: float | None
+        self, lineage: Lineage, app: str, table: Table, cells: Ints, time: float | None
     ) -> None:
         self._lineage, self._index, self._app, self._table = lineage, lineage.index, app, table
         self._ownership = lineage.index.ownership(app)
         self._time_ms = NEVER if table.window or time is None else round(time * 1000)
-        self._cells = distinct(cell_ids(sorted(spellings(_stored_key(table, key, time))))[:, 0])
+        self._cells = cells
         self._holders = list(self._find_holders())
 
     def writes(self) -> list[CellWrite]:
@@ -271,15 +268,3 @@ def _is_rival(holder: _Holder, write: CellWrite) -> bool:
     """Whether it may have had the write's partition later than the write's own holder."""
     partitions = {write.partition} if write.partition else write.holder.partitions or set()
     return holder != write.holder and not partitions.isdisjoint(holder.partitions or ())
-
-
-def _stored_key(table: Table, key: Any, time: float | None) -> Any:
-    if not table.window:
-        return key
-    if time is None:
-        raise ProvenanceError(
-            f"Table {table.name} has windows. Give a time within the one you mean."
-        )
-    size, step = table.window
-    start = float(math.floor(time / step) * step)
-    return [key, [start, start + size - 0.1]]

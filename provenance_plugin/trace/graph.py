@@ -13,7 +13,7 @@ import numpy as np
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.journal import run_name
-from provenance_plugin.formats.keys import key_text
+from provenance_plugin.formats.key_names import key_text
 from provenance_plugin.index.rows import Ints, Rows, distinct, firsts, ranges_of, union
 from provenance_plugin.trace.lineage import (
     INFERRED,

@@ -1,13 +1,12 @@
 """The cells that a record reached, and whether each still depends on it."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 from provenance_plugin.formats import ops
-from provenance_plugin.formats.keys import key_text
+from provenance_plugin.formats.key_names import shown_key
 from provenance_plugin.index.ownership import may_be_running
 from provenance_plugin.index.rows import Ints, Rows, union
 from provenance_plugin.index.runs import Run, TopicPartition
@@ -35,9 +34,8 @@ class AffectedCell(NamedTuple):
         if self.key is not None and not shows_key:
             entry["withheld"] = True
         elif self.key is not None:
-            entry["key"] = key = _decoded(self.key)
-            if self.is_windowed and isinstance(key, list) and len(key) == 2:
-                entry["key"], entry["window"] = key
+            entry["key"], window = shown_key(self.key, is_windowed=self.is_windowed)
+            entry |= {"window": list(window)} if window else {}
         return entry | ({"doubtful": True} if self.is_doubtful else {})
 
 
@@ -127,11 +125,3 @@ class Influence:
         ownership = self._index.ownership(run.app)
         holders = (h for name in partitions if name for h in ownership.last_holders(name))
         return not run.assignments or any(holder.run == run.id for holder in holders)
-
-
-def _decoded(key: bytes) -> Any:
-    text = key_text(key)
-    try:
-        return json.loads(text, parse_constant=str)
-    except (ValueError, RecursionError):
-        return text

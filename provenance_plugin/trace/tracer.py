@@ -11,7 +11,7 @@ from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.query import Query
 from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.index.rows import NO_INTS, Ints, Rows, ints, union
-from provenance_plugin.trace import cell, notes, truncation
+from provenance_plugin.trace import cell, cell_keys, notes, truncation
 from provenance_plugin.trace.affected import Affected
 from provenance_plugin.trace.backward import Backward
 from provenance_plugin.trace.context import LimitError, NotYetError, TraceContext
@@ -141,7 +141,8 @@ class _Tracer:
             app, table = cell.find_table(lineage.index, query.table or "", query.app)
         except ProvenanceError as error:
             raise NotYetError(str(error), "error") from error
-        search = cell.CellSearch(lineage, app, table, query.key, query.time)
+        named = cell_keys.named_cells(lineage, app, table, query.key, query.time)
+        search = cell.CellSearch(lineage, app, table, named.cells, query.time)
         self._as_of_ms = search.as_of_ms
         writes = search.writes()
         self._root_writes = [write for write in writes if not write.code & ops.GONE]
@@ -150,8 +151,7 @@ class _Tracer:
             when = " at that time" if query.time is not None and not table.window else ""
             raise NotYetError(
                 f"The journal has no value for the key {quoted(query.key)} of table {table.name}"
-                f"{when}. It was deleted, or not written while capture was on. "
-                'A key is JSON: 7 is not "7".'
+                f"{when}. {named.absence}"
             )
 
     def _impact(self, address: Address, root: tuple[int, int]) -> None:

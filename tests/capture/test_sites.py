@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from provenance_plugin.capture.sites import LITERAL, PLAIN, SET_CHANGE, UNCHANGED, UPDATE, site_of
-from provenance_plugin.formats.keys import memory_key, spellings
+from provenance_plugin.formats.key_names import spellings
+from provenance_plugin.formats.keys import memory_key
 
 
 class Probe:
@@ -115,4 +116,4 @@ def test_keys_are_one_cell_exactly_when_a_dict_says_so():
     for one in keys:
         for other in keys:
             assert (memory_key(one) == memory_key(other)) == (other in {one: 0}), (one, other)
-    assert memory_key(("k", (10.0, 19.9))) in spellings(["k", [10.0, 19.9]])
+    assert memory_key(("k", (10.0, 19.9))) in spellings("k", (10.0, 19.9))[0]
