@@ -15,9 +15,11 @@ from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.capture.topic_metadata import TopicMetadata
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import journal
+from provenance_plugin.kafka.cluster import TopicRefusedError
 from provenance_plugin.kafka.configs import ConfigReader
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.producer import UninstrumentedProducer
+from provenance_plugin.kafka.throttle import Throttle
 from provenance_plugin.kafka.topics import create_journal, journal_config
 from provenance_plugin.settings import Topics
 
@@ -50,6 +52,7 @@ class Sender:
         self._metadata = TopicMetadata(capture.recorder)
         self._headroom = Headroom(capture.app)
         self._published = (-1, 0.0)
+        self._refused_for = ""
         self._warned_at = -float(_WARN_SECONDS)
 
     async def run(self) -> None:
@@ -67,15 +70,14 @@ class Sender:
 
     async def _connect_and_send(self) -> None:
         async with ConfigReader(self._connection) as cluster:
-            # A user who may not create it gets the error that matters from the send.
-            with suppress(ProvenanceError):
-                await create_journal(cluster, self._topics)
+            await self._create_journal(cluster)
             producer = UninstrumentedProducer(
                 client_id="faust-provenance-journal",
                 acks="all",
                 request_timeout_ms=10_000,
                 **self._connection.options,
             )
+            Throttle(producer.client)
             try:
                 await producer.start()
                 while True:
@@ -86,6 +88,17 @@ class Sender:
                     await self.wake.wait()
             finally:
                 await _abandon(producer)
+
+    async def _create_journal(self, cluster: ConfigReader) -> None:
+        """If this fails, the service or the first send may yet create it."""
+        try:
+            await create_journal(cluster, self._topics)
+        except TopicRefusedError as refusal:
+            if refusal.reason != self._refused_for:
+                self._refused_for = refusal.reason
+                logger.warning("Provenance has no journal yet. %s", refusal)
+        except ProvenanceError:
+            pass  # the send gives the error that matters
 
     async def _send(self, cluster: ConfigReader, producer: Any, batch: Sealed) -> None:
         capture, header, topic = self._capture, batch.header, self._topics.journal
