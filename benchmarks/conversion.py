@@ -1,9 +1,9 @@
-"""Proactive against reactive conversion, on a real broker, worker and provenance agent.
+"""Proactive against reactive conversion, on a real broker, worker and service.
 
     python -m benchmarks.conversion [RECORDS ...]
 
 Four patients share a JSON topic, five samples to a record. Each figure comes from a provenance
-agent that was just started, with an empty index. Times are that process's CPU time, which a busy
+service that was just started, with an empty index. Times are that process's CPU time, which a busy
 machine disturbs less than it does the clock's. It exits with status 1 if the two kinds of
 conversion ever answer differently. Linux only, since it reads /proc.
 """

@@ -2,7 +2,7 @@
 
     python benchmarks/replay.py [history] [intervals] [pause]
 
-Each part runs a real broker, worker and provenance agent on a chain of five agents, each with a
+Each part runs a real broker, worker and service on a chain of five agents, each with a
 RocksDB table. Records have about 200 bytes, uncompressed. An answer is `why` with values, on an
 output whose inner records are all discarded and not yet in the cache.
 """
@@ -62,7 +62,7 @@ class Chain:
         return Keyed(key, value | {"payload": self._draw.randbytes(80).hex()})
 
     def answer_times(self):
-        """The median and the slowest, in seconds. The first answer only warms the agent."""
+        """The median and the slowest, in seconds. The first answer only warms the service."""
         times = []
         for _ in range(ANSWERS + 1):
             offset = self._draw.randrange(self.count)

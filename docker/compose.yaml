@@ -1,4 +1,4 @@
-# Kafka, a registry, both example apps with their input, and the provenance agent.
+# Kafka, a registry, both example apps with their input, and the service.
 # It is for trying the product: nothing here is secured or kept. See docs/deployment.md.
 name: faust-provenance
 

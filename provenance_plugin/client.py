@@ -1,4 +1,4 @@
-"""Asks the provenance agent questions, through the query topic."""
+"""Puts questions to the service, through the query topic."""
 
 import asyncio
 import threading
@@ -18,15 +18,15 @@ from provenance_plugin.kafka.exchange import Exchange
 from provenance_plugin.settings import Topics
 
 _T = TypeVar("_T")
-# Beyond a query's own timeout: the agent's time limit, and a hand-over between replicas.
+# Beyond a query's own timeout: the service's time limit, and a hand-over between replicas.
 _GRACE_SECONDS = 35
 
 
 class AsyncClient:
     """Use it with `async with`. Methods return the answer as a dict, with its parts merged.
 
-    `timeout` is how long the agent waits for the journal to reach a record. A malformed query
-    or an unreachable agent raises ProvenanceError; `not_found` and `error` are statuses.
+    `timeout` is how long the service waits for the journal to reach a record. A malformed query
+    or an unreachable service raises ProvenanceError; `not_found` and `error` are statuses.
     Options are the query's further fields, such as `values=True`, `depth=2` or `rules=False`.
     """
 

@@ -66,5 +66,5 @@ class Topics:
 
     @property
     def group(self) -> str:
-        """The consumer group that the provenance agent's replicas share."""
+        """The consumer group that the service's replicas share."""
         return f"{self.prefix}-agent"

@@ -1,4 +1,4 @@
-"""Measures what capture costs and how fast the provenance agent answers, on a local Kafka."""
+"""Measures what capture costs and how fast the service answers, on a local Kafka."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""`faust-provenance infer`: reads a chain's two ends itself, so it needs no provenance agent."""
+"""`faust-provenance infer`: reads a chain's two ends itself, so it runs without the service."""
 
 import argparse
 import json

@@ -19,7 +19,7 @@ COMMANDS = {
     "broker": "start a local Apache Kafka",
     "registry": "start a local schema registry",
     "check": "say how exact an app's answers will be",
-    "serve": "run the provenance agent",
+    "serve": "run the service, which indexes the journal and answers queries",
     "find": "list a topic's records, by key or time",
     "topology": "show the apps, agents, topics and tables",
     "why": "show the records that caused a record or a table cell",

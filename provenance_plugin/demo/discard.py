@@ -89,7 +89,7 @@ def _replay(stage: DemoRunner, output: Address, faulty: Address, value: object) 
     for command, (query, render) in zip(commands, queries, strict=True):
         answer = stage.client.ask(query)
         if answer["error"]:
-            raise ProvenanceError(f"The provenance agent had no answer: {answer['error']}")
+            raise ProvenanceError(f"The service had no answer: {answer['error']}")
         say(f"\n$ faust-provenance {command}\n{render(answer)}")
     return commands
 

@@ -76,7 +76,7 @@ def start(stage: DemoRunner, app: str = APP) -> None:
     with step(f"Started Apicurio Registry {VERSION}"):
         registry.start()
     stage.settings[variable("REGISTRY")] = registry.url
-    with step("Started the ECG app with FAUST_PROVENANCE=1, and the provenance agent"):
+    with step("Started the ECG app with FAUST_PROVENANCE=1, and the service"):
         stage.traffic.create_topics(stage.prefix + topic for topic in _TOPICS)
         env = {"ECG_PREFIX": stage.prefix, "ECG_PARTITIONS": "1"}
         stage.serve(*(() if app == APP else ("-A", app)), env=env)  # a variant may need replay

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
 
 def start(stage: DemoRunner, stations: sensors.Stations, app: str = APP) -> None:
     topics = [*(f"sensor-{station}" for station in stations), *_DERIVED_TOPICS]
-    with step("Started the river app with FAUST_PROVENANCE=1, and the provenance agent"):
+    with step("Started the river app with FAUST_PROVENANCE=1, and the service"):
         stage.traffic.create_topics(stage.prefix + topic for topic in topics)
         env = {"RIVER_PREFIX": stage.prefix, "RIVER_STATIONS": ",".join(stations)}
         stage.serve(*(() if app == APP else ("-A", app)), env=env)

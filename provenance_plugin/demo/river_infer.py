@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     with staged(args.broker) as stage:
         draft, connection = chain_under(stage.prefix), stage.traffic.connection
         operators, readings = load_operators(draft, CHAIN_FILE), merged(stations)
-        with step("Started the timer-driven river app with capture, and the provenance agent"):
+        with step("Started the timer-driven river app with capture, and the service"):
             stage.traffic.create_topics(kept_topics(draft).values())
             stage.serve()
             stage.worker(APP, {"RIVER_PREFIX": stage.prefix})

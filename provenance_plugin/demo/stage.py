@@ -1,4 +1,4 @@
-"""What every example needs: a broker, the provenance agent, workers, and their removal."""
+"""What every example needs: a broker, the service, workers, and their removal."""
 
 import contextlib
 import shlex
@@ -25,7 +25,7 @@ from provenance_plugin.local.process import Child
 from provenance_plugin.render.text import render_answer
 from provenance_plugin.settings import text_setting, variable
 
-# How long the provenance agent may take to catch up with the journal.
+# How long the service may take to catch up with the journal.
 _ANSWER_SECONDS = 60
 
 
@@ -46,7 +46,7 @@ class DemoRunner:
         self._client: Client | None = None
 
     def serve(self, *arguments: str, env: Mapping[str, str] | None = None) -> None:
-        """Launches the provenance agent."""
+        """Launches the service."""
         child = programs.launch_serve(self.folder / "serve", self._environment(env), arguments)
         self._adopt(child, programs.SERVE_READY)
 
@@ -184,7 +184,7 @@ def addresses_in(entries: Iterable[dict[str, Any]]) -> list[Address]:
 
 def _answered(answer: Answer) -> Answer:
     if answer["status"] in ("error", "not_found"):
-        raise ProvenanceError(f"The provenance agent had no answer:\n{render_answer(answer)}")
+        raise ProvenanceError(f"The service had no answer:\n{render_answer(answer)}")
     return answer
 
 

@@ -166,7 +166,7 @@ def decode(data: bytes) -> tuple[Header, Columns]:
     if not 1 <= version <= JOURNAL_VERSION:
         raise FormatError(
             f"A journal batch has format {version}, and this release reads up to "
-            f"{JOURNAL_VERSION}. Upgrade the provenance agent."
+            f"{JOURNAL_VERSION}. Upgrade the service."
         )
     body = data[_ENVELOPE.size :]
     if zlib.crc32(body) != checksum:

@@ -105,7 +105,7 @@ class Topology:
             if data["version"] not in range(1, TOPOLOGY_VERSION + 1):
                 raise FormatError(
                     f"A topology has format {data['version']}, and this release reads up to "
-                    f"{TOPOLOGY_VERSION}. Upgrade the provenance agent."
+                    f"{TOPOLOGY_VERSION}. Upgrade the service."
                 )
             return cls(
                 app=str(data["app"]),

@@ -17,7 +17,7 @@ from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.typed.decoder import Decoder
 
 _UNREADABLE = "A record lacks the time or the value that the chain names."
-_WITHHELD = "This provenance agent withholds values: `faust-provenance infer` shows the details."
+_WITHHELD = "The service withholds values: `faust-provenance infer` shows the details."
 
 
 class Chains:
@@ -63,7 +63,7 @@ class Chains:
         fitting = [name for name, chain in self._chains.items() if chain.output == record.topic]
         if not fitting:
             raise ProvenanceError(
-                f"No chain has the output {record.topic}. Give the provenance agent its file, "
+                f"No chain has the output {record.topic}. Give the service its file, "
                 "with `faust-provenance serve --chain FILE`."
             )
         if len(fitting) > 1:

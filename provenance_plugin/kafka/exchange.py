@@ -136,6 +136,6 @@ class Exchange:
 
     def _no_agent(self) -> ProvenanceError:
         return ProvenanceError(
-            f"No provenance agent is answering on {self._connection} with the prefix "
+            f"The service is not answering on {self._connection} with the prefix "
             f"{self._topics.prefix}. Start one with `faust-provenance serve`, and wait for Ready."
         )

@@ -65,7 +65,7 @@ async def create_query_topics(cluster: Cluster, topics: Topics) -> None:
 
 
 async def check_agent_rights(cluster: Cluster, topics: Topics) -> None:
-    """Without one of these, an agent would say that it is ready and then answer nothing."""
+    """Without one of these, the service would say that it is ready and then answer nothing."""
     needed = {topics.journal: "read", topics.queries: "read", topics.answers: "write to"}
     for name, topic in (await cluster.topics(needed)).items():
         if not topic.rights >> _ACL_BITS[needed[name]] & 1:

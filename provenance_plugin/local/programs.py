@@ -33,4 +33,4 @@ def launch_worker(
 def launch_serve(folder: Path, env: Mapping[str, str], arguments: Sequence[str] = ()) -> Child:
     """Starts `faust-provenance serve` with its data and its log in `folder`."""
     command = [*COMMAND, "serve", "--data-dir", str(folder / "data"), *arguments]
-    return Child("The provenance agent", command, folder / "serve.log", env=env, cwd=folder)
+    return Child("The service", command, folder / "serve.log", env=env, cwd=folder)

@@ -74,7 +74,7 @@ def groups_of(topology: Topology | None) -> list[Group]:
         if data["version"] != GROUPS_VERSION:
             raise FormatError(
                 f"Groups have format {quoted(data['version'])}, and this release reads "
-                f"{GROUPS_VERSION}. Upgrade the provenance agent."
+                f"{GROUPS_VERSION}. Upgrade the service."
             )
         return [
             Group(

@@ -1,4 +1,4 @@
-"""What the provenance agent asks of a replay process, and what it gets back."""
+"""What the service asks of a replay process, and what it gets back."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol

@@ -329,7 +329,7 @@ def bindings_from_json(data: Any) -> dict[tuple[str, str], Binding]:
         if data["version"] != BINDINGS_VERSION:
             raise FormatError(
                 f"Bindings have format {quoted(data['version'])}, and this release reads "
-                f"{BINDINGS_VERSION}. Upgrade the provenance agent."
+                f"{BINDINGS_VERSION}. Upgrade the service."
             )
         bindings = [
             Binding(

@@ -1,1 +1,1 @@
-"""The provenance agent: indexes the journal and answers queries."""
+"""The service: indexes the journal and answers queries."""

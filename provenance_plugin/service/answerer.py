@@ -95,7 +95,7 @@ class Answerer:
             try:
                 if not self.indexer.caught_up.is_set():
                     raise NotYetError(
-                        "The provenance agent is rebuilding its index. Ask again soon.", "error"
+                        "The service is rebuilding its index. Ask again soon.", "error"
                     )
                 answer, behind = await attempt()
             except FormatError as error:
@@ -118,16 +118,14 @@ class Answerer:
     async def _handle(self, query: Query) -> Answer:
         try:
             if query.kind not in self.handlers:
-                raise ProvenanceError(
-                    f"This provenance agent does not answer {query.kind} queries."
-                )
+                raise ProvenanceError(f"The service does not answer {query.kind} queries.")
             return await self.handlers[query.kind](query)
         except ProvenanceError as error:
             return error_answer(query.id, str(error), getattr(error, "status", "error"))
         except Exception:
             logger.exception("Query %r failed.", query.id)
             return error_answer(
-                query.id, "The provenance agent failed on this query. Its log has the cause."
+                query.id, "The service failed on this query. Its log has the cause."
             )
 
     async def _find(self, query: Query) -> Answer:

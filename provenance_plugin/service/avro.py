@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 5.0
 
 
-async def install(agent: Service) -> None:
-    agent.wires.append(AvroWire(f"{agent.options.topics.answers}-value"))
+async def install(service: Service) -> None:
+    service.wires.append(AvroWire(f"{service.options.topics.answers}-value"))
 
 
 class AvroWire:

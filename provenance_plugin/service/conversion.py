@@ -24,21 +24,21 @@ logger = logging.getLogger("faust_provenance")
 _REST_SECONDS = 0.5
 
 
-def start(agent: Service) -> Conversion:
+def start(service: Service) -> Conversion:
     mode = text_setting("CONVERSION", "proactive").lower()
     if mode not in ("proactive", "reactive"):
         raise ProvenanceError(
             f"{variable('CONVERSION')} is {quoted(mode)}. Set it to proactive or reactive."
         )
     limit = int(number_setting("SCAN_LIMIT", SCAN_LIMIT, 1))
-    functions = declared_functions(agent.app) if agent.app else {}
-    disclosure = agent.answerer.disclosure
+    functions = declared_functions(service.app) if service.app else {}
+    disclosure = service.answerer.disclosure
     conversion = Conversion(partial(decode, disclosure.decoder), functions, limit, disclosure.shows)
     if mode == "proactive":
         stopping = threading.Event()
-        task = asyncio.create_task(_convert_ahead(conversion, agent.answerer, stopping))
-        agent.exits.push_async_callback(asyncio.wait, [task], timeout=2 * _REST_SECONDS)
-        agent.exits.callback(stopping.set)
+        task = asyncio.create_task(_convert_ahead(conversion, service.answerer, stopping))
+        service.exits.push_async_callback(asyncio.wait, [task], timeout=2 * _REST_SECONDS)
+        service.exits.callback(stopping.set)
     return conversion
 
 

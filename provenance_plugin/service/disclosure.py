@@ -1,6 +1,6 @@
 """Which topics' keys and values answers may show.
 
-Whoever reads the answers topic reads with the provenance agent's rights, so the operator chooses.
+Whoever reads the answers topic reads with the service's rights, so the operator chooses.
 """
 
 from fnmatch import fnmatchcase
@@ -26,7 +26,7 @@ class Disclosure:
     def require(self, topic: str) -> None:
         if not self.shows(topic):
             raise ProvenanceError(
-                f"This provenance agent withholds the keys and values of {topic}. "
+                f"The service withholds the keys and values of {topic}. "
                 "Its operator can allow them with --values."
             )
 

@@ -36,7 +36,7 @@ class Indexer(TopicFollower):
 
     def _opened(self) -> Index:
         if self._index is None:
-            raise ProvenanceError("The provenance agent is still opening its index. Try again.")
+            raise ProvenanceError("The service is still opening its index. Try again.")
         return self._index
 
     def _open(self, store: RocksStore, topic_id: str) -> None:

@@ -11,9 +11,9 @@ from provenance_plugin.service.parts import Service
 from provenance_plugin.trace.context import TraceContext
 
 
-async def install(agent: Service) -> None:
-    answerer, loop = agent.answerer, asyncio.get_running_loop()
-    chains = Chains(agent.options.chains, answerer.disclosure.decoder, answerer.disclosure.shows)
+async def install(service: Service) -> None:
+    answerer, loop = service.answerer, asyncio.get_running_loop()
+    chains = Chains(service.options.chains, answerer.disclosure.decoder, answerer.disclosure.shows)
 
     async def infer(query: Query) -> Answer:
         def work(context: TraceContext) -> Answer:

@@ -1,4 +1,4 @@
-"""What the provenance agent's optional parts are given when they are installed."""
+"""What the service's optional parts are given when they are installed."""
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ class Options:
 class Service:
     options: Options
     answerer: Answerer
-    exits: AsyncExitStack  # unwound when the agent stops
+    exits: AsyncExitStack  # unwound when the service stops
     app: faust.App | None  # the user's app, which is imported and never started
     wires: list[Wire] = field(default_factory=list)
-    queries: QueryService | None = None  # set once the agent has joined its group
+    queries: QueryService | None = None  # set once the service has joined its group

@@ -26,23 +26,23 @@ from provenance_plugin.trace.tracer import locate
 
 
 class Replayer:
-    def __init__(self, agent: Service) -> None:
-        options, self._answerer = agent.options, agent.answerer
+    def __init__(self, service: Service) -> None:
+        options, self._answerer = service.options, service.answerer
         self._cache = new_cache()
         self._keeper = SnapshotFollower(
             options.connection, options.topics, options.data_dir / "snapshots"
         )
         self._fork_server: ForkServer | None = None
-        if agent.app is None or options.app_name is None:
+        if service.app is None or options.app_name is None:
             self._keeper.caught_up.set()
             return
-        self._fork_server = ForkServer(options.app_name, agent.app.conf.id)
-        agent.exits.callback(self._fork_server.close)
-        if declarations(agent.app):  # for any other app, the first verify starts it
+        self._fork_server = ForkServer(options.app_name, service.app.conf.id)
+        service.exits.callback(self._fork_server.close)
+        if declarations(service.app):  # for any other app, the first verify starts it
             self._fork_server.warm()
         keeping = asyncio.create_task(self._keeper.run())
-        agent.exits.push_async_callback(asyncio.wait, [keeping])
-        agent.exits.callback(keeping.cancel)
+        service.exits.push_async_callback(asyncio.wait, [keeping])
+        service.exits.callback(keeping.cancel)
 
     def new_replay(self, trace: TraceContext) -> ReplayedRecords:
         snapshots, is_level = self._keeper.snapshots, self._keeper.caught_up.is_set()
@@ -82,7 +82,7 @@ class Replayer:
         assert query.record is not None
         if self._fork_server is None:
             raise ProvenanceError(
-                f"A {query.kind} query runs the app's code, which this provenance agent lacks. "
+                f"A {query.kind} query runs the app's code, which this service lacks. "
                 "Start it with `faust-provenance serve -A myapp`."
             )
         if query.record.element is not None:

@@ -1,4 +1,4 @@
-"""Puts the provenance agent together, and runs it until it is told to stop."""
+"""Puts the service together, and runs it until it is told to stop."""
 
 import asyncio
 import signal
@@ -40,38 +40,44 @@ async def _run(options: Options, app: faust.App | None) -> None:
         await check_agent_rights(cluster, options.topics)
         indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
         disclosure = Disclosure(options.values, Decoder(subjects=Subjects(indexer)))
-        agent = Service(options, Answerer(indexer, cluster, disclosure), exits, app)
-        exits.callback(agent.answerer.close)
-        replayer = Replayer(agent)
-        trace = Tracing(conversion.start(agent), replayer.new_replay).answer
+        service = Service(options, Answerer(indexer, cluster, disclosure), exits, app)
+        exits.callback(service.answerer.close)
+        replayer = Replayer(service)
+        trace = Tracing(conversion.start(service), replayer.new_replay).answer
         work = {"why": trace, "impact": trace, "verify": replayer.verify, "whatif": replayer.whatif}
-        agent.answerer.handlers |= {kind: agent.answerer.in_threads(work[kind]) for kind in work}
+        service.answerer.handlers |= {
+            kind: service.answerer.in_threads(work[kind]) for kind in work
+        }
         for part in (inferring, avro, website):
-            await part.install(agent)
-        await _first(indexer.run(), _answer_queries(agent))
+            await part.install(service)
+        await _first(indexer.run(), _answer_queries(service))
 
 
-async def _answer_queries(agent: Service) -> None:
-    options = agent.options
+async def _answer_queries(service: Service) -> None:
+    options = service.options
     # A replica takes its share of the queries only when it can answer them.
-    await agent.answerer.indexer.caught_up.wait()
-    service = QueryService(
-        agent.answerer, options.connection, options.topics, options.data_dir / "faust", agent.wires
+    await service.answerer.indexer.caught_up.wait()
+    queries = QueryService(
+        service.answerer,
+        options.connection,
+        options.topics,
+        options.data_dir / "faust",
+        service.wires,
     )
     try:
-        await service.app.start()
-        if not service.app.should_stop:
-            agent.queries = service
+        await queries.app.start()
+        if not queries.app.should_stop:
+            service.queries = queries
             print(f"Ready. Answering queries from {options.topics.queries}.", flush=True)
-        while not service.app.should_stop:
-            await service.app.sleep(1)
+        while not queries.app.should_stop:
+            await queries.app.sleep(1)
         raise ProvenanceError(
-            f"Cannot read {options.topics.queries}: {service.app.crash_reason!r}. "
+            f"Cannot read {options.topics.queries}: {queries.app.crash_reason!r}. "
             f"Check the cluster, and this user's rights to the group {options.topics.group}."
         )
     finally:
-        agent.queries = None
-        await asyncio.wait([asyncio.ensure_future(service.stop())], timeout=_STOP_SECONDS)
+        service.queries = None
+        await asyncio.wait([asyncio.ensure_future(queries.stop())], timeout=_STOP_SECONDS)
 
 
 async def _first(*jobs: Awaitable[object]) -> None:

@@ -90,7 +90,7 @@ def _translated(folder: Path) -> Iterator[None]:
         text = str(error)
         if "lock" in text.lower().replace("block", "").replace(str(folder).lower(), ""):
             raise ProvenanceError(
-                f"Another provenance agent is using {folder}. Give each its own --data-dir."
+                f"Another copy of the service is using {folder}. Give each its own --data-dir."
             ) from error
         if isinstance(error, OSError) or "No space" in text or "Permission denied" in text:
             raise ProvenanceError(

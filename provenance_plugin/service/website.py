@@ -15,8 +15,8 @@ from provenance_plugin.service.web.page import PageRoutes
 from provenance_plugin.settings import text_setting, variable
 
 
-async def install(agent: Service) -> None:
-    host, token = agent.options.web_host.strip("[]"), text_setting("WEB_TOKEN")
+async def install(service: Service) -> None:
+    host, token = service.options.web_host.strip("[]"), text_setting("WEB_TOKEN")
     if not token and not is_loopback(host):
         raise ProvenanceError(
             f"The web page shows records' values, so on {quoted(host)} it needs a token. "
@@ -24,13 +24,13 @@ async def install(agent: Service) -> None:
         )
     site = web.Application(middlewares=[guard(token)], client_max_size=MAX_QUERY_BYTES + 1)
     site.on_response_prepare.append(add_headers)
-    site.add_routes([*Monitor(agent).routes(), *PageRoutes(agent.answerer).routes()])
-    listener = agent.exits.enter_context(_listen(host, agent.options.web_port or 0))
+    site.add_routes([*Monitor(service).routes(), *PageRoutes(service.answerer).routes()])
+    listener = service.exits.enter_context(_listen(host, service.options.web_port or 0))
     logger = logging.getLogger("faust_provenance.web")
     logger.addFilter(_is_our_fault)
     runner = web.AppRunner(site, access_log=None, logger=logger, shutdown_timeout=1)
     await runner.setup()
-    agent.exits.push_async_callback(runner.cleanup)
+    service.exits.push_async_callback(runner.cleanup)
     await web.SockSite(runner, listener).start()
     shown = f"[{host}]" if ":" in host else host
     print(f"Web page: http://{shown}:{listener.getsockname()[1]}/", flush=True)

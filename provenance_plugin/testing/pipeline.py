@@ -1,4 +1,4 @@
-"""A real broker, real workers and a real provenance agent, for the length of a test."""
+"""A real broker, real workers and a real service, for the length of a test."""
 
 import asyncio
 import json
@@ -90,7 +90,7 @@ class Pipeline:
         )
         serve = ["-m", "provenance_plugin", "serve", "-A", app]
         serve += ["--data-dir", f"{self._folder}/index"]
-        self._children = [self._launch("The provenance agent", serve, settings)]
+        self._children = [self._launch("The service", serve, settings)]
         for number, name in enumerate((app, *others)):
             worker = ["-m", "faust", "-A", name, "--datadir", f"{self._folder}/worker-{number}"]
             worker += ["worker", "--loglevel", "info", "--without-web"]

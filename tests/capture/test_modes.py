@@ -30,7 +30,7 @@ def client(module_rig):
 
 @pytest.fixture
 def rig(module_rig, tmp_path):
-    """Its own topics and app, which share the module's journal and provenance agent."""
+    """Its own topics and app, which share the module's journal and service."""
     with Rig(module_rig.broker, tmp_path) as rig:
         rig.env["FAUST_PROVENANCE_PREFIX"] = module_rig.name
         yield rig

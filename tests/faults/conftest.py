@@ -12,7 +12,7 @@ from tests.support.waiting import wait_until
 
 
 class Counting:
-    """The keyed counter of masks, with a provenance agent and a client."""
+    """The keyed counter of masks, with a service and a client."""
 
     def __init__(self, rig, exits, partitions=1, config=None):
         self.rig, self._exits, self._partitions = rig, exits, partitions

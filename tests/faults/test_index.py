@@ -1,4 +1,4 @@
-"""Faults of the provenance agent, of the journal, and of the topics that answers name."""
+"""Faults of the service, of the journal, and of the topics that answers name."""
 
 import shutil
 
@@ -38,7 +38,7 @@ def test_the_agent_rebuilds_and_gives_the_same_answers(rig, counting):
         assert answers() == expected
 
     second = rig.cli("serve", "--data-dir", app.agent.folder / "data")
-    assert (second.status, "Another provenance agent" in second.err) == (1, True)
+    assert (second.status, "Another copy of the service" in second.err) == (1, True)
 
 
 def test_corrupt_duplicated_and_later_journal_records(rig, counting):

@@ -1,6 +1,6 @@
 """The examples on real recordings: the same answers with their inner topics empty as with all kept.
 
-One provenance agent answers twice about the same records. First the workers discard nothing, so
+One service answers twice about the same records. First the workers discard nothing, so
 every value comes from Kafka. Then a later worker discards, and every inner value is replayed.
 Before that, the data has passed through a restart and a rebalance.
 """

@@ -32,7 +32,7 @@ def hazards(broker, tmp_path_factory):
         inner, results, plain, *_ = rig.topics("inner", "results", "plain", "race", *inputs)
         rig.env |= {**QUICK, **PATIENT, "FAUST_PROVENANCE_REPLAY_MEMORY_MB": "200"}
         sent = {name: rig.kafka.produce(rig.named(name), values) for name, values in inputs.items()}
-        # The provenance agent has later code than the worker, for `scaled` and `noted`.
+        # The service has later code than the worker, for `scaled` and `noted`.
         agent = rig.serve("-A", APP, env={"FACTOR": "3", "NOTE": "x"}, wait=False)
         worker = rig.worker(APP)
         outputs, kept = defaultdict(list), defaultdict(list)

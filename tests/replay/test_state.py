@@ -1,4 +1,4 @@
-"""The state format, the tracking of tables, and the provenance agent's table of snapshots."""
+"""The state format, the tracking of tables, and the service's table of snapshots."""
 
 import copy
 import json

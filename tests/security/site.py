@@ -11,7 +11,7 @@ NEEDED = [right for right in RIGHTS if right.always]
 
 
 class Site:
-    """An app, the agent and their topics, which an administrator made beforehand."""
+    """An app, the service and their topics, which an administrator made beforehand."""
 
     def __init__(self, kafka, rig):
         self.kafka, self.rig = kafka, rig

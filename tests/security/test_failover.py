@@ -1,4 +1,4 @@
-"""Every query is answered, and rightly, while a broker or a replica of the agent goes away."""
+"""Every query is answered, and rightly, while a broker or a replica of the service goes away."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-"""Capture, the agent and the commands, with TLS, SASL and only the ACLs that the manual lists."""
+"""Capture, the service and the commands, with TLS, SASL and only the ACLs that the manual lists."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

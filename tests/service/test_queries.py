@@ -187,6 +187,6 @@ def test_no_broker_and_no_agent(rig, tmp_path):
         away = run_cli(*words, "--broker", f"127.0.0.1:{free_port()}")
         assert (away.status, "Cannot connect to Kafka" in away.err) == (1, True)
     assert rig.serve().stop() == 0
-    stopped = pytest.raises(ProvenanceError, match="No provenance agent is answering")
+    stopped = pytest.raises(ProvenanceError, match="The service is not answering")
     with Client(rig.broker, prefix=rig.name) as client, stopped:
         client.topology()

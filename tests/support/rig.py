@@ -1,4 +1,4 @@
-"""The workers, the provenance agent and the commands of one test."""
+"""The workers, the service and the commands of one test."""
 
 import json
 import os
@@ -50,7 +50,7 @@ def run_cli(*words: object, env: Mapping[str, str] | None = None, timeout: float
 
 
 class Program:
-    """A worker or the provenance agent. It keeps `folder` across `stop`, `kill` and `start`."""
+    """A worker or the service. It keeps `folder` across `stop`, `kill` and `start`."""
 
     def __init__(self, folder: Path, launch: Callable[[], Child], ready: str) -> None:
         self.folder = folder

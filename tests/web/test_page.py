@@ -1,4 +1,4 @@
-"""The page in Chromium, against a real worker and a real provenance agent."""
+"""The page in Chromium, against a real worker and a real service."""
 
 import itertools
 import json

@@ -1,4 +1,4 @@
-"""The probes, the metrics and the guards, on a real agent."""
+"""The probes, the metrics and the guards, on a real service."""
 
 import base64
 import json

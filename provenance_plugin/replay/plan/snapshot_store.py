@@ -1,4 +1,4 @@
-"""The provenance agent's table of snapshots.
+"""The service's table of snapshots.
 
 Keys in the store begin with a letter: j how far the topic has been read, c a chunk, m a manifest,
 n the same manifest's name alone, o the key that an offset of the topic wrote. A chunk's or a

@@ -2,7 +2,7 @@
 
     python -m provenance_plugin.replay.sandbox.child APP DESCRIPTOR MEMORY_BYTES
 
-It and its copies end when the provenance agent closes their sockets, or dies.
+It and its copies end when the service closes their sockets, or dies.
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""Messages between the provenance agent and its own replay processes."""
+"""Messages between the service and its own replay processes."""
 
 import marshal
 import socket

@@ -78,7 +78,7 @@ class ForkServer:
 
     def _start(self) -> None:
         if self._closed:
-            raise _failure("The provenance agent is stopping.")
+            raise _failure("The service is stopping.")
         if self._process and self._process.poll() is None:
             return
         self._control, theirs = socket.socketpair()
@@ -102,7 +102,7 @@ class ForkServer:
                 return False
             kind, content = link.receive(self._control)
         except (EOFError, OSError):
-            kind, content = "failed", "Its process ended; the provenance agent's log may say why."
+            kind, content = "failed", "Its process ended; the service's log may say why."
         if kind != "ready":
             self._end()
             raise _failure(f"Replay cannot load {self._app_name}. {content}")
@@ -151,7 +151,7 @@ class ReplayBudget:
 
     def _server_of(self, app: str) -> ForkServer:
         if self.server is None or self.server.app_id != app:
-            message = f"The provenance agent lacks the code of {app}. Start it with `serve -A`."
+            message = f"The service lacks the code of {app}. Start it with `serve -A`."
             raise ReplayError(Problem("not_replayed", message))
         return self.server
 

@@ -1,4 +1,4 @@
-"""Typed topics in a replay process, which has no network: the provenance agent asks for it."""
+"""Typed topics in a replay process, which has no network: the service asks for it."""
 
 import asyncio
 import json
@@ -47,7 +47,7 @@ async def find_writers(app: faust.App) -> None:
 
 
 class RegistryRelay:
-    """The provenance agent's end. It blocks, and never registers a schema."""
+    """The service's end. It blocks, and never registers a schema."""
 
     def __init__(self) -> None:
         self._answers: dict[tuple[str, str], str] = {}

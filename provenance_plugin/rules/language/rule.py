@@ -97,7 +97,7 @@ def rules_from_json(data: Any) -> tuple[Rule, ...]:
         if data["version"] != RULES_VERSION:
             raise FormatError(
                 f"Rules have format {quoted(data['version'])}, and this release reads "
-                f"{RULES_VERSION}. Upgrade the provenance agent."
+                f"{RULES_VERSION}. Upgrade the service."
             )
         return tuple(
             rule_from_text(

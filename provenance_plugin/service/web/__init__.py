@@ -1,1 +1,1 @@
-"""The provenance agent's HTTP side: the page, its queries, the probes and the metrics."""
+"""The service's HTTP side: the page, its queries, the probes and the metrics."""

@@ -1,4 +1,4 @@
-"""The probes, and the provenance agent's metrics."""
+"""The probes, and the service's metrics."""
 
 import asyncio
 import time
@@ -20,13 +20,13 @@ _HOLES = ("shed", "unreadable", "lost_tail")
 
 
 class Monitor:
-    def __init__(self, agent: Service) -> None:
-        self._agent = agent
+    def __init__(self, service: Service) -> None:
+        self._service = service
         self._answers: Counter[tuple[str, str]] = Counter()
         self._gaps: Counter[str] = Counter()
         self._within: Counter[tuple[str, float]] = Counter()
         self._seconds: dict[str, float] = defaultdict(float)
-        agent.answerer.observers.append(self._observe)
+        service.answerer.observers.append(self._observe)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -42,10 +42,10 @@ class Monitor:
         self._seconds[query.kind] += seconds
 
     def _unready(self) -> str | None:
-        indexer = self._agent.answerer.indexer
+        indexer = self._service.answerer.indexer
         if not indexer.caught_up.is_set():
             return f"Building the index: {indexer.lag:,} journal records to go."
-        return None if self._agent.queries else "Joining the consumer group."
+        return None if self._service.queries else "Joining the consumer group."
 
     async def _health(self, _: web.Request) -> web.Response:
         # A restart would not bring Kafka back, and what one would mend ends the process anyway.
@@ -60,7 +60,7 @@ class Monitor:
         return metrics_response([*indexed, *self._query_metrics()])
 
     def _index_metrics(self) -> list[Metric]:
-        indexer = self._agent.answerer.indexer
+        indexer = self._service.answerer.indexer
         ready = Metric("ready", "gauge", "1 while this replica answers queries.")
         lag = Metric("journal_lag_records", "gauge", "Journal records not yet indexed.")
         size = Metric("index_bytes", "gauge", "The index's size on disk.")
@@ -93,8 +93,8 @@ class Monitor:
             gaps.add(count, {"kind": kind})
         running = Metric("queries_running", "gauge", "Queries that are running or waiting.")
         skipped = Metric("unanswerable_queries_total", "counter", "Queries that had no id.")
-        running.add(self._agent.answerer.running)
-        skipped.add(self._agent.queries.unanswerable if self._agent.queries else 0)
+        running.add(self._service.answerer.running)
+        skipped.add(self._service.queries.unanswerable if self._service.queries else 0)
         return [answers, times, gaps, running, skipped]
 
 

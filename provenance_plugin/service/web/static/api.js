@@ -26,7 +26,7 @@ export async function ask(query) {
     text = await response.text();
   } catch {
     throw new Error(
-      "The provenance agent cannot be reached. Check that it is running, then reload.",
+      "The service cannot be reached. Check that it is running, then reload.",
     );
   }
   if (!response.headers.get("Content-Type")?.startsWith("application/json")) {

@@ -20,7 +20,7 @@ export function isObject(value) {
   );
 }
 
-// The agent sends only the start of a long value.
+// The service sends only the start of a long value.
 export function isCut(value) {
   return isObject(value) && String(Object.keys(value)) === "bytes,start";
 }

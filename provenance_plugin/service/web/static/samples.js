@@ -4,7 +4,7 @@ import { recordsAt } from "./api.js";
 import { fieldsOf, isCut, isObject, numberOf } from "./format.js";
 
 const MOST_RECORDS = 400;
-const MOST_SCATTERED = 100; // each may cost the agent a fetch of its own
+const MOST_SCATTERED = 100; // each may cost the service a fetch of its own
 const MOST_SEARCHED = 5000;
 const TIME_NAME = /^(ts|time|timestamp)$|_(at|ts|time)$/i;
 const ISO_TIME = /^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?$/;

@@ -48,7 +48,7 @@ export class Stream {
   async load(offsets) {
     const known = new Map((this.node?.records ?? []).map((record) => [record.offset, record]));
     const wanted = offsets.filter((offset) => !known.has(offset));
-    // Where the agent could read none, the topic may have been made again, with other records.
+    // Where the service could read none, the topic may have been made again, with other records.
     const gone = this.node?.records?.length === 0;
     if (wanted.length && !gone && !this.topic.startsWith("@")) {
       const found = await recordsAt(
