@@ -1,6 +1,6 @@
 # `make demo`, `make test` and `make lint` each set up what they need in .venv.
-PYTHON ?= $(firstword $(foreach name,python3 python3.13 python3.12 python3.11,\
-	$(shell $(name) -c 'import sys; assert (3, 11) <= sys.version_info < (3, 14)' 2>/dev/null && echo $(name))))
+PYTHON ?= $(firstword $(foreach name,python3 python3.14 python3.13 python3.12 python3.11,\
+	$(shell $(name) -c 'import sys; assert (3, 11) <= sys.version_info < (3, 15)' 2>/dev/null && echo $(name))))
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -16,7 +16,7 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
-# The capture patterns and more, on each older Faust. make test-versions ARGS=--help
+# Tests on each older Faust, and on the newest Python. make test-versions ARGS="--only python3.14"
 test-versions: $(VENV)/installed-dev
 	$(BIN)/python -m tests.versions $(ARGS)
 
@@ -27,7 +27,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 
 $(BIN)/pip:
-	@test -n "$(PYTHON)" || { echo "Python 3.11, 3.12 or 3.13 is needed. Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
+	@test -n "$(PYTHON)" || { echo "Python 3.11 to 3.14 is needed. Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
 	@$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: $(INSTALLED_FROM) | $(BIN)/pip

@@ -6,16 +6,8 @@ import sys
 import time
 from functools import partial
 
-from tests.simulator.explore import Tally, play
+from tests.simulator.explore import Tally, play_noting_seed
 from tests.simulator.history import FAULTS, NAMED_FAULTS
-
-
-def _play(seed, faults, reports_all):
-    try:
-        return play(seed, faults, reports_all=reports_all)
-    except Exception as error:
-        error.add_note(f"in seed {seed}")
-        raise
 
 
 def main():
@@ -31,7 +23,7 @@ def main():
     )
     options = parser.parse_args()
     seeds = range(*map(int, options.seeds.split(":")))
-    one = partial(_play, faults=options.faults, reports_all=options.verbose)
+    one = partial(play_noting_seed, faults=options.faults, reports_all=options.verbose)
     tally, began = Tally(), time.monotonic()
     with multiprocessing.Pool(options.jobs) as pool:
         for played in pool.imap(one, seeds, chunksize=10):

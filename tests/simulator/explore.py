@@ -98,6 +98,15 @@ def play(seed, faults=None, *, reports_all=False):
     return tally
 
 
+def play_noting_seed(seed, faults, reports_all):
+    """Not in __main__, which the processes of a pool do not import unless they are forked."""
+    try:
+        return play(seed, faults, reports_all=reports_all)
+    except Exception as error:
+        error.add_note(f"in seed {seed}")
+        raise
+
+
 def _sample(examiner, rng):
     world = examiner.world
     counts = _AT_THE_END if world.is_settled else _MIDWAY

@@ -18,6 +18,7 @@ SHORT = (
     "tests/formats/test_samples.py",
     "tests/index",
     "tests/trace/test_fields.py",
+    "tests/simulator/test_command.py",
     "tests/replay/test_whatif.py",
 )
 _FOR_SHORT = (f"{CHECKOUT}[avro,nojava]", "pytest", "pytest-asyncio", "pytest-timeout")
