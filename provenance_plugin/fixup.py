@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -21,3 +22,19 @@ class Fixup:
     def enabled(self) -> bool:
         # Capture starts with the app, so Faust has nothing further to call.
         return False
+
+
+class _WithoutEntryPoints:
+    """Before 0.5, mode-streaming reads entry points with `pkg_resources`, or silently not at all.
+
+    As the last of Python's finders, this hears of that import only where it is about to fail.
+    """
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pkg_resources" and "faust.fixups" in sys.modules:
+            sys.modules["faust.fixups"].FIXUPS.aliases["provenance"] = f"{__name__}:Fixup"
+
+
+def stand_in_for_entry_point() -> None:
+    """fixup.pth calls this as Python starts, if FAUST_PROVENANCE is set."""
+    sys.meta_path.append(_WithoutEntryPoints())

@@ -1,15 +1,19 @@
-"""A wheel, installed in a new environment away from the checkout, runs the demo."""
+"""A wheel, installed away from the checkout, runs the demo and leaves an app's Faust alone."""
 
 import os
 import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
 
+from provenance_plugin.faust_private import versions
+from tests.support import environments
 from tests.support.data import CHECKOUT
 from tests.support.processes import Family
+from tests.versions.pairs import BESIDES, PAIRS
 
 
 def run(*command, **options):
@@ -28,11 +32,44 @@ def wheel(tmp_path_factory):
     return wheel
 
 
+@pytest.fixture(scope="module")
+def install(tmp_path_factory):
+    """Installs with the project's pins, but leaves it to pip which Faust and aiokafka to have."""
+    free = ("faust-streaming=", "aiokafka=", "mode-streaming=", "click=", "croniter=")
+    lines = (CHECKOUT / "constraints.txt").read_text().splitlines(keepends=True)
+    pins = tmp_path_factory.mktemp("pins") / "constraints.txt"
+    pins.write_text("".join(line for line in lines if not line.startswith(free)))
+    return lambda python, *names: environments.pip(
+        python, "install", "--no-compile", "--constraint", pins, *names
+    )
+
+
+@pytest.mark.parametrize("pair", ["0.11.3", "0.13.2"])
+def test_installing_leaves_an_older_faust_as_it_is(wheel, install, tmp_path, pair):
+    python = environments.create(tmp_path / "venv")
+    install(python, *PAIRS[pair], *BESIDES)
+    before = set(environments.pip(python, "freeze").splitlines())
+    install(python, wheel)
+    assert set(PAIRS[pair]) < before < set(environments.pip(python, "freeze").splitlines())
+
+    # Nor has it pkg_resources, without which an early mode-streaming reads no entry points.
+    app = "import faust; print(faust.App('a', broker='kafka://127.0.0.1:1').provenance_service)"
+    env = {**os.environ, "PYTHONPATH": "", "FAUST_PROVENANCE": "1"}
+    assert "CaptureService" in run(python, "-c", app, env=env, cwd=tmp_path).stdout
+
+
+def test_pip_allows_the_versions_that_capture_does():
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    supported = {f"faust-streaming{versions.FAUST}", f"aiokafka{versions.AIOKAFKA}"}
+    assert supported < set(project["dependencies"])
+
+
 def test_the_wheel_carries_agents_and_schemas_inside_the_package(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {
-        "provenance_plugin"
+        "provenance_plugin",
+        "faust_provenance.pth",
     }
     bundled = [*CHECKOUT.glob("agents/**/*.py"), *CHECKOUT.glob("schemas/**/*.avsc")]
     assert {f"provenance_plugin/_bundled/{f.relative_to(CHECKOUT)}" for f in bundled} <= names
@@ -50,12 +87,10 @@ def test_the_hooks_are_compiled_only_where_there_is_a_compiler(wheel, tmp_path):
         assert run(sys.executable, "-c", ask, cwd=tmp_path / built.stem).stdout == expected
 
 
-def test_the_installed_demo_finds_the_faulty_reading_and_leaves_nothing(wheel, tmp_path):
+def test_the_installed_demo_finds_the_faulty_reading_and_leaves_nothing(wheel, install, tmp_path):
     environment, empty = tmp_path / "venv", tmp_path / "empty"
     empty.mkdir()
-    run(sys.executable, "-m", "venv", "--without-pip", environment)
-    pip = (sys.executable, "-m", "pip", "--python", environment / "bin" / "python")
-    run(*pip, "install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt", wheel)
+    install(environments.create(environment), wheel)
 
     family = Family()
     env = {**os.environ, **family.env, "PYTHONPATH": "", "TMPDIR": str(empty)}

@@ -15,8 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support.data import CHECKOUT
 from tests.versions.pairs import PAIRS, python_with
 
+PRIVATE = ("tests/faust_private", "tests/versions/test_names.py")
 ALL = (
-    "tests/faust_private",
+    *PRIVATE,
     "tests/capture",
     "tests/faults/test_clear.py",
     "tests/faults/test_crashes.py",
@@ -25,12 +26,12 @@ ALL = (
 )
 SHORT = {
     "0.11.3": (
-        "tests/faust_private",
+        *PRIVATE,
         "tests/capture/test_patterns_memory.py",
         "tests/faults/test_clear.py",
         "tests/versions/test_unsupported.py::test_a_worker_runs_without_capture",
     ),
-    "0.13.2": ("tests/faust_private", "tests/capture/test_patterns_rocksdb.py"),
+    "0.13.2": (*PRIVATE, "tests/capture/test_patterns_rocksdb.py"),
 }
 
 

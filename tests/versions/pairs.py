@@ -14,7 +14,7 @@ PAIRS = {
     "0.15.3-early": ("faust-streaming==0.15.3", "aiokafka==0.11.0", "mode-streaming==0.6.0"),
 }
 # What older Faust needs, and constraints.txt lacks or has too new.
-BESIDES = ("click==8.1.8", "opentracing==2.4.0")
+BESIDES = ("click==8.1.8", "croniter==2.0.7", "opentracing==2.4.0")
 
 
 def python_with(*pins: str) -> Path:
