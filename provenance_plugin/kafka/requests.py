@@ -113,7 +113,8 @@ def list_offsets(times: Sequence[tuple[str, Sequence[tuple[int, int]]]]) -> Requ
 def create_topic(
     name: str, partitions: int, replicas: int, config: Mapping[str, str], timeout_ms: int
 ) -> Request:
-    fields = [(name, partitions, replicas, [], list(config.items()))], timeout_ms, False
+    topic: tuple[object, ...] = name, partitions, replicas, [], list(config.items())
+    fields = [topic], timeout_ms, False
     forms = admin.CreateTopicsRequest_v1, admin.CreateTopicsRequest_v2, admin.CreateTopicsRequest_v3
     return Request(*(form(*fields) for form in forms))
 
