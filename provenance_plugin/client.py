@@ -5,7 +5,6 @@ import threading
 import uuid
 from collections.abc import Coroutine
 from datetime import date
-from decimal import Decimal
 from typing import Any, Self, TypeVar
 
 from provenance_plugin.errors import ProvenanceError
@@ -157,7 +156,7 @@ def _text(record: object) -> str | None:
 def _as_json(value: object) -> object:
     if isinstance(value, date):
         return value.isoformat()
-    if isinstance(value, uuid.UUID | Decimal):
+    if isinstance(value, uuid.UUID):
         return str(value)
     if isinstance(value, bytes):
         try:

@@ -3,6 +3,7 @@
 import json
 import marshal
 import math
+from decimal import Decimal
 from typing import Any
 
 COMPACT, SPACED = (",", ":"), (", ", ": ")
@@ -39,8 +40,8 @@ def dumps(value: Any, separators: tuple[str, str] = COMPACT, **options: Any) -> 
     comma, colon = separators
 
     def written(part: Any) -> str:
-        if isinstance(part, Number):
-            return repr(part)
+        if isinstance(part, Number | Decimal):
+            return str(part)
         if not isinstance(part, dict | list | tuple) or _is_built_in(part):
             return encode(part)
         if isinstance(part, dict):

@@ -11,7 +11,7 @@ from provenance_plugin.formats.query import nesting
 from provenance_plugin.formats.records import Record
 
 MAX_VALUE_BYTES = 16_384
-_MAX_NESTING = 100
+MAX_NESTING = 100
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 # As Kafka's own serializers write integers: big-endian, and signed.
 _INTEGERS = {"int32": 4, "int64": 8}
@@ -31,7 +31,7 @@ def plain_value(data: bytes | None) -> Any:
     except UnicodeDecodeError:
         return as_base64(data)
     try:
-        return text if nesting(text) > _MAX_NESTING else exact_json.loads_finite(text)
+        return text if nesting(text) > MAX_NESTING else exact_json.loads_finite(text)
     except ValueError:
         return text
 

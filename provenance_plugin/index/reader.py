@@ -246,9 +246,13 @@ class IndexReader:
 
     def key_of(self, run: Run, seq: int, cell: int) -> bytes | None:
         """The key of the cell that an operation used."""
+        return self.keys_beside(run, seq).get(cell)
+
+    def keys_beside(self, run: Run, seq: int) -> Mapping[int, bytes]:
+        """By cell, the keys of all operations in the same batch."""
         batch = self.batch_of(run, seq)
         data = self._pages.store.get(keys_key(run.id, int(batch.first[0]))) if len(batch) else None
-        return _keys_by_cell(data).get(cell) if data else None
+        return _keys_by_cell(data) if data else {}
 
     @cached_property
     def _ports_by_log(self) -> dict[int, list[int]]:

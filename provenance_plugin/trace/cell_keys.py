@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -101,10 +101,13 @@ class _Search:
                     return
                 rows = self._index.accesses(run, shard, None, max(end - _STRIDE, run.floor), end)
                 room -= len(rows)
+                batch: Mapping[int, bytes] = {}
                 for cell, seq in rows.unique("cell").sorted_by("seq")[::-1].tuples("cell", "seq"):
-                    if cell not in seen and (key := self._index.key_of(run, seq, cell)) is not None:
+                    if cell not in seen:
                         seen.add(cell)
-                        yield key
+                        batch = batch if cell in batch else self._index.keys_beside(run, seq)
+                        if cell in batch:
+                            yield batch[cell]
 
     def _alike(self, keys: list[bytes]) -> dict[bytes, Window | None]:
         wanted, found = likeness(self._key), {}

@@ -4,8 +4,10 @@ from typing import Any
 
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import exact_json
+from provenance_plugin.formats.query import nesting
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.values import (
+    MAX_NESTING,
     MAX_VALUE_BYTES,
     as_base64,
     is_text,
@@ -59,9 +61,13 @@ def _frames(data: bytes, record: Record, header: str) -> list[FramedValue]:
 
 def _decoded(decoder: Decoder, data: bytes, frames: list[FramedValue], subject: str | None) -> Any:
     value = decoder.unframed(frames, subject)
-    if len(data) > MAX_VALUE_BYTES:
-        return {"bytes": len(data), "start": exact_json.dumps(value)[:200]}
-    return value
+    try:
+        text = exact_json.dumps(value)
+    except RecursionError:
+        text = None
+    if text is None or nesting(text) > MAX_NESTING:
+        raise BadRecordError("It is nested too deeply.")
+    return value if len(data) <= MAX_VALUE_BYTES else {"bytes": len(data), "start": text[:200]}
 
 
 def _undecoded(data: bytes, frame: FramedValue, error: ProvenanceError) -> Any:

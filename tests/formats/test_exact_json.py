@@ -34,6 +34,7 @@ def test_a_number_is_still_a_float(text):
     number = exact_json.loads(text)
     assert number + 1.0 == float(text) + 1.0
     assert json.dumps(number) == json.dumps(float(text))
+    assert Decimal(exact_json.dumps([Decimal(text)])[1:-1]) == Decimal(text)
     for same in (number, copy.deepcopy(number), pickle.loads(pickle.dumps(number))):
         assert Decimal(str(same)).as_tuple() == Decimal(text).as_tuple()
 

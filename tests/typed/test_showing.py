@@ -94,6 +94,9 @@ def test_without_a_registry_json_is_read_and_the_rest_is_named(framings):
     prefix = framings["JSON"][0]
     assert to_bytes(shown_value(Decoder(), sent(prefix + PAYMENT))) == PAYMENT
     assert Decoder().row(sent(prefix + b'{"n": 3}')).value == {"n": 3}
+    for depth in (200, 600):
+        deep = shown_value(Decoder(), sent(prefix + b"[" * depth + b"1.10" + b"]" * depth))
+        assert b"nested too deeply" in to_bytes(deep)
     shown = shown_value(Decoder(), sent(prefix + b"2"))
     assert shown["schema_id"] == int.from_bytes(prefix)
     assert "FAUST_PROVENANCE_REGISTRY" in shown["unreadable"]

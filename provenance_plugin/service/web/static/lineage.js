@@ -75,7 +75,7 @@ function influence({ cells = [], settled }) {
   const show = ({ app, table, key, withheld, window, live, doubtful }) =>
     h(
       "p.cell",
-      h("code", { title: app }, `${table}[${withheld ? "withheld" : short(key, 60)}]`),
+      h("code", { title: app }, `${table}[${withheld ? "withheld" : short(key, 500)}]`),
       window ? ` ${window.map((time) => moment(numberOf(time) * 1000)).join(" to ")} ` : " ",
       h(`span.tag.${live ? "warning" : ""}`, live ? "live" : "no longer depends on it"),
       doubtful && h("span.tag.partial", "doubtful"),
