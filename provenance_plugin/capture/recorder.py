@@ -46,6 +46,7 @@ class Sealed:
     header: Header
     packed: bytes
     steps: int
+    oldest_send: int  # none of its acknowledgements is for a send with an earlier seq
 
 
 class Recorder:
@@ -114,10 +115,10 @@ class Recorder:
                 self._opened_ms = int(self._clock() * 1000)
             return idle
 
-    def first_unfilled(self) -> int:
-        """The number of the first batch that holds nothing yet."""
+    def first_unsent(self) -> int:
+        """`seq`, for a thread other than the recorder's own."""
         with self._lock:
-            return self.number + (not self.idle)
+            return self.seq
 
     def port(self, port: Port) -> int:
         with self._lock:
@@ -321,7 +322,8 @@ class Recorder:
             self._ops, self._acks, self._events = [], [], []
             self._keys.clear()
             self._applied.clear()
-            self._on_sealed(Sealed(header, packed, int(np.count_nonzero(kind == BEGIN))))
+            steps = int(np.count_nonzero(kind == BEGIN))
+            self._on_sealed(Sealed(header, packed, steps, int(acks[0].min(initial=header.first))))
 
     def _seal_full(self) -> None:
         # The latest step may be so new that its owner does not yet show it as open.

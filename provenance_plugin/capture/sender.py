@@ -112,7 +112,7 @@ class Sender:
         outputs = capture.outputs() | {table.changelog for table in capture.tables}
         remade = await self._metadata.refresh(cluster, {*names, topic}, outputs)
         header.topic_ids = self._metadata.ids(header, names, used)
-        header.evidence.leader_epochs = self._metadata.leader_epochs(header)
+        header.evidence.leader_epochs = self._metadata.leader_epochs(header, batch.oldest_send)
         header.evidence.fetched = self.fetched.risen(fetched, header.topic_ids)
         sent_to = self._metadata.existing(outputs)
         header.evidence.has_room |= await self._headroom.news(cluster, sent_to)

@@ -4,7 +4,7 @@ A topic that is deleted and made again reuses addresses. Calling a new record ol
 gap, while calling an old record new would name the wrong cause. So a new id applies only to
 batches sealed after it was seen, and, for a topic that the app reads, only once a rebalance has
 emptied the app's buffers. A log that is cut reuses addresses too, so a leader epoch applies only
-to batches that began to fill after it was seen.
+to sends that were made after it was seen: an earlier one's acknowledgement can come late.
 """
 
 import time
@@ -29,7 +29,7 @@ class _Incarnation(NamedTuple):
 class _LeaderEpochs(NamedTuple):
     topic_id: str
     by_partition: dict[int, int]
-    from_batch: int
+    from_seq: int
 
 
 class TopicMetadata:
@@ -53,7 +53,7 @@ class TopicMetadata:
         recorder, remade = self._recorder, set()
         batch, generation = recorder.number, recorder.generation
         topics = await cluster.topics(names, denied_ok=True)
-        unfilled = recorder.first_unfilled()
+        unsent = recorder.first_unsent()
         for name, topic in topics.items():
             history = self._seen.setdefault(name, [_Incarnation(topic.id, 0, 0)])
             if history[-1].id != topic.id:
@@ -62,7 +62,7 @@ class TopicMetadata:
                 remade.add(name)
             epochs = self._epochs.setdefault(name, [])
             if not epochs or epochs[-1][:2] != (topic.id, topic.leader_epochs):
-                epochs.append(_LeaderEpochs(topic.id, topic.leader_epochs, unfilled))
+                epochs.append(_LeaderEpochs(topic.id, topic.leader_epochs, unsent))
         self._checked_at = time.monotonic()
         return remade
 
@@ -77,16 +77,16 @@ class TopicMetadata:
                     ids[name] = seen.id
         return ids
 
-    def leader_epochs(self, header: Header) -> dict[int, int]:
+    def leader_epochs(self, header: Header, oldest_send: int) -> dict[int, int]:
         """By acked port. Batches must come in order, and have their `topic_ids`."""
         found = {}
         for number, port in header.ports.items():
             if port.pe or port.role or not (history := self._epochs.get(port.topic)):
                 continue
-            while len(history) > 1 and history[1].from_batch <= header.number:
+            while len(history) > 1 and history[1].from_seq <= oldest_send:
                 del history[0]
-            topic_id, epochs, from_batch = history[0]
-            applies = from_batch <= header.number and topic_id == header.topic_ids.get(port.topic)
+            topic_id, epochs, from_seq = history[0]
+            applies = from_seq <= oldest_send and topic_id == header.topic_ids.get(port.topic)
             if applies and (epoch := epochs.get(port.partition)):
                 found[number] = epoch
         return found

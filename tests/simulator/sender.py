@@ -51,7 +51,7 @@ class Sender:
 
     def _send(self, batch):
         world, header, fetched = self.world, batch.header, self._fetched.unsent()
-        self._describe(header, fetched)
+        self._describe(header, fetched, batch.oldest_send)
         data, key = journal.encode(header, batch.packed), journal.run_name(header.run).encode()
         yield self.latency_ms
         for _ in range(1 + world.happens("retry")):
@@ -66,7 +66,7 @@ class Sender:
         self._fetched.sent(fetched, header.topic_ids)
         self.capture.outbox.sent(len(data))
 
-    def _describe(self, header, fetched):
+    def _describe(self, header, fetched, oldest_send):
         app, metadata, now = self.worker.app, self._metadata, self.world.now_ms
         used = {port.topic for port in header.ports.values() if port.topic and port.partition >= 0}
         names = used | {row.topic for row in fetched}
@@ -81,5 +81,5 @@ class Sender:
         for _ in metadata.refresh(self, names, app.outputs).__await__():
             raise AssertionError("TopicMetadata waited for something that is not simulated")
         header.topic_ids = metadata.ids(header, sorted(names), used)
-        header.evidence.leader_epochs = metadata.leader_epochs(header)
+        header.evidence.leader_epochs = metadata.leader_epochs(header, oldest_send)
         header.evidence.fetched = self._fetched.risen(fetched, header.topic_ids)

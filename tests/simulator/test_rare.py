@@ -363,3 +363,16 @@ def test_a_lost_step_carries_on_a_recovered_cell_of_an_agent_with_a_rule():
     ready(world)
     answer = settled(world).impact(record).answer
     assert (answer["status"], answer["settled"]) == ("complete", False)
+
+
+def test_an_acknowledgement_arrives_after_the_log_is_cut_and_the_new_leader_is_known():
+    world = new_world(RELAY)
+    ready(world)
+    world.conditions.delays_ms = (8000,)
+    lost = world.feed("in")
+    while not outputs(world, lost):
+        world.run(0.1)
+    world.elect("out", 0, end=0)
+    other = world.feed("out")
+    assert other.address == outputs(world, lost)[0].address
+    assert other.address not in addresses(settled(world).impact(lost).answer["derived"])
