@@ -376,3 +376,19 @@ def test_an_acknowledgement_arrives_after_the_log_is_cut_and_the_new_leader_is_k
     other = world.feed("out")
     assert other.address == outputs(world, lost)[0].address
     assert other.address not in addresses(settled(world).impact(lost).answer["derived"])
+
+
+def test_a_rules_step_on_a_record_expires_before_a_slower_agents_does():
+    recent = PE("recent", "in", (("buffer", "t"), ("send", "out")), last=2)
+    slow = PE("slow", "in", (("pause", 4000),))
+    world = new_world(recent, slow, partitions=2, republish_ms=1000)
+    ready(world)
+    world.feed("in", 1)  # keeps the slow agent busy
+    world.run(0.05)
+    older, fed_ms = world.feed("in", 0), world.now_ms
+    world.drain()
+    [output] = outputs(world, processed(world))
+    assert output in outputs(world, older)
+    world.expire_journal(fed_ms + 2000)
+    answer = settled(world).why(output).answer
+    assert answer["status"] == "partial" or older.address in addresses(answer["sources"])

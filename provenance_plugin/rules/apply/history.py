@@ -194,7 +194,7 @@ class Past:
                         yield row
                 if not (reading := self._wants_older(spans[at:], start, wanted)):
                     break
-            for loss in [*losses, *timeline.losses_before(span)]:
+            for loss in [*losses, *timeline.losses_before(span, inputs.ports)]:
                 self._check_loss(loss, wanted)
 
     def _wants_older(self, spans: list[Span], before: int, wanted: Wanted) -> bool:

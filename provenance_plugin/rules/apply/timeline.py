@@ -8,10 +8,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from provenance_plugin.index.rows import NEVER
+import numpy as np
+
+from provenance_plugin.index.rows import NEVER, Ints
 from provenance_plugin.index.runs import Assignment, Hole, Order, Run
 from provenance_plugin.trace.accounting.losses import Loss
 from provenance_plugin.trace.lineage import Lineage
+
+_WIDEST = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +51,8 @@ class Timeline:
             (s for spans in self._by_run.values() for s in spans), key=lambda s: s.order
         )
         self._pasts: dict[Span, list[Span]] = {}
-        self._losses: dict[tuple[Span, int], list[Unjournaled]] = {}
+        self._losses_in: dict[Span, list[Unjournaled]] = {}
+        self._losses_before: dict[tuple[Span, bytes], list[Unjournaled]] = {}
 
     def span_at(self, run: Run, seq: int) -> Span:
         return next(span for span in self._by_run[run.id] if span.first <= seq < span.end)
@@ -90,9 +95,9 @@ class Timeline:
 
     def losses_in(self, span: Span) -> list[Unjournaled]:
         """What holes hide, newest first. A lost tail is in the run's last span."""
-        if (span, 0) not in self._losses:
+        if span not in self._losses_in:
             context, run = self._lineage.context, span.run
-            self._losses[span, 0] = [
+            self._losses_in[span] = [
                 Unjournaled(log, reach.low, reach.high, run, hole)
                 for hole in reversed(self._index.holes(run, context.now_ms))
                 if span.first < hole.end and hole.first < span.end and hole.first < hole.end
@@ -100,17 +105,17 @@ class Timeline:
                 for reach in Loss(context, run, hole).reaches(log)
                 if reach.low < reach.high
             ]
-        return self._losses[span, 0]
+        return self._losses_in[span]
 
-    def losses_before(self, span: Span) -> list[Unjournaled]:
-        """What the app had consumed before the span, and no earlier span accounts for."""
-        if (span, 1) not in self._losses:
-            self._losses[span, 1] = [
+    def losses_before(self, span: Span, ports: Ints) -> list[Unjournaled]:
+        """What these ports had consumed before the span, and no earlier span accounts for."""
+        if (key := (span, ports.tobytes())) not in self._losses_before:
+            self._losses_before[key] = [
                 loss
                 for log in span.logs
-                for loss in (*self._skipped(span, log), *self._uncommitted(span, log))
+                for loss in (*self._skipped(span, log, ports), *self._uncommitted(span, log))
             ]
-        return self._losses[span, 1]
+        return self._losses_before[key]
 
     def _uncommitted(self, span: Span, log: int) -> Iterator[Unjournaled]:
         """A worker that is not in the journal may have read further than the group shows."""
@@ -125,17 +130,18 @@ class Timeline:
                 if marks and marks.has(log):
                     yield Unjournaled(log, interval.low, interval.high, span.run, None)
 
-    def _skipped(self, span: Span, log: int) -> Iterator[Unjournaled]:
+    def _skipped(self, span: Span, log: int, ports: Ints) -> Iterator[Unjournaled]:
         run, name = span.run, self._index.catalog.logs[log]
         position = span.assignment and span.assignment.positions.get((name.topic, name.partition))
         committed = position.committed if position else NEVER
-        first = self._first_taken(span, log)
         if span.first < run.floor:
-            ports = self._index.catalog.ports
-            ever = [offset + 1 for n, offset in run.highest.items() if ports[n].log == log]
+            # Another agent's step on a record can outlive this agent's.
+            first, names = self._first_taken(span, log, ports), self._index.catalog.ports
+            ever = [offset + 1 for n, offset in run.highest.items() if names[n].log == log]
             resumed = min(first, max([0, *ever, *([committed] if committed < NEVER else [])]))
         else:
             # The committed offset is noted a moment late, when the span may have moved it on.
+            first = self._first_taken(span, log)
             resumed = 0 if first == committed == NEVER else min(first, committed)
         known = 0
         for other in reversed(self.spans):
@@ -148,12 +154,14 @@ class Timeline:
         if known < resumed:
             yield Unjournaled(log, known, resumed, run, None)
 
-    def _first_taken(self, span: Span, log: int) -> int:
+    def _first_taken(self, span: Span, log: int, ports: Ints | None = None) -> int:
         start, end, width = max(span.first, span.run.floor), min(span.end, span.run.next_seq), 64
         while start < end:
-            if len(rows := self._index.taken(span.run, log, start, min(start + width, end) - 1)):
+            self._lineage.pace()
+            rows = self._index.taken(span.run, log, start, min(start + width, end) - 1)
+            if len(rows := rows if ports is None else rows[np.isin(rows.port, ports)]):
                 return int(rows.offset.min())
-            start, width = start + width, 8 * width
+            start, width = start + width, min(8 * width, _WIDEST)
         return NEVER
 
     def _shared(self, span: Span, logs: set[int]) -> frozenset[int]:
