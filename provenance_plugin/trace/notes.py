@@ -175,6 +175,14 @@ def uncaptured_worker(lineage: Lineage, app: str) -> None:
     lineage.gap(GapKind.UNJOURNALED, message, app=app)
 
 
+def unexplained_change(lineage: Lineage, app: str) -> None:
+    message = (
+        f"A table of {app} holds a value whose changelog record has no stamp and no step. Was "
+        "capture off in a worker, or did one crash on a value that left no room for a stamp?"
+    )
+    lineage.gap(GapKind.UNJOURNALED, message, app=app)
+
+
 def trusted_ownership(lineage: Lineage, app: str) -> None:
     lineage.assume(
         "ownership",

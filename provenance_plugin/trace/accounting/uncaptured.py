@@ -134,7 +134,7 @@ def _account_for(
             if origin:
                 notes.absent_operation(lineage, origin, 0)
             else:
-                notes.uncaptured_worker(lineage, account.app)
+                notes.unexplained_change(lineage, account.app)
     doubt.check_survival(logs, floor)
 
 
