@@ -61,6 +61,7 @@ VALUE = {
         ("`odd name` == 1 and `in` == 2 and größe == 3 and $.ok and 'bp' in $", True),
         ("dose == 0.1 and at > '2024-05-01T13:00:00+02:00' and day == '2024-05-01'", True),
         ("ward.__class__ == null", True),
+        ("größe\u00a0==\u00a03\u202fand\tward != 'it\\'s\u00a03'", True),
     ],
 )
 def test_predicates(text, expected):
