@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -49,7 +50,8 @@ def test_the_image_is_not_root_and_has_what_its_build_needs():
     assert sources == {line[1:] for line in ignore if line.startswith("!")}
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     wheel = project["tool"]["hatch"]["build"]["targets"]["wheel"]
-    assert {*wheel["packages"], *wheel["force-include"], project["project"]["readme"]} <= sources
+    for needed in (*wheel["packages"], *wheel["force-include"], project["project"]["readme"]):
+        assert any(Path(needed).is_relative_to(source) for source in sources), needed
     (extras,) = (words[-1] for words in dockerfile("RUN") if "install" in words)
     assert set(extras.strip(".[]").split(",")) <= project["project"]["optional-dependencies"].keys()
 

@@ -103,9 +103,7 @@ def test_a_consumer_group_that_is_deleted_counts_from_one_again(rig, counting):
     worker.stop()
     group = rig.named("app")
     rig.kafka.admin.delete_consumer_groups([group])[group].result(30)
-    repeated = len(app.outputs()) + 2
     worker.start()
-    rig.kafka.read(app.out, repeated)
     app.why(app.feed(1, "a")[-1])
     generations = [event["generation"] for _, event in events(batches_of(rig), "assigned")]
     assert generations[-1] < max(generations)

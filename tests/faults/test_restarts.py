@@ -8,16 +8,19 @@ from tests.capture.masks import addresses, gap_kinds
 def test_restarts_and_rebalances_stay_complete_and_show_repeats(rig, counting, store):
     app = counting(rig, partitions=2)
     first = app.worker(store)
+    app.feed(5, "abcde")
+    ends = {address.partition: address.offset + 1 for address in sorted(app.sources.sent)}
+    assert ends.keys() == {0, 1}
     app.feed(10, "abcde")
-    assert {address.partition for address in app.sources.sent} == {0, 1}
     first.stop()
-    # Rewinding the group repeats steps for certain, as an untimely rebalance does by chance.
+    # Rewinding the group repeats steps for certain, as an untimely rebalance does by chance. Not to
+    # offset 0: Faust can drop what it fetches while it recovers, and aiokafka does not seek to 0.
     rewound = ConsumerGroupTopicPartitions(
-        rig.named("app"), [TopicPartition(app.source, p, 0) for p in (0, 1)]
+        rig.named("app"), [TopicPartition(app.source, p, end) for p, end in ends.items()]
     )
     rig.kafka.admin.alter_consumer_group_offsets([rewound])[rig.named("app")].result(30)
     first.start()
-    rig.kafka.read(app.out, 20)
+    rig.kafka.read(app.out, 25)
     second = app.worker(store)
     rig.wait_for_workers("app", first, second)
     app.feed(10, "abcde")
@@ -29,7 +32,7 @@ def test_restarts_and_rebalances_stay_complete_and_show_repeats(rig, counting, s
     assert all(app.impact(source)["exact"] for source in app.sources.sent[::3])
     (steps,) = [node for node in app.why(last[0])["nodes"] if node["kind"] == "steps"]
     assert steps["repeated"] >= 2
-    assert steps["count"] == 5 + steps["repeated"]
+    assert steps["count"] == 6 + steps["repeated"]
     assert "of them repeats" in rig.cli("why", last[0].address).out
     cell = app.client.why(table="masks", key=last[0].key.decode())
     assert (cell["exact"], addresses(cell)) == (True, app.sources.causes(last[0]))
