@@ -14,6 +14,7 @@ from tests.simulator.scripts import (
     LATEST,
     LOOKUP,
     RELAY,
+    STORES,
     TOTAL,
     assert_finds,
     crash_on_a_record,
@@ -392,3 +393,41 @@ def test_a_rules_step_on_a_record_expires_before_a_slower_agents_does():
     world.expire_journal(fed_ms + 2000)
     answer = settled(world).why(output).answer
     assert answer["status"] == "partial" or older.address in addresses(answer["sources"])
+
+
+@STORES
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("keeps_folders", [True, False])
+def test_a_lone_worker_without_capture_leaves_a_rules_inputs_uncommitted(
+    store, is_first, keeps_folders
+):
+    recent = PE("recent", "in", (("buffer", "t"), ("send", "out")), last=3)
+    world = new_world(recent, store=store, keys=1, commit_ms=60_000)
+    earlier = None if is_first else ready(world)
+    unknown = (
+        restarted(world, earlier, is_captured=False) if earlier else ready(world, is_captured=False)
+    )
+    world.feed("in")
+    second = world.feed("in")
+    world.run(1)
+    unknown.kill()
+    ready(world, folders_of=unknown if keeps_folders else None)
+    again = outputs(world, second)[1]  # of the first record, which now comes after the second
+    answer = settled(world).why(again).answer
+    assert answer["status"] == "partial" or second.address in addresses(answer["sources"])
+
+
+def test_a_worker_without_capture_reads_an_old_record_again_into_a_variable():
+    keep = PE("keep", "in", (("send", "out"),), variable="v")
+    report = PE("report", None, (("read", "t"), ("send", "out")))
+    world = new_world(keep, PE("store", "in", (("write", "t"),)), report, keys=1)
+    worker = ready(world)
+    record = processed(world)
+    processed(world)
+    worker.stop()
+    world.run(3)
+    world.groups["app"].delete()
+    world.start(is_captured=False)
+    world.run(1)
+    answer = examined(world).impact(record).answer
+    assert not answer["settled"] or "ownership" in [each["kind"] for each in answer["assumptions"]]

@@ -10,9 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from provenance_plugin.index.catalog import TableShard
+from provenance_plugin.index.ownership import UnownedInterval
 from provenance_plugin.index.rows import NEVER, Ints
 from provenance_plugin.index.runs import Assignment, Hole, Order, Run
 from provenance_plugin.trace.accounting.losses import Loss
+from provenance_plugin.trace.applied import NO_ORIGIN, AppliedChanges
+from provenance_plugin.trace.folders import inheritance
 from provenance_plugin.trace.lineage import Lineage
 
 _WIDEST = 1 << 18
@@ -50,6 +54,7 @@ class Timeline:
         self.spans = sorted(
             (s for spans in self._by_run.values() for s in spans), key=lambda s: s.order
         )
+        self._applied = AppliedChanges(lineage.index, app)
         self._pasts: dict[Span, list[Span]] = {}
         self._losses_in: dict[Span, list[Unjournaled]] = {}
         self._losses_before: dict[tuple[Span, bytes], list[Unjournaled]] = {}
@@ -123,12 +128,37 @@ class Timeline:
         ownership = self._index.ownership(span.run.app)
         for interval in ownership.unowned((topic, partition), self._lineage.now_ms):
             is_before = interval.after < span.order <= interval.until
-            if is_before and interval.is_witnessed and interval.low < interval.high:
-                last = ownership.last_without((topic, partition), span.order)
-                # A partition that was added during that generation was nobody's.
-                marks = last and self._index.watermarks(span.run.app).after_time(last.begun_by_ms)
-                if marks and marks.has(log):
-                    yield Unjournaled(log, interval.low, interval.high, span.run, None)
+            is_open = is_before and interval.low < interval.high
+            if is_open and self._had_worker(span, log, interval):
+                yield Unjournaled(log, interval.low, interval.high, span.run, None)
+
+    def _had_worker(self, span: Span, log: int, interval: UnownedInterval) -> bool:
+        """Other members of the group show one, and so do values that it left in a table."""
+        topic, _, partition = self._index.catalog.logs[log]
+        app = span.run.app
+        watermarks = self._index.watermarks(app)
+        if interval.is_witnessed:
+            last = self._index.ownership(app).last_without((topic, partition), span.order)
+            # A partition that was added during that generation was nobody's.
+            marks = last and watermarks.after_time(last.begun_by_ms)
+            if marks and marks.has(log):
+                return True
+        changed = self._applied.since(NO_ORIGIN, watermarks.before_time(interval.after_ms))
+        is_logged = any(number == partition for _, number in changed)
+        return is_logged or self._found_strange_folder(span.run, partition, interval.after_ms)
+
+    def _found_strange_folder(self, run: Run, partition: int, after_ms: int) -> bool:
+        """One with writes that neither the journal nor a lost tail explains."""
+        index = self._index
+        found = (
+            inheritance(index, index.catalog.shards.ids[TableShard(run.app, *shard)], session)
+            for shard, sessions in run.sessions.items()
+            if shard.partition == partition
+            for session in sessions
+            if session.opened_ms >= after_ms
+        )
+        writers = (each.writer for each in found if not each.is_explained)
+        return any(writer is None or index.runs[writer.run].closed for writer in writers)
 
     def _skipped(self, span: Span, log: int, ports: Ints) -> Iterator[Unjournaled]:
         run, name = span.run, self._index.catalog.logs[log]

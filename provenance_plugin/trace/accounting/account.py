@@ -1,6 +1,6 @@
 """One app's part in a forward trace: its losses, and what it has sent since the record came."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from functools import cached_property
 
 from provenance_plugin.formats.address import is_channel
@@ -13,6 +13,7 @@ from provenance_plugin.trace import notes
 from provenance_plugin.trace.accounting.losses import Loss, losses_of
 from provenance_plugin.trace.accounting.orphans import MOST_RECENT, MOST_UNASKED, Orphans
 from provenance_plugin.trace.affected import Affected, AffectedState
+from provenance_plugin.trace.applied import AppliedChanges
 from provenance_plugin.trace.apps import AppShape
 from provenance_plugin.trace.lineage import Lineage
 from provenance_plugin.trace.stamps import UNSTAMPED, trigger_logs
@@ -31,6 +32,7 @@ class Account:
         # A run of format 2 may not have journaled its first watermarks yet.
         self.has_evidence = bool(self.watermarks) or all(run.has_evidence for run in self.runs)
         self.shape = AppShape(index, app, (run.topology for run in self.runs))
+        self.applied = AppliedChanges(index, app)
         self.losses = losses_of(lineage.context, app)
         self.live = [run for run in self.runs if index.is_live(run, lineage.now_ms)]
         self.inputs: set[int] = set()  # the logs that it reads and that have affected records
@@ -131,20 +133,11 @@ class Account:
     def was_applied(self, origin: int, tables: set[str], floor: Watermarks | None) -> bool:
         """Whether a run got a changelog record of that origin that may be later than `floor`."""
         changelogs = self.shape.changelogs(tables)
-        for (topic, partition), offset in self.applied.get(origin, {}).items():
-            logs = self._logs_by_name.get((topic, partition), ())
-            ends = [floor.end(log) for log in logs] if floor else []
-            if topic in changelogs and offset >= max(ends, default=0):
-                return True
-        return False
+        return any(topic in changelogs for topic, _ in self.applied.since(origin, floor))
 
     def changelog_logs(self, tables: set[str]) -> list[int]:
-        changelogs, named = self.shape.changelogs(tables), self._logs_by_name.items()
+        changelogs, named = self.shape.changelogs(tables), self.applied.logs.items()
         return [log for (topic, _), logs in named if topic in changelogs for log in logs]
-
-    @cached_property
-    def applied(self) -> dict[int, Mapping[TopicPartition, int]]:
-        return self.index.applied_offsets(self.app)
 
     def is_first(self, name: Hashable) -> bool:
         """True once for each name."""
@@ -169,10 +162,3 @@ class Account:
                     return None
                 floors.append(floor)
         return min(floors, key=lambda floor: floor.number, default=None)
-
-    @cached_property
-    def _logs_by_name(self) -> dict[TopicPartition, list[int]]:
-        found: dict[TopicPartition, list[int]] = {}
-        for number, (topic, _, partition) in enumerate(list(self.index.catalog.logs.names)):
-            found.setdefault((topic, partition), []).append(number)
-        return found

@@ -23,6 +23,7 @@ from provenance_plugin.trace.accounting.exposure import Exposure
 from provenance_plugin.trace.accounting.losses import Loss
 from provenance_plugin.trace.accounting.stores import ChangedFolders
 from provenance_plugin.trace.affected import AffectedState
+from provenance_plugin.trace.applied import NO_ORIGIN
 from provenance_plugin.trace.apps import AppShape
 from provenance_plugin.trace.lineage import LostSteps
 from provenance_plugin.trace.stamps import trigger_logs
@@ -72,7 +73,12 @@ class Doubt:
         """Where something was left out only for who held which partition, the answer says so."""
         account, rows = self.account, self._orphans.rows
         rows = rows[among(rows.log, account.outputs) & (rows.run >= 0)]
-        for log, part in self._orphans.between(rows, account.floor).groups("log"):
+        rows = self._orphans.between(rows, account.floor)
+        state = account.shape.state_of(account.pes)
+        # Even if its records are all doubted, any agent of an unknown worker may have sent them.
+        if state and not among(rows.run, ints(self._index.runs)).all():
+            notes.trusted_ownership(self._lineage, account.app)
+        for log, part in rows.groups("log"):
             part = part[~among(part.offset, union(self._lineage.found.get(log, ())))]
             for number, left in part.groups("run"):
                 run, unsure = self._index.runs.get(number), left.seq[left.sole < 1]
@@ -81,7 +87,7 @@ class Doubt:
                     notes.trusted_ownership(self._lineage, account.app)
         if account.losses or self._unknown_origins:
             unexposed = [loss for loss in account.losses if loss not in self._exposed]
-            if self._wrote_unseen(unexposed, account.shape.state_of(account.pes)):
+            if self._wrote_unseen(unexposed, state):
                 notes.trusted_ownership(self._lineage, account.app)
 
     def doubt_ruled_tables(self) -> None:
@@ -267,7 +273,7 @@ class Doubt:
     def _unexplained(self, loss: Loss, tables: set[str], floor: Watermarks | None) -> _Copies:
         """Copies of changelog records that have no stamp, and whose acks the hole may hide."""
         account = self.account
-        if 0 not in account.applied or loss.hole.first == loss.hole.end:
+        if NO_ORIGIN not in account.applied.offsets or loss.hole.first == loss.hole.end:
             return []
         floor, parts = later_of(floor, loss.window(account.watermarks)[0]), []
         for log in account.changelog_logs(tables):
@@ -332,7 +338,7 @@ class Doubt:
 
     @property
     def _unknown_origins(self) -> set[int]:
-        return self.account.applied.keys() - self._index.runs.keys()
+        return self.account.applied.offsets.keys() - self._index.runs.keys()
 
     def _wrote_unseen(self, losses: Iterable[Loss], tables: set[str]) -> bool:
         """Whether these losses, or unknown runs, wrote to the tables since the record came."""

@@ -131,7 +131,9 @@ def _may_read(account: Account, loss: Loss, state: AffectedState, shard: int) ->
 def _may_read_copy(account: Account, loss: Loss, table: str, origin: int) -> bool:
     """Memory mixes all partitions, but a copy is of one whose changelog its origin wrote to."""
     changelogs = account.shape.changelogs({table})
-    written = {number for topic, number in account.applied.get(origin, ()) if topic in changelogs}
+    written = {
+        number for topic, number in account.applied.offsets.get(origin, ()) if topic in changelogs
+    }
     is_known = written and loss.run.assignments and not account.shape.is_global(table)
     is_own = not is_known or not written.isdisjoint(_numbers(loss.partitions))
     return is_own or _reads_standbys(account, table)

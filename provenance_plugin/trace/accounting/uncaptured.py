@@ -129,7 +129,7 @@ def _account_for(
             account.affected.unnamed.update((account.app, table) for table in tables)
     if doubt.add_orphans(0, exposure, rows):
         _widened(doubt, exposure, set())
-    for origin in account.applied.keys() - account.index.runs.keys():
+    for origin in account.applied.offsets.keys() - account.index.runs.keys():
         if account.was_applied(origin, tables, floor):
             if origin:
                 notes.absent_operation(lineage, origin, 0)
