@@ -17,6 +17,7 @@ from tests.simulator.scripts import (
     outputs,
     processed,
     ready,
+    restarted,
     settled,
 )
 
@@ -76,6 +77,24 @@ def test_another_producers_record_is_doubted_only_where_a_stamp_may_lack_room(ch
     world.run(6)
     answer = settled(world).impact(record).answer
     assert (foreign.address in addresses(answer["derived"])) == is_doubted
+
+
+@pytest.mark.parametrize("pes", [(RELAY,), (PE("keep", "in", (("update", "t"),)), LOOKUP)])
+def test_a_shed_batch_holds_nothing_but_the_address_of_a_record_with_no_stamp(pes):
+    world = new_world(*pes, chances=ALWAYS, budget_bytes=2000, delays_ms=(400,), keys=1)
+    first = ready(world)
+    world.run(3)
+    record = world.feed("in")
+    while not world.facts.steps:
+        world.run(0.01)
+    first.set_journal(is_down=True)
+    world.run(3)
+    first.set_journal()
+    world.run(4)
+    restarted(world, first)
+    processed(world, pes[-1].source)
+    answer = settled(world).impact(record).answer
+    assert addresses(answer["doubtful"]) == {outputs(world, record)[0].address}
 
 
 def test_a_retry_that_may_have_left_a_copy_is_a_gap():

@@ -40,6 +40,8 @@ class Account:
         # Earlier than every affected record that it reads, and so than all that came of them.
         self.floor: Watermarks | None = None
         self.written_until_ms: dict[Hashable, int] = {}  # by the state of a table
+        # By topic: records with no stamp that may be affected sends whose addresses a hole hides.
+        self.unmatched: dict[tuple[Loss, str], Rows] = {}
         self._done: dict[Hashable, int] = {}
         self._orphans_of: dict[tuple[Loss, int], Rows] = {}
 
@@ -119,13 +121,11 @@ class Account:
             self._orphans_of[key] = rows.plus(trigger_log=logs)
         return self._orphans_of[key]
 
-    def unstamped_of(self, loss: Loss, logs: list[int], floor: Watermarks | None) -> Rows:
-        """The records that have been read and that its steps may have sent without a stamp."""
+    def unstamped_of(self, run: Run, logs: list[int], floor: Watermarks | None) -> Rows:
+        """The records that have been read and that it may have sent without a stamp."""
         rows, names = self.orphans.rows, self.index.catalog.logs
-        tight = ints(log for log in logs if loss.run.may_omit_stamps(names[log].topic))
-        if not len(rows := rows[(rows.run == UNSTAMPED) & among(rows.log, tight)]):
-            return rows
-        return self.orphans.between(rows, later_of(floor, loss.window(self.watermarks)[0]))
+        tight = ints(log for log in logs if run.may_omit_stamps(names[log].topic))
+        return self.orphans.between(rows[(rows.run == UNSTAMPED) & among(rows.log, tight)], floor)
 
     def losses_in(self, run: Run) -> list[Loss]:
         return [loss for loss in self.losses if loss.run is run]

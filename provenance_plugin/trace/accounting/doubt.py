@@ -68,6 +68,9 @@ class Doubt:
             written = {t for t, state in self.account.states if loss.run.id in state.writes}
             if self._follow_copies(loss, self._unexplained(loss, written, self.account.floor)):
                 notes.widened_by_hole(self._lineage, loss.run, loss.hole)
+        for (loss, _), rows in self.account.unmatched.items():
+            if self.add_orphans(loss.run.id, Exposure(set(), self.account.floor), rows):
+                notes.widened_by_hole(self._lineage, loss.run, loss.hole)
 
     def name_assumption(self) -> None:
         """Where something was left out only for who held which partition, the answer says so."""
@@ -183,7 +186,8 @@ class Doubt:
         if ops.VARIABLES in tables and may_be_running(run, self._lineage.now_ms):
             account.affected.is_in_unseen_variable = True
         stamped = self._doubtful_orphans(loss, pes, floor)
-        sent = Rows.join([account.unstamped_of(loss, logs, floor), stamped])
+        since = later_of(floor, loss.window(account.watermarks)[0])
+        sent = Rows.join([account.unstamped_of(run, logs, since), stamped])
         wrote = self._copied_values(loss, tables, floor) | self._stored_values(
             loss, tables, exposure
         )
@@ -257,7 +261,8 @@ class Doubt:
     def _copied_values(self, loss: Loss, tables: set[str], floor: Watermarks | None) -> set[str]:
         """What the steps wrote, as the changelog gave it to other runs."""
         run, account, shards = loss.run, self.account, self._index.catalog.shards
-        found = self._follow_copies(loss, self._unexplained(loss, tables, floor))
+        since = later_of(floor, loss.window(account.watermarks)[0])
+        found = self._follow_copies(loss, self._unexplained(loss, tables, since))
         if run.has_evidence and all(other.has_evidence for other in account.runs):
             tables = {table for table in tables if account.was_applied(run.id, {table}, floor)}
         if tables:
@@ -272,11 +277,8 @@ class Doubt:
 
     def _unexplained(self, loss: Loss, tables: set[str], floor: Watermarks | None) -> _Copies:
         """Copies of changelog records that have no stamp, and whose acks the hole may hide."""
-        account = self.account
-        if NO_ORIGIN not in account.applied.offsets or loss.hole.first == loss.hole.end:
-            return []
-        floor, parts = later_of(floor, loss.window(account.watermarks)[0]), []
-        for log in account.changelog_logs(tables):
+        account, parts = self.account, []
+        for log in account.changelog_logs(tables) if NO_ORIGIN in account.applied.offsets else ():
             if loss.run.may_omit_stamps(self._index.catalog.logs[log].topic):
                 first = self._orphans.first_after(log, floor)
                 for shard, rows in self._index.unexplained_copies(log, first).groups("shard"):

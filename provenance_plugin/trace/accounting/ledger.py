@@ -122,8 +122,8 @@ class Ledger:
                 if run.app in self._doubts:
                     self._doubts[run.app].check_survival(logs, floor)
             # A send that had no room for its stamp cannot be found by it.
-            unsure = (loss for loss in holes if len(account.unstamped_of(loss, logs, floor)))
-            self._affected.interrupted.update((loss.name, "") for loss in unsure)
+            for loss in holes:
+                account.unmatched[loss, topic] = account.unstamped_of(run, logs, floor)
 
     def _check_found(self, run: Run, sends: Rows) -> None:
         lineage, sends = self._lineage, sends[~among(sends.seq, union(self._found.get(run.id, ())))]
