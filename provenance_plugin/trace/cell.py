@@ -88,6 +88,9 @@ class CellSearch:
         for holder in self._holders:
             if writes and not any(_is_rival(holder, write) for write in writes):
                 continue
+            # Its own write, and so the later one, may have expired.
+            if writes and holder.run.floor and all(write.holder != holder for write in writes):
+                notes.hole_gap(self._lineage, holder.run, holder.run.missing[0])
             for shard in self._shards(holder):
                 values.append(
                     (holder.run, Rows.of(shard=shard, cell=self._cells, seq=holder.end - 1))

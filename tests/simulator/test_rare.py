@@ -431,3 +431,23 @@ def test_a_worker_without_capture_reads_an_old_record_again_into_a_variable():
     world.run(1)
     answer = examined(world).impact(record).answer
     assert not answer["settled"] or "ownership" in [each["kind"] for each in answer["assumptions"]]
+
+
+@STORES
+def test_a_cells_last_write_expires_before_an_earlier_one_that_was_journaled_late(store):
+    world = new_world(LATEST, store=store, keys=1, republish_ms=2000)
+    first = world.start()
+    first.set_journal(is_down=True)
+    processed(world)
+    first.stop()
+    world.start()
+    world.run(1)
+    world.feed("in")
+    world.run(1)
+    written_ms = world.now_ms
+    world.run(1)
+    first.set_journal()
+    world.run(3)
+    examiner = settled(world)
+    world.expire_journal(written_ms)
+    assert gaps(examiner.catch_up().why_cell(CELL)) == {"expired"}
