@@ -8,6 +8,7 @@ from provenance_plugin.index.rows import Ints, Rows
 from provenance_plugin.index.runs import Order, TopicPartition
 
 LossName = tuple[int, int]  # a run, and where a hole of it ends
+Partitions = frozenset[TopicPartition]
 
 
 @dataclass
@@ -23,8 +24,9 @@ class AffectedState:
     left: dict[int, int] = field(default_factory=dict)
     # The holes that began with such a value in the run's store, with the shard that held it.
     holes: set[tuple[LossName, int]] = field(default_factory=set)
-    # The tails that began with one in memory, as a copy that no step had used, with its writer.
-    copied: set[tuple[LossName, int]] = field(default_factory=set)
+    # The tails that began with one in memory, as a copy that no step had used, with the
+    # partitions whose steps may have written it.
+    copied: set[tuple[LossName, Partitions]] = field(default_factory=set)
     # An append time until which what lost steps wrote may have been the latest in the changelog.
     lost_until_ms: int = 0
 

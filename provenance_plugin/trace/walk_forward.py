@@ -23,9 +23,9 @@ from provenance_plugin.index.rows import (
     ints,
     union,
 )
-from provenance_plugin.index.runs import Hole, Run, StoreSession
+from provenance_plugin.index.runs import Hole, Run, StoreSession, TopicPartition
 from provenance_plugin.trace import folders, notes
-from provenance_plugin.trace.affected import Affected, AffectedState
+from provenance_plugin.trace.affected import Affected, AffectedState, Partitions
 from provenance_plugin.trace.copies import Copies
 from provenance_plugin.trace.dependence import is_effect, sees_until
 from provenance_plugin.trace.edges import Batch
@@ -109,8 +109,8 @@ class WalkForward:
         if len(steps):
             self._steps[run.id].append(steps.only("step", "port", "seq"))
 
-    def add_copies(self, origin: Run, copies: Rows) -> None:
-        """A run's values that came from a changelog, as `IndexReader.copies` gives them."""
+    def add_copies(self, copies: Rows, origin: Partitions) -> None:
+        """Values that came from a changelog, written by steps of the partitions in `origin`."""
         found = self._copies.sort(copies)
         for (number, shard), seq in found.replaced.items():
             replaced = self._state(shard).replaced
@@ -185,13 +185,14 @@ class WalkForward:
         state.users.add(run.id)
         state.since = min(state.since, run.order_at(first))
         state.writes.setdefault(run.id, []).append(seqs)
-        catalog = self._index.catalog
+        catalog, partitions = self._index.catalog, set[TopicPartition]()
         for port in distinct(own.port).tolist():
             if (topic := catalog.topic_of(port) if port >= 0 else "") and not is_channel(topic):
-                state.partitions.add((topic, catalog.logs[catalog.ports[port].log].partition))
+                partitions.add((topic, catalog.logs[catalog.ports[port].log].partition))
             else:
-                state.partitions.update(*(assignment.partitions for assignment in run.assignments))
-        self.add_copies(run, self._index.copies(run.id, seqs))
+                partitions.update(*(assignment.partitions for assignment in run.assignments))
+        state.partitions |= partitions
+        self.add_copies(self._index.copies(run.id, seqs), frozenset(partitions))
         self._check_writes(run, shard, first)
 
     def _check_writes(self, run: Run, shard: int, first: int) -> None:
@@ -232,7 +233,12 @@ class WalkForward:
         return values
 
     def _pass_on(
-        self, run: Run, shard: int, session: StoreSession, cells: Ints, origin: Run | None = None
+        self,
+        run: Run,
+        shard: int,
+        session: StoreSession,
+        cells: Ints,
+        origin: Partitions | None = None,
     ) -> None:
         self._leave(run, shard, session, cells, origin)
         for later in folders.successors(self._index, shard, session):
@@ -281,11 +287,11 @@ class WalkForward:
         shard: int,
         session: StoreSession,
         cells: Ints | None,
-        origin: Run | None = None,
+        origin: Partitions | None = None,
     ) -> None:
         """The session ended, or its journal does, with affected values in these cells.
 
-        With an `origin`, they are copies of that run's writes, and no step has used them.
+        With an `origin`, they are copies of those partitions' values, and no step has used them.
         """
         state, end = self._state(shard), folders.end_of(self._index, session)
         if cells is not None:
@@ -293,8 +299,8 @@ class WalkForward:
         if session == folders.sessions_of(self._index, run, shard)[-1]:
             self._affected.live[run.id, shard].append(cells)
         if session.end is None and not run.closed:
-            if origin and self._index.catalog.shards[shard].partition < 0:
-                state.copied.add(((run.id, NEVER), origin.id))
+            if origin is not None and self._index.catalog.shards[shard].partition < 0:
+                state.copied.add(((run.id, NEVER), origin))
             else:
                 state.holes.add(((run.id, NEVER), shard))
 

@@ -451,3 +451,16 @@ def test_a_cells_last_write_expires_before_an_earlier_one_that_was_journaled_lat
     examiner = settled(world)
     world.expire_journal(written_ms)
     assert gaps(examiner.catch_up().why_cell(CELL)) == {"expired"}
+
+
+def test_a_lost_standbys_copy_casts_no_doubt_though_its_writer_once_had_every_partition():
+    world = World(App("app", (TOTAL,), has_standbys=True), partitions=2, reshuffle=0)
+    first = ready(world)
+    records = [processed(world, partition=partition) for partition in (0, 1)]
+    world.run(4)
+    standby = ready(world)
+    world.run(4)
+    [kept] = first.partitions
+    crash_on_a_record(world, standby)
+    answer = settled(world).impact(records[kept]).answer
+    assert (answer["status"], answer["doubtful"]) == ("complete", [])

@@ -22,7 +22,7 @@ from provenance_plugin.trace.accounting.account import Account, later_of
 from provenance_plugin.trace.accounting.exposure import Exposure
 from provenance_plugin.trace.accounting.losses import Loss
 from provenance_plugin.trace.accounting.stores import ChangedFolders
-from provenance_plugin.trace.affected import AffectedState
+from provenance_plugin.trace.affected import AffectedState, Partitions
 from provenance_plugin.trace.applied import NO_ORIGIN
 from provenance_plugin.trace.apps import AppShape
 from provenance_plugin.trace.lineage import LostSteps
@@ -289,7 +289,7 @@ class Doubt:
         """Gives their tables."""
         for name, shard, rows in parts:
             if self.account.is_first(name):
-                self._trace.observed.add_copies(loss.run, rows)
+                self._trace.observed.add_copies(rows, self._partitions_of(loss))
                 for number, part in rows.groups("run"):
                     self.account.affected.written[number, shard].append(
                         part.only("cell", "seq").plus(port=-1, doubtful=True)
@@ -318,8 +318,10 @@ class Doubt:
     def _folders_of(self, loss: Loss) -> set[int]:
         if not self._folders.are_used:
             return set()
-        held = filter(loss.may_have_held, self.account.partitions)
-        return {number for _, number in (*held, *loss.partitions)}
+        return {number for _, number in self._partitions_of(loss)}
+
+    def _partitions_of(self, loss: Loss) -> Partitions:
+        return frozenset((*filter(loss.may_have_held, self.account.partitions), *loss.partitions))
 
     def _follow_unseen_copies(self, table: str, state: AffectedState) -> None:
         for shard, session, seq, cells in self._folders.unseen_copies(table, state):

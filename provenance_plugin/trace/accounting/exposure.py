@@ -5,7 +5,7 @@ brought them unseen. Ownership only rules ways out, and only on what the journal
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import takewhile
@@ -20,7 +20,7 @@ from provenance_plugin.index.runs import Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace.accounting.account import Account, later_of
 from provenance_plugin.trace.accounting.losses import Loss
-from provenance_plugin.trace.affected import AffectedState
+from provenance_plugin.trace.affected import AffectedState, Partitions
 from provenance_plugin.trace.history import FIRST_SPAN
 
 
@@ -128,14 +128,10 @@ def _may_read(account: Account, loss: Loss, state: AffectedState, shard: int) ->
     return bool(is_own) or _reads_standbys(account, table)
 
 
-def _may_read_copy(account: Account, loss: Loss, table: str, origin: int) -> bool:
-    """Memory mixes all partitions, but a copy is of one whose changelog its origin wrote to."""
-    changelogs = account.shape.changelogs({table})
-    written = {
-        number for topic, number in account.applied.offsets.get(origin, ()) if topic in changelogs
-    }
-    is_known = written and loss.run.assignments and not account.shape.is_global(table)
-    is_own = not is_known or not written.isdisjoint(_numbers(loss.partitions))
+def _may_read_copy(account: Account, loss: Loss, table: str, origin: Partitions) -> bool:
+    """Memory mixes all partitions, but a copy belongs to that of the step that wrote it."""
+    is_known = origin and loss.run.assignments and not account.shape.is_global(table)
+    is_own = not is_known or not _numbers(origin).isdisjoint(_numbers(loss.partitions))
     return is_own or _reads_standbys(account, table)
 
 
@@ -257,6 +253,6 @@ def _copies_since(account: Account, table: str, state: AffectedState, run: Run, 
     return copies[(copies.origin == seq) | (copies.shard == shard)]
 
 
-def _numbers(partitions: set[TopicPartition]) -> set[int]:
+def _numbers(partitions: Iterable[TopicPartition]) -> set[int]:
     """A table's partition goes with the inputs of the same number."""
     return {number for _, number in partitions}
