@@ -75,6 +75,13 @@ class FetchedOffsets:
             if row.offset > self._sent.get((topic_ids.get(row.topic, ""), *row[:3]), -1)
         ]
 
+    def repeated(self, topic_ids: Mapping[str, str]) -> list[Fetched]:
+        """All that was journaled. A record's step can outlive the batch that told of its fetch."""
+        sent = self._sent.items()
+        return [
+            Fetched(*key[1:], offset) for key, offset in sent if topic_ids.get(key[1]) == key[0]
+        ]
+
     def sent(self, rows: list[Fetched], topic_ids: Mapping[str, str]) -> None:
         for row in self.risen(rows, topic_ids):
             self._sent[topic_ids.get(row.topic, ""), *row[:3]] = row.offset

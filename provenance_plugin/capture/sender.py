@@ -117,6 +117,7 @@ class Sender:
         sent_to = self._metadata.existing(outputs)
         header.evidence.has_room |= await self._headroom.news(cluster, sent_to)
         if publish or topic in remade:
+            header.evidence.fetched[:0] = self.fetched.repeated(header.topic_ids)
             header.topology, revision, published_at = (
                 capture.topology().to_json(),
                 capture.revision,

@@ -83,3 +83,5 @@ class Sender:
         header.topic_ids = metadata.ids(header, sorted(names), used)
         header.evidence.leader_epochs = metadata.leader_epochs(header, oldest_send)
         header.evidence.fetched = self._fetched.risen(fetched, header.topic_ids)
+        if header.topology:
+            header.evidence.fetched[:0] = self._fetched.repeated(header.topic_ids)

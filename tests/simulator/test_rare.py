@@ -464,3 +464,20 @@ def test_a_lost_standbys_copy_casts_no_doubt_though_its_writer_once_had_every_pa
     crash_on_a_record(world, standby)
     answer = settled(world).impact(records[kept]).answer
     assert (answer["status"], answer["doubtful"]) == ("complete", [])
+
+
+def test_an_inputs_fetch_expires_before_its_step_does_and_its_log_is_then_cut():
+    slow = PE("slow", "in", (("pause", 1000), ("send", "out")))
+    world = new_world(slow, republish_ms=2000)
+    worker = ready(world)
+    world.feed("in")
+    waiting, fed_ms = world.feed("in"), world.now_ms
+    world.drain()
+    world.run(3)
+    worker.stop()
+    world.run(1)
+    [output] = outputs(world, waiting)
+    world.expire_journal(fed_ms + 700)
+    world.elect("in", 0, end=1)
+    assert world.feed("in").address == waiting.address
+    assert gaps(Examiner(world).catch_up().why(output)) == {"truncated"}
