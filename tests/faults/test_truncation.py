@@ -60,7 +60,9 @@ def test_offsets_that_a_cut_log_gave_to_other_records_are_a_gap(tmp_path, counti
         assert min(epochs.values()) > 0
         assert acked == {app.out: epochs[app.out]}
         assert epochs.items() <= marked.items()
-        assert rows(later, "fetched") == [(app.source, 0, epochs[app.source], 4)]
+        fetched = (app.source, 0, epochs[app.source], 4)
+        assert set(rows(later[:-1], "fetched")) == {fetched}
+        assert rows(later[-1:], "fetched") == [fetched]  # again, with the closing topology
 
 
 def leader_epoch(kafka, topic):
