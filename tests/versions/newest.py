@@ -21,7 +21,10 @@ SHORT = (
     "tests/simulator/test_command.py",
     "tests/replay/test_whatif.py",
 )
-_FOR_SHORT = (f"{CHECKOUT}[avro,nojava]", "pytest", "pytest-asyncio", "pytest-timeout")
+_FOR_SHORT = (
+    f"{CHECKOUT}[avro,nojava]",
+    *("pytest", "pytest-asyncio", "pytest-timeout", "prometheus-client"),
+)
 
 
 def newest_python(*, short: bool) -> Path:

@@ -67,7 +67,7 @@ def test_a_worker_runs_without_capture(rig, monkeypatch):
     python = python_with("faust-streaming==0.11.2", "aiokafka==0.10.0", "mode-streaming==0.4.1")
     monkeypatch.setattr(sys, "executable", str(python))
     words, totals = rig.topics("words", "totals")
-    worker = rig.worker("tests.local.counter")
+    worker = rig.worker("tests.local.counter", wait=False)  # this Faust logs nothing, even "Ready"
     rig.kafka.produce(words, ["a", "a"])
     outputs = rig.kafka.read(totals, 2)
     assert [output.json for output in outputs] == [["a", 1], ["a", 2]]
