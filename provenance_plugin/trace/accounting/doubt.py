@@ -188,9 +188,8 @@ class Doubt:
         stamped = self._doubtful_orphans(loss, pes, floor)
         since = later_of(floor, loss.window(account.watermarks)[0])
         sent = Rows.join([account.unstamped_of(run, logs, since), stamped])
-        wrote = self._copied_values(loss, tables, floor) | self._stored_values(
-            loss, tables, exposure
-        )
+        wrote = self._copied_values(loss, tables, floor, since)
+        wrote |= self._stored_values(loss, tables, exposure)
         went_on = self._unfinished_steps(loss)
         if self.add_orphans(run.id, exposure, sent) | bool(wrote) | went_on:
             self.lost_steps(run.id, exposure).wrote.update(wrote)
@@ -258,10 +257,11 @@ class Doubt:
         is_decided = (rows.sole > 0) & (rows.trigger_log >= 0)
         return rows[~is_decided & ~among(rows.trigger_log, others)]
 
-    def _copied_values(self, loss: Loss, tables: set[str], floor: Watermarks | None) -> set[str]:
+    def _copied_values(
+        self, loss: Loss, tables: set[str], floor: Watermarks | None, since: Watermarks | None
+    ) -> set[str]:
         """What the steps wrote, as the changelog gave it to other runs."""
         run, account, shards = loss.run, self.account, self._index.catalog.shards
-        since = later_of(floor, loss.window(account.watermarks)[0])
         found = self._follow_copies(loss, self._unexplained(loss, tables, since))
         if run.has_evidence and all(other.has_evidence for other in account.runs):
             tables = {table for table in tables if account.was_applied(run.id, {table}, floor)}
