@@ -40,6 +40,13 @@ def restarted(world, worker, **options):
     return ready(world, folders_of=worker, **options)
 
 
+def deleted(world):
+    for worker in world.running():
+        worker.stop()
+    world.run(1)
+    world.groups["app"].delete()
+
+
 def crash_on_a_record(world, worker):
     """The record's outputs reach Kafka, and its step never reaches the journal."""
     worker.set_journal(is_down=True)
@@ -56,6 +63,19 @@ def shed_a_record(world, worker, topic="in"):
     worker.set_journal()
     world.run(3)
     assert worker.capture.outbox.counters.shed_steps
+    return record
+
+
+def shed_an_address(world, worker):
+    """The record's step reaches the journal, and a slow acknowledgement of its send does not."""
+    record = world.feed("in")
+    while not worker.producer.queues:
+        world.run(0.01)
+    worker.set_journal(is_down=True)
+    world.run(3)
+    worker.set_journal()
+    world.run(3)
+    assert " sheds batch" in world.story()
     return record
 
 

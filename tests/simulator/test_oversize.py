@@ -19,6 +19,7 @@ from tests.simulator.scripts import (
     ready,
     restarted,
     settled,
+    shed_an_address,
 )
 
 ALWAYS = {"oversize": 1}
@@ -84,13 +85,7 @@ def test_a_shed_batch_holds_nothing_but_the_address_of_a_record_with_no_stamp(pe
     world = new_world(*pes, chances=ALWAYS, budget_bytes=2000, delays_ms=(400,), keys=1)
     first = ready(world)
     world.run(3)
-    record = world.feed("in")
-    while not world.facts.steps:
-        world.run(0.01)
-    first.set_journal(is_down=True)
-    world.run(3)
-    first.set_journal()
-    world.run(4)
+    record = shed_an_address(world, first)
     restarted(world, first)
     processed(world, pes[-1].source)
     answer = settled(world).impact(record).answer

@@ -18,6 +18,7 @@ from tests.simulator.scripts import (
     TOTAL,
     assert_finds,
     crash_on_a_record,
+    deleted,
     examined,
     gaps,
     new_world,
@@ -27,6 +28,7 @@ from tests.simulator.scripts import (
     restarted,
     settled,
     shed_a_record,
+    shed_an_address,
 )
 from tests.simulator.world import World
 
@@ -90,31 +92,6 @@ def test_a_global_table_reaches_a_partition_that_no_known_run_has_held():
     assert "unjournaled" in gaps(examined(world).impact(record))
 
 
-def test_a_timer_reads_a_global_table_in_a_worker_with_no_capture_and_no_partition():
-    report = PE("report", None, (("scan", "t"), ("send", "reports")))
-    world = World(App("app", (TOTAL, report), global_tables=("t",)))
-    ready(world)
-    record = processed(world)
-    idle = ready(world, is_captured=False)
-    world.run(12)
-    assert not idle.partitions
-    assert idle in {fact.step.worker for fact in outputs(world, record)}
-    assert examined(world).impact(record).answer["doubtful"]
-
-
-def test_a_zombie_stops_cleanly_long_after_a_worker_without_capture_replaced_it():
-    world = new_world(RELAY)
-    zombie = ready(world)
-    zombie.cut_off()
-    world.start(is_captured=False)
-    world.run(5)
-    record = world.feed("in")
-    world.run(6)
-    zombie.stop()
-    world.run(1)
-    assert_finds(examined(world), record, 2)
-
-
 def test_a_zombie_without_a_journal_sends_many_records_after_the_last_watermarks():
     world = new_world(PE("burst", "in", (("send", "out"),) * 300))
     zombie = ready(world)
@@ -128,16 +105,6 @@ def test_a_zombie_without_a_journal_sends_many_records_after_the_last_watermarks
     answer = Examiner(world).catch_up().impact(record).answer
     assert {fact.step.worker for fact in outputs(world, record)} == {zombie}
     assert addresses(answer["derived"]) == {fact.address for fact in outputs(world, record)}
-
-
-def test_a_worker_without_capture_may_have_written_any_cell_until_another_recovers():
-    world = new_world(TOTAL)
-    ready(world).stop()
-    world.run(1)
-    ready(world, is_captured=False)
-    record = processed(world)
-    answer = examined(world).impact(record).answer
-    assert ([cell["key"] for cell in answer["cells"]], answer["settled"]) == ([None], False)
 
 
 def test_an_idle_holder_keeps_its_partition_for_a_generation_and_then_loses_it():
@@ -171,14 +138,7 @@ def test_a_running_worker_shed_only_the_address_of_a_send_that_has_a_rule():
     world = new_world(ruled, budget_bytes=2000, delays_ms=(400,))
     worker = ready(world)
     world.run(2)
-    record = world.feed("in")
-    while not worker.producer.queues:
-        world.run(0.01)
-    worker.set_journal(is_down=True)
-    world.run(3)
-    worker.set_journal()
-    world.run(3)
-    assert " sheds batch" in world.story()
+    record = shed_an_address(world, worker)
     assert_finds(examined(world), record, 1)
 
 
@@ -194,13 +154,6 @@ def test_the_start_of_the_journal_moves_back():
     for before_ms in (world.now_ms - 4000, began_ms):
         world.expire_journal(before_ms)
         assert "expired" in gaps(examiner.catch_up().impact(record))
-
-
-def deleted(world):
-    for worker in world.running():
-        worker.stop()
-    world.run(1)
-    world.groups["app"].delete()
 
 
 def test_an_idle_worker_joins_a_new_group_at_the_generation_where_the_old_one_ended():
@@ -238,18 +191,6 @@ def test_a_rule_that_counts_across_a_deleted_group_says_that_it_may_name_too_muc
     assert [cause["kind"] for cause in answer["widened_by"]] == ["overlap"]
 
 
-def test_a_worker_without_capture_follows_workers_that_never_journaled_their_positions(monkeypatch):
-    monkeypatch.setattr(Membership, "recovered", lambda _: None)
-    world = new_world(TOTAL)
-    first = ready(world)
-    processed(world)
-    first.stop()
-    ready(world, is_captured=False)
-    processed(world)
-    ready(world)
-    assert "unjournaled" in gaps(settled(world).why_cell(CELL))
-
-
 def test_a_crash_brings_no_doubt_on_what_its_worker_had_only_as_a_standby():
     spread = PE("spread", "in", (("send", "parts"),) * 8)
     keep, erase = PE("keep", "parts", (("write", "t"),)), PE("erase", "resets", (("reset", "t"),))
@@ -264,21 +205,6 @@ def test_a_crash_brings_no_doubt_on_what_its_worker_had_only_as_a_standby():
     processed(world, "asks", standby.partitions[0])
     standby.kill()
     assert settled(world).impact(record).grade == "exact"
-
-
-@pytest.mark.parametrize("is_deleted", [False, True])
-def test_a_rule_counts_back_to_inputs_of_a_worker_without_capture_that_are_read_again(is_deleted):
-    recent = PE("recent", "in", (("buffer", "t"), ("send", "out")), last=3)
-    world = new_world(recent, commit_ms=600_000, revoke_commits=0)
-    unknown = ready(world, is_captured=False)
-    ready(world)
-    first, _ = processed(world), processed(world)
-    if is_deleted:
-        deleted(world)
-        ready(world)
-    else:
-        unknown.kill()
-    assert "unjournaled" in gaps(settled(world).why(outputs(world, first)[2]))
 
 
 def test_a_rule_has_no_gap_on_a_partition_that_is_new():
@@ -322,16 +248,6 @@ def test_a_rules_history_passes_to_a_worker_that_seems_to_be_of_the_deleted_grou
     processed(world)
     assert [fact.step.worker for fact in outputs(world, record)] == [holder, unheard]
     assert "unordered" in gaps(settled(world).impact(record))
-
-
-def test_values_that_a_worker_without_capture_wrote_for_another_partition_are_taken_on_trust():
-    count = PE("count", "in", (("update", "t"),))
-    world = World(App("app", (count,), has_standbys=True), partitions=2, commit_ms=300)
-    known, unknown = ready(world), ready(world, is_captured=False)
-    record = processed(world, partition=known.partitions[0])
-    processed(world, partition=unknown.partitions[0])
-    answer = examined(world).impact(record).answer
-    assert [assumption["kind"] for assumption in answer["assumptions"]] == ["ownership"]
 
 
 @pytest.mark.parametrize("silent_s", [0, 40])
@@ -393,44 +309,6 @@ def test_a_rules_step_on_a_record_expires_before_a_slower_agents_does():
     world.expire_journal(fed_ms + 2000)
     answer = settled(world).why(output).answer
     assert answer["status"] == "partial" or older.address in addresses(answer["sources"])
-
-
-@STORES
-@pytest.mark.parametrize("is_first", [True, False])
-@pytest.mark.parametrize("keeps_folders", [True, False])
-def test_a_lone_worker_without_capture_leaves_a_rules_inputs_uncommitted(
-    store, is_first, keeps_folders
-):
-    recent = PE("recent", "in", (("buffer", "t"), ("send", "out")), last=3)
-    world = new_world(recent, store=store, keys=1, commit_ms=60_000)
-    earlier = None if is_first else ready(world)
-    unknown = (
-        restarted(world, earlier, is_captured=False) if earlier else ready(world, is_captured=False)
-    )
-    world.feed("in")
-    second = world.feed("in")
-    world.run(1)
-    unknown.kill()
-    ready(world, folders_of=unknown if keeps_folders else None)
-    again = outputs(world, second)[1]  # of the first record, which now comes after the second
-    answer = settled(world).why(again).answer
-    assert answer["status"] == "partial" or second.address in addresses(answer["sources"])
-
-
-def test_a_worker_without_capture_reads_an_old_record_again_into_a_variable():
-    keep = PE("keep", "in", (("send", "out"),), variable="v")
-    report = PE("report", None, (("read", "t"), ("send", "out")))
-    world = new_world(keep, PE("store", "in", (("write", "t"),)), report, keys=1)
-    worker = ready(world)
-    record = processed(world)
-    processed(world)
-    worker.stop()
-    world.run(3)
-    world.groups["app"].delete()
-    world.start(is_captured=False)
-    world.run(1)
-    answer = examined(world).impact(record).answer
-    assert not answer["settled"] or "ownership" in [each["kind"] for each in answer["assumptions"]]
 
 
 @STORES
