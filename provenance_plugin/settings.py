@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from provenance_plugin.errors import ProvenanceError, quoted
 from provenance_plugin.formats.address import TOPIC_NAME
+from provenance_plugin.formats.calls import MODES, NAMES, OFF
 
 
 def variable(name: str) -> str:
@@ -34,6 +35,15 @@ def number_setting(name: str, default: float, minimum: float = 0) -> float:
     return number
 
 
+def calls_mode() -> str:
+    mode = OFF if switched_off(variable("CALLS")) else text_setting("CALLS", NAMES).lower()
+    if mode not in MODES:
+        raise ProvenanceError(
+            f"{variable('CALLS')} is {quoted(mode)}. Set it to names, values or off."
+        )
+    return mode
+
+
 @dataclass(frozen=True)
 class Topics:
     prefix: str
@@ -55,6 +65,10 @@ class Topics:
     @property
     def snapshots(self) -> str:
         return f"{self.prefix}-snapshots"
+
+    @property
+    def calls(self) -> str:
+        return f"{self.prefix}-calls"
 
     @property
     def queries(self) -> str:

@@ -5,7 +5,9 @@ from functools import cache
 import faust
 from faust.types.tuples import PendingMessage
 
+from provenance_plugin.calls import adapter, builtin
 from provenance_plugin.capture import (
+    calls,
     clearing,
     compiled,
     recorder,
@@ -20,6 +22,7 @@ from provenance_plugin.capture import (
 )
 from provenance_plugin.formats import ops, stamp
 from provenance_plugin.rules import elements
+from provenance_plugin.settings import switched_off, variable
 
 
 @cache
@@ -32,6 +35,9 @@ def install() -> None:
     tables.install()
     clearing.install()
     undecodable.install()
+    if not switched_off(variable("CALLS")):
+        builtin.install()
+        adapter.listen(calls.CallListener())
 
 
 def _shared_with_compiled_hooks() -> dict[str, object]:

@@ -8,13 +8,14 @@ than asking which thread is calling.
 import itertools
 import threading
 from binascii import b2a_base64
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from provenance_plugin.formats import journal, ops, stamp
+from provenance_plugin.formats.calls import Endpoint
 from provenance_plugin.formats.journal import Applied, Columns, Evidence, Header
 from provenance_plugin.formats.keys import bounded, memory_key
 from provenance_plugin.formats.ops import BEGIN, FEEDS, LATE, SEND, SOLE, WRITES, Port, Shard
@@ -78,6 +79,7 @@ class Recorder:
         self.number = 0  # of the batch that is filling
         self.ports: list[Port] = []
         self.shards: list[Shard] = []
+        self.endpoints: list[Endpoint] = []
         self.topics: list[str] = []
         self._on_sealed = on_sealed
         self._open_steps = open_steps
@@ -148,6 +150,12 @@ class Recorder:
                 self.shards.append(shard)
             return self._shard_ids[shard]
 
+    def endpoint(self, endpoint: Endpoint) -> int:
+        with self._lock:
+            if endpoint not in self.endpoints:
+                self.endpoints.append(endpoint)
+            return self.endpoints.index(endpoint)
+
     def begin(self, port: int, offset: int, flags: int = 0) -> Step:
         step = Step()
         step.port = port
@@ -186,6 +194,38 @@ class Recorder:
                 code |= step.sole
             buffer += (code, step.id, shard, keys.setdefault(key, len(keys)))
             return seq
+
+    def call(
+        self,
+        step: Step,
+        endpoint: int,
+        reads: Sequence[str | bytes],
+        writes: Sequence[str | bytes],
+        write_code: int,
+        flags: int,
+    ) -> int:
+        """Journals a call's targets, one straight after another. Gives the first seq."""
+        with self._lock:
+            if self._latest is not step:
+                self._resume(step)
+            first, keys = self._first + (len(self._ops) >> 2), self._keys
+            if reads:
+                step.sole = 0
+            for code, targets in ((ops.CALL_READ | flags, reads), (write_code | flags, writes)):
+                for target in targets:
+                    if len(self._ops) >= MAX_INTS or len(keys) >= MAX_KEYS:
+                        self._seal_full()
+                    if isinstance(target, str):
+                        target = target.encode("utf-8", "backslashreplace")
+                    self._ops += (code, step.id, endpoint, keys.setdefault(target, len(keys)))
+            return first
+
+    def call_ended(self, step: Step, first: int, *, failed: bool) -> None:
+        """It takes nothing in, so it does not resume the step, which may be over."""
+        with self._lock:
+            if len(self._ops) >= MAX_INTS:
+                self._seal_full()
+            self._ops += (ops.RETURN | ops.MAYBE if failed else ops.RETURN, step.id, 0, first)
 
     def hold(self, step: Step, shard: int, key: Hashable) -> None:
         """Notes that the step keeps a live view of a cell, which other steps may change."""
@@ -306,6 +346,7 @@ class Recorder:
                 generation=self.generation,
                 ports={i: self.ports[i] for i in np.bincount(ports).nonzero()[0].tolist()},
                 shards={i: self.shards[i] for i in np.bincount(shards).nonzero()[0].tolist()},
+                endpoints={i: self.endpoints[i] for i in np.unique(a[kind == ops.CALL]).tolist()},
                 open_steps=self._open_steps() + ([] if also_open is None else [also_open]),
                 events=self._events,
                 closed=closed,

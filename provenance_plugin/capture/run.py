@@ -15,12 +15,15 @@ from typing import Any, Protocol
 
 import faust
 
+from provenance_plugin.calls import threads
+from provenance_plugin.calls.adapter import Adapter, Request
 from provenance_plugin.capture.recorder import Recorder, Sealed, Step
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.ops import Port, Shard
 from provenance_plugin.formats.stamp import RUN_BITS
 from provenance_plugin.formats.topology import PE, Table, Topology
 from provenance_plugin.rules.elements import ELEMENT_CURSOR
+from provenance_plugin.settings import calls_mode
 
 logger = logging.getLogger("faust_provenance")
 
@@ -40,6 +43,19 @@ class Watcher(Protocol):
 
     def sending(self, step: Step, topic: str, key: Any, value: Any) -> int:
         """A 32-bit checksum to journal with the send. For a channel, key and value are objects."""
+
+
+class Reply(Protocol):
+    """What is kept of one call, where values are recorded."""
+
+    def add(self, part: object) -> None: ...
+
+    def end(self, error: BaseException | None) -> None: ...
+
+
+class Values(Protocol):
+    def begin(self, step: Step, seq: int, adapter: Adapter, request: Request) -> Reply:
+        """Called from any thread. `seq` is the call's first operation's, if it has targets."""
 
 
 class _Lasting:
@@ -69,6 +85,9 @@ class Capture:
         self.tables: list[Table] = []
         self.streams: weakref.WeakSet[StepHolder] = weakref.WeakSet()
         self.watchers: dict[str, Watcher] = {}  # by PE, set before the agents start
+        self.calls = calls_mode()
+        self.endpoints: dict[tuple[object, str], int] = {}  # by adapter and server
+        self.call_values: Values | None = None
         self.revision = 0  # of the topology
         self.failed = False
         self.last_undecodable: object = None
@@ -90,11 +109,13 @@ class Capture:
     def switch_on(self) -> None:
         vars(self.app)["provenance_capture"] = self
         RUNNING.append(self)
+        threads.CARRIED.append(self.current)
 
     def switch_off(self) -> None:
         vars(self.app)["provenance_capture"] = None
         with suppress(ValueError):
             RUNNING.remove(self)
+            threads.CARRIED.remove(self.current)
 
     def topology(self) -> Topology:
         return Topology(
@@ -104,6 +125,7 @@ class Capture:
             tables=tuple(self.tables),
             topics=tuple(self.recorder.topics),
             declared=self._declared(),
+            calls=self.calls,
         )
 
     def connect(self, pe: str, *, reads: str = "", writes: str = "") -> None:

@@ -4,7 +4,7 @@
 
 A batch names everything that it refers to, so it can be read when the ones before it are gone.
 Columns are differences from a predictable value, zigzag-coded and split into byte planes, which
-leaves mostly zeros for zlib. Version 2 adds the header's `Evidence`.
+leaves mostly zeros for zlib. Version 2 adds the header's `Evidence`, and version 3 calls.
 """
 
 import base64
@@ -19,10 +19,11 @@ from numpy.typing import NDArray
 
 from provenance_plugin.errors import FormatError
 from provenance_plugin.formats import ops
+from provenance_plugin.formats.calls import Endpoint
 from provenance_plugin.formats.ops import Port, Shard
 from provenance_plugin.formats.stamp import RUN_BITS
 
-JOURNAL_VERSION = 2
+JOURNAL_VERSION = 3
 
 Ints = NDArray[np.int64]
 
@@ -127,6 +128,7 @@ class Header:
     generation: int  # of the app's consumer group
     ports: dict[int, Port] = field(default_factory=dict)
     shards: dict[int, Shard] = field(default_factory=dict)
+    endpoints: dict[int, Endpoint] = field(default_factory=dict)
     topic_ids: dict[str, str] = field(default_factory=dict)
     open_steps: list[int] = field(default_factory=list)
     # Each has a `kind` and a `seq`. A reader keeps the kinds that it does not know. An `ordinal`
@@ -153,6 +155,8 @@ def run_name(run: int) -> str:
 def encode(header: Header, packed_columns: bytes) -> bytes:
     evidence = {name: value for name, value in vars(header.evidence).items() if value}
     fields = {name: value for name, value in vars(header).items() if name != "version"}
+    if not header.endpoints:
+        del fields["endpoints"]
     text = json.dumps(fields | {"evidence": evidence}, separators=(",", ":")).encode()
     head = _deflate(text)
     body = head + packed_columns
@@ -285,17 +289,19 @@ def _inflate(data: bytes) -> bytes:
 
 def _header(data: dict[str, Any]) -> Header:
     data["evidence"] = _evidence(data.get("evidence", {}))
+    endpoints = data.setdefault("endpoints", {})
     header = Header(**{name: data[name] for name in Header.__dataclass_fields__})
     header.ports = {
         int(i): Port(*_typed(p, [str, str, int, str])) for i, p in data["ports"].items()
     }
     header.shards = {int(i): Shard(*_typed(s, [str, int])) for i, s in data["shards"].items()}
+    header.endpoints = {int(i): Endpoint(*_typed(e, [str] * 3)) for i, e in endpoints.items()}
     counts = [header.number, header.first, header.time_ms, header.shed, *header.open_steps]
     _typed(
         [header.run, header.app, header.generation, header.closed, header.events],
         [int, str, int, bool, list],
     )
-    counts += [*header.ports, *header.shards]
+    counts += [*header.ports, *header.shards, *header.endpoints]
     _typed(counts, [int] * len(counts))
     _typed(list(header.topic_ids.values()), [str] * len(header.topic_ids))
     if min(counts) < 0 or not 0 < header.run < 2**RUN_BITS:
@@ -340,7 +346,8 @@ def _check(header: Header, columns: Columns) -> None:
         return
     code, step, a, b = columns.ops
     kind = code & ops.KIND
-    keyed = (kind == ops.CELL) | (kind == ops.APPLY)
+    stored, called = (kind == ops.CELL) | (kind == ops.APPLY), kind == ops.CALL
+    keyed = stored | called
     changelogs = {i for i, port in header.ports.items() if port.role == ops.CHANGELOG}
     inlets = {i for i, port in header.ports.items() if port.pe or port.role} - changelogs
     outlets = header.ports.keys() - inlets - changelogs
@@ -350,7 +357,8 @@ def _check(header: Header, columns: Columns) -> None:
         or not outlets.issuperset(a[kind == ops.SEND].tolist())
         or not (outlets | changelogs).issuperset(columns.acks[1].tolist())
         or not changelogs.issuperset(a[code == ops.ORIGIN | ops.ADDRESSED].tolist())
-        or not header.shards.keys() >= set(a[keyed | (kind == ops.SCAN)].tolist())
+        or not header.shards.keys() >= set(a[stored | (kind == ops.SCAN)].tolist())
+        or not header.endpoints.keys() >= set(a[called].tolist())
         or max(map(len, columns.keys), default=0) > 255
         or ((b[keyed] < 0) | (b[keyed] >= len(columns.keys))).any()
         or ((step < 0) | (own & (step > np.arange(len(code)) + header.first))).any()

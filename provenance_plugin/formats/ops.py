@@ -12,6 +12,8 @@ A run is a sequence of operations, numbered densely by `seq`. Each is four integ
     ORIGIN  origin run   0       the seq of the write behind the APPLY just before it
     ORIGIN  0            port    with ADDRESSED: the offset of its record, which had no stamp
     MARK    step         label   a value that replay needs
+    CALL    step        endpoint a target: each that a call reads, and then each that it writes
+    RETURN  step         0       the seq of the call's first operation; with MAYBE, it raised
 
 A send or a write depends on what its step took in before it: inputs, scans, and reads that FEED.
 A send's element is the one of its trigger that the agent was on, or -1 for the whole record.
@@ -20,7 +22,8 @@ A send's element is the one of its trigger that the agent was on, or -1 for the 
 from typing import NamedTuple
 
 BEGIN, INPUT, CELL, SCAN, SEND, APPLY, ORIGIN, MARK = range(8)
-KIND = 0b111
+CALL, RETURN = 1 << 14, 1 << 14 | 1  # version 3's, in a bit that no earlier flag uses
+KIND = 0b111 | CALL
 
 STAMPED = 1 << 3  # the input bore a stamp
 SEES = 1 << 4  # depends on the cell's previous write
@@ -40,6 +43,9 @@ UPDATE = CELL | SEES | WRITES
 BORROW = READ | WRITES | LATE | LOOSE
 RESET = WRITE | BLANK
 DELETE = RESET | GONE
+# A call's write SEES unless it replaces its target. A MAYBE read's request went out earlier.
+CALL_READ = CALL | FEEDS
+CALL_WRITE = CALL | WRITES
 
 # The table whose cells stand for variables outside tables. No Faust table can have this name.
 VARIABLES = "(variables)"

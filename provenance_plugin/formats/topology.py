@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from provenance_plugin.errors import FormatError
+from provenance_plugin.formats.calls import OFF
 
-TOPOLOGY_VERSION = 2
+TOPOLOGY_VERSION = 3
 
 
 @dataclass(frozen=True, order=True)
@@ -49,6 +50,10 @@ class PE:
     # It sends to no topic but its `outputs`, and uses no table but its `tables`.
     is_fully_listed: bool = False
     hands_off: bool = True  # it may pass values to another PE through an in-memory channel
+    # Version 2 lacks these.
+    calls: tuple[Site, ...] = ()  # its first call to each system that has an adapter
+    # Clients with no adapter whose results it never uses. Each is a gap for `impact` alone.
+    sinks: tuple[Variable, ...] = ()
 
     @property
     def state(self) -> set[str]:
@@ -77,6 +82,7 @@ class Topology:
     topics: tuple[str, ...] = ()
     # Rules, bindings and groups, each in the JSON form of the module that owns it.
     declared: dict[str, Any] = field(default_factory=dict)
+    calls: str = OFF  # how much of each call is recorded. Version 2 lacks this
 
     @property
     def has_rules(self) -> bool:
@@ -114,6 +120,7 @@ class Topology:
                 tables=tuple(_table_from_json(table) for table in data["tables"]),
                 topics=tuple(map(str, data["topics"])),
                 declared=dict(data["declared"]),
+                calls=str(data.get("calls", OFF)),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise FormatError(f"A topology is damaged: {error!r}.") from error
@@ -147,6 +154,8 @@ def _pe_from_json(data: dict[str, Any]) -> PE:
         pure_calls=_sites(data.get("pure_calls", ())),
         is_fully_listed=bool(data.get("is_fully_listed", False)),
         hands_off=bool(data.get("hands_off", True)),
+        calls=_sites(data.get("calls", ())),
+        sinks=tuple(Variable(**variable) for variable in data.get("sinks", ())),
     )
 
 

@@ -74,7 +74,7 @@ class Answerer:
         def paced() -> _Result:
             with Pace(self._slots, self.seconds, self._stopping) as pace:
                 now_ms = int(time.time() * 1000)
-                shown = self.disclosure.present, self.disclosure.shows_all
+                shown = self.disclosure.present, self.disclosure.shows_all, self.disclosure.shows
                 return work(TraceContext(index, records, now_ms, pace, *shown))
 
         return await loop.run_in_executor(self._threads, paced)

@@ -12,6 +12,7 @@ from provenance_plugin.formats.values import Presenter, present_plainly
 from provenance_plugin.index.catalog import PartitionLog
 from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.index.rows import Ints, Rows
+from provenance_plugin.index.runs import Run
 from provenance_plugin.lru import LruCache
 
 _CACHED_STAMPS = 400_000
@@ -62,6 +63,7 @@ class TraceContext:
     pace: Callable[[], None] = lambda: None
     present: Presenter = present_plainly
     shows_keys: bool = True
+    shows_topic: Callable[[str], bool] = lambda topic: False  # asked where not all keys are shown
     replay: Replay | None = None
     stamps: StampCache = field(default_factory=new_stamp_cache)
     # By log, offsets that are known to have held two records. A trace stops at them.
@@ -70,6 +72,11 @@ class TraceContext:
     @property
     def records(self) -> Records:
         return self.replay or self.kafka
+
+    def shows_calls(self, run: Run, name: str) -> bool:
+        """A call's target and values can hold anything that its PE took in."""
+        pe = run.topology.pe(name) if run.topology else None
+        return self.shows_keys or bool(pe and pe.inputs and all(map(self.shows_topic, pe.inputs)))
 
     def extents(self, logs: list[int], records: Records | None = None) -> dict[int, Extent]:
         """Of those logs that Kafka still has. A topic that was made again is another log."""

@@ -113,4 +113,4 @@ def test_topology_1():
     assert topology.topics == ("readings",)
     assert not topology.pe("app.alert").is_fully_listed
     with pytest.raises(FormatError, match="Upgrade"):
-        Topology.from_json({"version": 3})
+        Topology.from_json({"version": 4})

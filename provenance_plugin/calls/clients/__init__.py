@@ -1,0 +1,1 @@
+"""One adapter for each client library. Importing a module here hooks its library."""
