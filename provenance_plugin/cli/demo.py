@@ -8,7 +8,7 @@ from provenance_plugin.cli import options
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.local.process import signals_as_interrupts
 
-EXAMPLES = ("river", "ecg")
+EXAMPLES = ("river", "ecg", "payments")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +39,10 @@ def run(args: argparse.Namespace) -> int:
         raise ProvenanceError("--infer is for the river example. Run `demo river --infer`.")
     if args.infer and args.discard:
         raise ProvenanceError("--infer and --discard are two demos. Choose one.")
+    if args.example == "payments" and (args.data or args.discard):
+        raise ProvenanceError(
+            "--data and --discard are for the river and ecg examples. Run `demo payments` alone."
+        )
     if args.date_order and not (args.data and args.example == "river"):
         raise ProvenanceError("--date-order is for the CSV files of `demo river --data`.")
     module = "river_infer" if args.infer else "discard" if args.discard else args.example

@@ -5,7 +5,8 @@ from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.render.replay import render_groups
-from provenance_plugin.render.text import counted, printable, render_topology
+from provenance_plugin.render.text import counted, printable
+from provenance_plugin.render.topology import render_topology
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """What every example needs: a broker, the service, workers, and their removal."""
 
 import contextlib
+import re
 import shlex
 import shutil
 import sys
@@ -43,11 +44,13 @@ class DemoRunner:
         }
         self._children: list[Child] = []
         self._starting: list[tuple[Child, str]] = []
+        self._service: Child | None = None
         self._client: Client | None = None
 
     def serve(self, *arguments: str, env: Mapping[str, str] | None = None) -> None:
         """Launches the service."""
         child = programs.launch_serve(self.folder / "serve", self._environment(env), arguments)
+        self._service = child
         self._adopt(child, programs.SERVE_READY)
 
     def worker(self, app: str, env: Mapping[str, str] | None = None) -> None:
@@ -74,8 +77,11 @@ class DemoRunner:
             self._client = self.stack.enter_context(client)
         return self._client
 
-    def why(self, address: object, values: bool = True) -> Answer:
-        return _answered(self.client.why(address, values=values))
+    def why(self, address: object = None, values: bool = True, **options: Any) -> Answer:
+        return _answered(self.client.why(address, values=values, **options))
+
+    def verify(self, address: object) -> Answer:
+        return _answered(self.client.verify(address))
 
     def impact(self, address: object) -> Answer:
         """The record's impact, once all that it caused has been processed and journaled."""
@@ -92,6 +98,10 @@ class DemoRunner:
         exports = " ".join(f"{name}={value}" for name, value in self.settings.items())
         lines = [f"export {exports}", *(f"{_program()} {command}" for command in commands)]
         with contextlib.suppress(KeyboardInterrupt):
+            if self._service and (
+                page := re.search(r"^Web page: .*", self._service.output(), re.M)
+            ):
+                say(f"\n{page[0]}")
             say("\nEverything keeps running until Ctrl-C. In another terminal, try:\n")
             say("\n".join(f"    {line}" for line in lines))
             while True:

@@ -6,13 +6,30 @@ from typing import Any
 
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.render.doubt import DoubtfulRecords
-from provenance_plugin.render.text import counted, json_text, printable
+from provenance_plugin.render.text import (
+    clipped,
+    counted,
+    json_text,
+    named_at,
+    printable,
+    targets_of,
+)
 from provenance_plugin.render.wording import findings, spans_text
 
 _WIDTH = 60
 _SHOWN_RANGES = 3
-_DOT_SHAPES = {"steps": "ellipse", "table": "cylinder", "variables": "cylinder"}
-_MERMAID_SHAPES = {"steps": "([{}])", "table": "[({})]", "variables": "[({})]"}
+_DOT_SHAPES = {
+    "steps": "ellipse",
+    "table": "cylinder",
+    "variables": "cylinder",
+    "external": "hexagon",
+}
+_MERMAID_SHAPES = {
+    "steps": "([{}])",
+    "table": "[({})]",
+    "variables": "[({})]",
+    "external": "{{{{{}}}}}",
+}
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 .,_/-]")
 
 
@@ -56,19 +73,23 @@ def _caption(answer: Answer) -> list[str]:
 def _label(node: dict[str, Any], doubtful: DoubtfulRecords) -> list[str]:
     if node["kind"] == "steps":
         return [node["pe"]] if node.get("lost") else [node["pe"], counted(node["count"], "step")]
+    if node["kind"] == "external":
+        return [node["system"], clipped(targets_of(node), _WIDTH)]
+    if node.get("variables"):
+        return ["variables", *map(named_at, node["variables"])]
     if node["kind"] in ("table", "variables"):
         keys = node["keys"] if node["count"] == 1 else []
-        return [node["table"], *map(_cut, keys or [counted(node["count"], "key")])]
+        return [
+            node["table"],
+            *(clipped(key, _WIDTH) for key in keys or [counted(node["count"], "key")]),
+        ]
     more = ",..." if len(node["ranges"]) > _SHOWN_RANGES else ""
     head = f"{node['topic']}:{node['partition']}:{spans_text(node['ranges'][:_SHOWN_RANGES])}{more}"
     head += f" ({doubt})" if (doubt := doubtful.label(node)) else ""
     if node["count"] > 1:
         return [head, counted(node["count"], "record")]
-    return [head, *(_cut(json_text(r["value"])) for r in node.get("records", ()) if "value" in r)]
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}..."
+    values = [record["value"] for record in node.get("records", ()) if "value" in record]
+    return [head, *(clipped(json_text(value), _WIDTH) for value in values)]
 
 
 def _dot_label(lines: list[str]) -> str:

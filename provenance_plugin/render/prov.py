@@ -1,6 +1,7 @@
 """An answer as W3C PROV-JSON.
 
-Records and cells are entities, steps are activities, and each PE is a software agent.
+Records, cells and the targets of calls are entities, steps are activities, and each PE is a
+software agent.
 """
 
 import json
@@ -10,17 +11,34 @@ from urllib.parse import quote
 
 from provenance_plugin.formats.answer import Answer, entry_ranges
 from provenance_plugin.render.doubt import DoubtfulRecords
-from provenance_plugin.render.text import json_text
+from provenance_plugin.render.text import json_text, named_at
 from provenance_plugin.render.wording import entries_of, findings, spans_text
 
 NAMESPACE = "urn:faust-provenance:1:"
 
-_TYPES = {"records": "Record", "channel": "Handoff", "table": "Cell", "variables": "Variable"}
+_TYPES = {
+    "records": "Record",
+    "channel": "Handoff",
+    "table": "Cell",
+    "variables": "Variable",
+    "external": "Target",
+}
+_CALL_ATTRIBUTES = (
+    "system",
+    "operation",
+    "target",
+    "agent",
+    "app",
+    "count",
+    "withheld",
+    "doubtful",
+)
 _ATTRIBUTES = (
     "topic",
     "partition",
     "app",
     "table",
+    "system",
     "run",
     "count",
     "repeated",
@@ -41,10 +59,14 @@ def to_prov_json(answer: Answer) -> str:
             document.relate("wasGeneratedBy", basis, entity=effect, activity=cause)
     roots = [names[root] for root in answer["roots"]]
     exact = {"fp:exact": answer["exact"]}
-    for end in [end for entry in entries_of(answer) for end in document.add_entry(entry)]:
+    ends = [end for entry in entries_of(answer) for end in document.add_entry(entry)]
+    ends += [document.add_calls(*each) for each in enumerate(answer.get("external") or ())]
+    for end in ends:
         for root in roots:
             cause, effect = (root, end) if "derived" in answer else (end, root)
-            if cause != effect:
+            if root in document.sections.get("activity", ()):  # only entities are derived
+                document.relate("wasInfluencedBy", exact, influencee=effect, influencer=cause)
+            elif cause != effect:
                 document.relate("wasDerivedFrom", exact, generatedEntity=effect, usedEntity=cause)
     verdict, *caveats = findings(answer, most=None)
     document.sections["entity"]["fp:answer"] = {
@@ -83,6 +105,13 @@ class _Document:
         kind = "prov:Collection" if node["count"] > 1 else f"fp:{_TYPES[node['kind']]}"
         if "ranges" in node:
             name = self._describe_records(node, attributes)
+        elif node["kind"] == "external":
+            name = _name(node["id"])
+            attributes |= {"prov:label": node["system"]}
+            attributes |= {"fp:target": node["targets"]} if node["targets"] else {}
+        elif node.get("variables"):
+            name = _name(node["id"])
+            attributes |= {"prov:label": ", ".join(map(named_at, node["variables"]))}
         else:
             name = _name(node["id"])
             attributes |= {"prov:label": node["table"]}
@@ -108,6 +137,15 @@ class _Document:
             **self._doubt(entry, ranges),
         }
         return [name]
+
+    def add_calls(self, number: int, calls: dict[str, Any]) -> str:
+        """An entry of `external`, which is whole where the graph names only a few targets."""
+        name = _name(f"calls/{number}")
+        self.sections["entity"][name] = {
+            "prov:type": _qualified("fp:Calls"),
+            **{f"fp:{n}": calls[n] for n in _CALL_ATTRIBUTES if calls.get(n) is not None},
+        }
+        return name
 
     def _describe_records(self, node: dict[str, Any], attributes: dict[str, Any]) -> str:
         place, offsets = f"{node['topic']}:{node['partition']}", spans_text(node["ranges"])

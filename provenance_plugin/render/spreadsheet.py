@@ -1,6 +1,7 @@
-"""An answer's sources, or its derived records, as CSV with a row for each.
+"""An answer's sources, or its derived records, as CSV with a row for each, and then its calls.
 
-Keys and values are written as JSON, which loses nothing and never begins as a formula does.
+Keys, values and targets are written as JSON, which loses nothing and never begins as a formula
+does.
 """
 
 import csv
@@ -18,11 +19,13 @@ from provenance_plugin.render.wording import entries_of
 
 COLUMNS = ("address", "topic", "partition", "offset", "elements", "fields", "answer")
 VALUE_COLUMNS = ("timestamp", "key", "value")
+CALL_COLUMNS = ("system", "operation", "target", "agent", "app", "count")
 
 # Gives the records at these ranges of a topic's partition, as `find` does.
 Fetch = Callable[[str, int, list[list[int]]], list[dict[str, Any]]]
 
 _PAGE = 1000
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
 # Where lists are written with semicolons, a spreadsheet begins a new cell after each.
 _SEMICOLON_FORMULA = re.compile(r";(?= *[-=+@])")
 
@@ -30,9 +33,9 @@ _SEMICOLON_FORMULA = re.compile(r";(?= *[-=+@])")
 def write_csv(answer: Answer, file: TextIO, fetch: Fetch | None) -> None:
     writer = csv.writer(file, lineterminator="\n")
     doubtful = DoubtfulRecords(answer) if "derived" in answer else None
-    writer.writerow(
-        COLUMNS + (VALUE_COLUMNS if fetch else ()) + (("doubtful",) if doubtful else ())
-    )
+    calls = answer.get("external") or ()
+    of_records, of_calls = COLUMNS + (VALUE_COLUMNS if fetch else ()), CALL_COLUMNS if calls else ()
+    writer.writerow(of_records + of_calls + (("doubtful",) if doubtful else ()))
     verdict = "exact" if answer["exact"] else answer["status"]
     elements: dict[tuple[str, int, int], list[list[int]]] = defaultdict(list)
     fields: dict[tuple[str, int], list[str]] = {}
@@ -49,8 +52,21 @@ def write_csv(answer: Answer, file: TextIO, fetch: Fetch | None) -> None:
                 parts = [_cell(p) if p else "" for p in (elements.get((*place, offset)), read)]
                 row = [f"{name}:{partition}:{offset}", name, partition, offset, *parts, verdict]
                 row += _values(found.get(offset), read) if fetch else []
+                row += [""] * len(of_calls)
                 row += [_cell(doubtful.holds(entry, offset))] if doubtful else []
                 writer.writerow(row)
+    for call in calls:
+        row = [verdict if column == "answer" else "" for column in of_records] + _call(call)
+        writer.writerow(row + ([_cell(bool(call.get("doubtful")))] if doubtful else []))
+
+
+def _call(call: dict[str, Any]) -> list[Any]:
+    system, operation, agent, app = (
+        name if _PLAIN_NAME.fullmatch(name) else _cell(name)
+        for name in (call["system"], call["operation"], call["agent"], call["app"])
+    )
+    target = "" if call.get("withheld") else _cell(call["target"])
+    return [system, operation, target, agent, app, call["count"]]
 
 
 def _pages(entry: dict[str, Any]) -> Iterator[list[int]]:

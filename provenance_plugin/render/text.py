@@ -6,6 +6,7 @@ from typing import Any
 
 from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.answer import Answer, entry_ranges
+from provenance_plugin.formats.calls import ANY_TARGET
 from provenance_plugin.formats.times import iso_time
 from provenance_plugin.render.doubt import DoubtfulRecords
 
@@ -14,6 +15,7 @@ KEY_WIDTH = 500  # a key is there to be copied into the next question
 _SHOWN_RECORDS = 4
 _SHOWN_RANGES = 4
 SHOWN_NOTES = 5
+_SHOWN_TARGETS = 5
 
 _Tree = tuple[list[str], list["_Tree"]]  # a node's lines, and its branches
 
@@ -38,6 +40,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def named_at(thing: dict[str, Any]) -> str:
+    return f"{thing['name']} ({thing['file']}:{thing['line']})"
+
+
 def render_answer(answer: Answer) -> str:
     """A `why` or an `impact` as a tree, with its verdict first and its gaps last."""
     if answer["error"]:
@@ -45,8 +51,8 @@ def render_answer(answer: Answer) -> str:
     lines = [verdict(answer), ""]
     builder = _TreeBuilder(answer)
     for root in answer.get("roots", ()):
-        lines += _drawn(builder.tree(root))
-    notes = _influence(answer) + caveats(answer, SHOWN_NOTES)
+        lines += drawn(builder.tree(root))
+    notes = _calls(answer) + _influence(answer) + caveats(answer, SHOWN_NOTES)
     return "\n".join(map(printable, lines + (["", *notes] if notes else [])))
 
 
@@ -74,6 +80,29 @@ def _located(note: dict[str, Any]) -> str:
     is_said = not place or place in note["message"]
     parts = (note["message"], "" if is_said else f"({place})", note.get("remedy"))
     return " ".join(filter(None, parts))
+
+
+def _calls(answer: Answer) -> list[str]:
+    """What each agent read from each system, or wrote to it, with the busiest targets first."""
+    alike = defaultdict(list)
+    for call in sorted(answer.get("external") or (), key=lambda call: -call["count"]):
+        alike[call["operation"], call["system"], call["agent"], call["app"]].append(call)
+    lines = []
+    for (operation, system, agent, _), calls in sorted(alike.items()):
+        verb = "Read from" if operation == "read" else "Written to"
+        lines.append(f"{verb} {system} by {agent}:")
+        width = len(f"{calls[0]['count']:,}")
+        for call in calls[:_SHOWN_TARGETS]:
+            target = "(withheld)" if call.get("withheld") else _target(call["target"])
+            doubt = "  (doubtful)" if call.get("doubtful") else ""
+            lines.append(f"  {call['count']:>{width},} x {target}{doubt}")
+        if rest := calls[_SHOWN_TARGETS:]:
+            lines.append(f"  ... {counted(len(rest), 'more target')}. See --format csv.")
+    return lines
+
+
+def _target(target: str) -> str:
+    return "* (anything in it)" if target == ANY_TARGET else clipped(target, KEY_WIDTH)
 
 
 def _influence(answer: Answer) -> list[str]:
@@ -107,38 +136,6 @@ def render_records(answer: Answer) -> str:
     return "\n".join(map(printable, lines + [gap["message"] for gap in answer["gaps"]]))
 
 
-def render_topology(answer: Answer) -> str:
-    if not answer["apps"]:
-        return "No app has been captured yet. Start a worker with FAUST_PROVENANCE=1."
-    lines = []
-    for app in answer["apps"]:
-        runs = app["runs"]
-        facts = [f"{counted(sum(run['state'] == 'live' for run in runs), 'worker')} running"]
-        if lost := sum(run["state"] == "lost" for run in runs):
-            facts.append(f"{counted(lost, 'run')} ended without closing the journal")
-        if shed := sum(run["shed"] for run in runs):
-            facts.append(f"{counted(shed, 'step')} shed")
-        pes = [pe for pe in app["pes"] if pe["kind"] != "window" or pe["outputs"]]
-        lines += _drawn(([f"{app['app']}: {', '.join(facts)}"], [(_pe(pe), []) for pe in pes]))
-    if skipped := answer["journal"]["skipped"]:
-        lines.append(f"{counted(skipped, 'journal record')} could not be read, and were skipped.")
-    return "\n".join(map(printable, lines))
-
-
-def _pe(pe: dict[str, Any]) -> list[str]:
-    facts = {
-        "reads": pe["inputs"],
-        "writes": pe["outputs"],
-        "tables": pe["tables"],
-        "variables": [variable["name"] for variable in pe["variables"]],
-        "untraced": [
-            f"{thing['name']} ({thing['file']}:{thing['line']})" for thing in pe["opaque"]
-        ],
-    }
-    listed = [f"{label:<10}{', '.join(names)}" for label, names in facts.items() if names]
-    return [f"{pe['kind']} {pe['name']}", *listed]
-
-
 def verdict(answer: Answer) -> str:
     forwards = "derived" in answer
     entries = answer["derived" if forwards else "sources"]
@@ -148,6 +145,11 @@ def verdict(answer: Answer) -> str:
     found += f" on {counted(topics, 'topic')}" if topics > 1 else ""
     if doubtful := DoubtfulRecords(answer).total:
         found += f" ({doubtful:,} doubtful)"
+    if calls := answer.get("external"):
+        noun = "outside write" if forwards else "outside read"
+        found += f" and {counted(sum(call['count'] for call in calls), noun)}"
+        if doubtful := sum(call["count"] for call in calls if call.get("doubtful")):
+            found += f" ({doubtful:,} doubtful)"
     if answer["status"] == "partial":
         return f"PARTIAL: {found}, and there may be more. See the gaps below."
     quality = (
@@ -202,6 +204,8 @@ def _heading(node: dict[str, Any]) -> str:
         return f"{node['pe']}{relay}, {counted(node['count'], 'step')}{repeated}"
     if node["kind"] in ("table", "variables"):
         return f"{_title([node])}: {_cells(node)}"
+    if node["kind"] == "external":
+        return f"{node['system']}: {targets_of(node)}"
     if node["kind"] == "channel":
         reader = node["topic"].partition(".")[2]
         return f"in-memory channel to {reader}, {counted(node['count'], 'value')}"
@@ -226,7 +230,17 @@ def _title(tables: list[dict[str, Any]]) -> str:
     return f"table{'s' if len(tables) > 1 else ''} {', '.join(t['table'] for t in tables)}"
 
 
+def targets_of(node: dict[str, Any]) -> str:
+    targets = [_target(target) for target in node["targets"][: 3 if node["count"] <= 3 else 1]]
+    if not targets:
+        return f"{counted(node['count'], 'target')} (withheld)"
+    rest = node["count"] - len(targets)
+    return ", ".join(targets) + (f" and {rest:,} more" if rest else "")
+
+
 def _cells(node: dict[str, Any]) -> str:
+    if node.get("variables"):
+        return ", ".join(map(named_at, node["variables"]))
     keys = node["keys"][: 3 if node["count"] <= 3 else 1]
     rest = node["count"] - len(keys)
     parts = [", ".join(keys)] if keys else []
@@ -263,7 +277,10 @@ def _record(record: dict[str, Any]) -> str:
 def _short(value: Any, width: int) -> str:
     if isinstance(value, dict):
         value = {name: field for name, field in value.items() if name != "__faust"}
-    text = json_text(value, exact_json.SPACED)
+    return clipped(json_text(value, exact_json.SPACED), width)
+
+
+def clipped(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
@@ -288,12 +305,10 @@ def _pending(entry: dict[str, Any]) -> str:
     return f"{entry['pe']} has yet to read some of these records on {entry['topic']}."
 
 
-def _drawn(tree: _Tree, first: str = "", rest: str = "") -> list[str]:
+def drawn(tree: _Tree, first: str = "", rest: str = "") -> list[str]:
     (head, *details), branches = tree
     lines = [first + head, *(f"{rest}{'│' if branches else ' '}  {detail}" for detail in details)]
     for number, branch in enumerate(branches, 1):
         last = number == len(branches)
-        lines += _drawn(
-            branch, rest + ("└─ " if last else "├─ "), rest + ("   " if last else "│  ")
-        )
+        lines += drawn(branch, rest + ("└─ " if last else "├─ "), rest + ("   " if last else "│  "))
     return lines
