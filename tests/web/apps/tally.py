@@ -1,13 +1,13 @@
 """Adds up each key's amounts. `audit` uses state that capture cannot see into."""
 
-import sqlite3
+import dbm.dumb
 
 from tests.support.app import make_app, named
 
 app = make_app()
 amounts, sums, audits = (app.topic(named(name)) for name in ("amounts", "sums", "audits"))
 totals = app.Table("totals", default=int)
-ledger = sqlite3.connect(":memory:")
+ledger = dbm.dumb.open("ledger")  # noqa: SIM115  (a client with no adapter)
 
 
 @app.agent(amounts)
@@ -20,5 +20,5 @@ async def add(stream):
 @app.agent(sums)
 async def audit(stream):
     async for value in stream:
-        (twice,) = ledger.execute("select 2 * ?", [value["sum"]]).fetchone()
+        twice = int(ledger.get("factor", 2)) * value["sum"]
         await audits.send(value={"twice": twice})
