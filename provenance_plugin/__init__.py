@@ -4,12 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from provenance_plugin.capture.reference import reference
     from provenance_plugin.client import AsyncClient, Client
     from provenance_plugin.errors import ProvenanceError
     from provenance_plugin.provenance import Provenance
     from provenance_plugin.rules.language import between, last, where
 
-__all__ = ["AsyncClient", "Client", "Provenance", "ProvenanceError", "between", "last", "where"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Provenance",
+    "ProvenanceError",
+    "between",
+    "last",
+    "reference",
+    "where",
+]
 
 # Every Faust app imports this package through its entry point, so names load only when used.
 _HOMES = {
@@ -19,6 +29,7 @@ _HOMES = {
     "ProvenanceError": "errors",
     "between": "rules.language",
     "last": "rules.language",
+    "reference": "capture.reference",
     "where": "rules.language",
 }
 

@@ -60,7 +60,7 @@ class JournaledCall:
             code |= ops.SEES
         loose = ops.LOOSE if request.is_partial else 0
         self._seq = capture.recorder.call(step, endpoint, reads, writes, code, loose)
-        values = capture.call_values
+        self._count, values = len(reads) + len(writes), capture.call_values
         self._reply = values.begin(step, self._seq, adapter, request) if values else None
         self.keeps_reply = values is not None
 
@@ -77,7 +77,8 @@ class JournaledCall:
             self.use()  # a key that is taken, say, tells the step what was there
         try:
             if request.reads or request.writes:
-                capture.recorder.call_ended(self._step, self._seq, failed=error is not None)
+                flags = 0 if error is None else ops.MAYBE
+                capture.recorder.call_ended(self._step, self._seq, self._count, flags)
             if self._reply is not None:
                 self._reply.end(error)
         except Exception:
@@ -94,7 +95,7 @@ class JournaledCall:
                 # The request went out earlier, so no later write is known to have come before it.
                 flags = ops.LOOSE | ops.MAYBE
                 seq = capture.recorder.call(step, self._endpoint, targets, (), 0, flags)
-                capture.recorder.call_ended(step, seq, failed=False)
+                capture.recorder.call_ended(step, seq, len(targets), 0)
         except Exception:
             capture.fail()
 

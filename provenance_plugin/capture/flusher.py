@@ -13,6 +13,8 @@ from provenance_plugin.capture.taps import Tap
 
 _FLUSH_SECONDS = 0.3
 _HEARTBEAT_SECONDS = 2.0
+# Append times are all that orders two runs' calls to a store, so such a run keeps them close.
+_STORE_HEARTBEAT_SECONDS = 0.5
 
 
 class Flusher:
@@ -73,8 +75,10 @@ class Flusher:
                 await asyncio.sleep(_FLUSH_SECONDS)
 
     def _heartbeat_is_due(self) -> bool:
+        uses_store = any(endpoint.link for endpoint in self._capture.recorder.endpoints)
+        seconds = _STORE_HEARTBEAT_SECONDS if uses_store else _HEARTBEAT_SECONDS
         return not self._outbox.batches and (
-            time.monotonic() > self._sealed_at + _HEARTBEAT_SECONDS
+            time.monotonic() > self._sealed_at + seconds
             or self._revision != self._capture.revision
             or self._sequences() != self._evidence.journaled_stores
         )

@@ -84,7 +84,7 @@ class Recorder:
         self._on_sealed = on_sealed
         self._open_steps = open_steps
         self._clock = clock
-        self._lock = threading.RLock()
+        self._lock = self.lock = threading.RLock()
         self._port_ids: dict[Port, int] = {}
         self._outlets: dict[str | tuple[str, int], int] = {}  # of sends, and of acks
         self._shard_ids: dict[Shard, int] = {}
@@ -217,15 +217,17 @@ class Recorder:
                         self._seal_full()
                     if isinstance(target, str):
                         target = target.encode("utf-8", "backslashreplace")
+                    elif type(target) is not bytes:
+                        target = bytes(target)
                     self._ops += (code, step.id, endpoint, keys.setdefault(target, len(keys)))
             return first
 
-    def call_ended(self, step: Step, first: int, *, failed: bool) -> None:
+    def call_ended(self, step: Step, first: int, count: int, flags: int) -> None:
         """It takes nothing in, so it does not resume the step, which may be over."""
         with self._lock:
             if len(self._ops) >= MAX_INTS:
                 self._seal_full()
-            self._ops += (ops.RETURN | ops.MAYBE if failed else ops.RETURN, step.id, 0, first)
+            self._ops += (ops.RETURN | flags, step.id, count, first)
 
     def hold(self, step: Step, shard: int, key: Hashable) -> None:
         """Notes that the step keeps a live view of a cell, which other steps may change."""

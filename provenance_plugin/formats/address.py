@@ -43,5 +43,16 @@ def parse_address(text: str) -> Address:
     return Address(topic, int(partition), int(offset), None if element is None else int(element))
 
 
+def step_address(run: int, step: int) -> Address:
+    """What `reference()` gives. A channel's name goes on after its run's."""
+    return Address(f"{CHANNEL_MARK}{run:011x}", 0, step)
+
+
+def referenced_run(address: Address) -> int | None:
+    """The run, if the address is that of a step."""
+    match = re.fullmatch(f"{CHANNEL_MARK}([0-9a-f]{{11}})", address.topic)
+    return int(match[1], 16) if match and not address.partition else None
+
+
 def is_channel(topic: str) -> bool:
     return topic.startswith(CHANNEL_MARK)

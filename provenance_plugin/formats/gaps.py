@@ -9,6 +9,7 @@ class GapKind(StrEnum):
     """docs/guarantees.md says what each means."""
 
     LOST_TAIL = "lost_tail"
+    LATE = "late"
     SHED = "shed"
     UNREADABLE = "unreadable"
     EXPIRED = "expired"

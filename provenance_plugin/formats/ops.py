@@ -13,7 +13,7 @@ A run is a sequence of operations, numbered densely by `seq`. Each is four integ
     ORIGIN  0            port    with ADDRESSED: the offset of its record, which had no stamp
     MARK    step         label   a value that replay needs
     CALL    step        endpoint a target: each that a call reads, and then each that it writes
-    RETURN  step         0       the seq of the call's first operation; with MAYBE, it raised
+    RETURN  step         count   the seq of the first of the call's `count` operations
 
 A send or a write depends on what its step took in before it: inputs, scans, and reads that FEED.
 A send's element is the one of its trigger that the agent was on, or -1 for the whole record.
@@ -44,6 +44,7 @@ BORROW = READ | WRITES | LATE | LOOSE
 RESET = WRITE | BLANK
 DELETE = RESET | GONE
 # A call's write SEES unless it replaces its target. A MAYBE read's request went out earlier.
+# A RETURN is MAYBE if the call raised, and GONE if it read one key and found no value.
 CALL_READ = CALL | FEEDS
 CALL_WRITE = CALL | WRITES
 

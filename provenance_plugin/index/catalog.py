@@ -4,6 +4,8 @@ import threading
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from provenance_plugin.formats.calls import Endpoint
+
 
 class PartitionLog(NamedTuple):
     """A partition of one incarnation of a topic."""
@@ -26,6 +28,16 @@ class TableShard(NamedTuple):
     app: str
     table: str
     partition: int
+
+
+class Usage(NamedTuple):
+    """A PE has been seen to read, or to write, a family of targets."""
+
+    app: str
+    pe: str
+    system: str
+    is_write: bool
+    family: str
 
 
 Name = TypeVar("Name")
@@ -100,6 +112,9 @@ class Catalog:
         self.topics: Names[str] = Names()
         self.apps: Names[str] = Names()
         self.writers: Names[tuple[str, str]] = Names()  # an app, and a topic that it sends to
+        self.endpoints: Names[Endpoint] = Names()
+        self.systems: Names[str] = Names()
+        self.usages: Names[Usage] = Names()
 
     def log(self, topic: str, topic_id: str, partition: int) -> int:
         return self.logs.id(PartitionLog(topic, topic_id, partition))
@@ -118,4 +133,7 @@ class Catalog:
             (self.topics, str),
             (self.writers, tuple),
             (self.apps, str),
+            (self.endpoints, Endpoint._make),
+            (self.systems, str),
+            (self.usages, Usage._make),
         ]

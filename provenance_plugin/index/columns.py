@@ -7,6 +7,13 @@ import numpy as np
 from provenance_plugin.formats.keys import key_digest
 from provenance_plugin.index.rows import Ints
 
+# `end` and `outcome` are the seq and the code of the call's RETURN. The times are the journal's:
+# before it began, and after it ended. `end` and `until_ms` are NEVER if it ended in a later batch.
+_CALLS = (
+    *("cell", "seq", "run", "step", "port", "code", "endpoint"),
+    *("end", "outcome", "after_ms", "until_ms"),
+)
+
 # The first column is the key. `port` is that of the step's trigger, or -1 if the step began in
 # an earlier batch. `a` and `b` are as in formats/ops.py, with the index's numbers for names.
 COLUMNS = {
@@ -18,6 +25,7 @@ COLUMNS = {
     "unstamped_writes": ("seq", "offset", "log"),  # the acks of its changelog records with no stamp
     "batches": ("first", "position", "time_ms", "appended_ms"),
     "beginnings": ("first", "opened_ms", "after_ms"),  # times before each batch's operations
+    "returns": ("first", "seq", "count", "code", "until_ms"),  # of calls from earlier batches
     # Of a run and a shard. The trigger's offset is inline, so a counter's history is one slice.
     # For an APPLY, `step` and `offset` are the origin's run and seq. For one with no stamp
     # they are 0 and the record's offset, and `port` is its log.
@@ -29,6 +37,9 @@ COLUMNS = {
     "unstamped_copies": ("offset", "seq", "run", "shard", "cell"),  # APPLYs of its records
     # Of a run and a log: its inputs in the order in which it took them.
     "taken": ("seq", "offset", "step", "port", "code"),
+    # Of a system that is a store:
+    "call_reads": _CALLS,
+    "call_writes": _CALLS,
     # Of an app, numbered in the order of their arrival.
     "watermarks": ("number", "log", "first", "second", "epoch", "run", "after_ms", "until_ms"),
 }

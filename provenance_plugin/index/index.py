@@ -23,6 +23,7 @@ from provenance_plugin.formats.ops import Port
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.topology import Topology
 from provenance_plugin.index import headers, ingest, migration
+from provenance_plugin.index.calls import Times
 from provenance_plugin.index.catalog import Catalog, Progress, TableShard
 from provenance_plugin.index.columns import COLUMNS, keys_key, pack_keys
 from provenance_plugin.index.coverage import Coverage
@@ -33,7 +34,7 @@ from provenance_plugin.index.rows import Rows, distinct
 from provenance_plugin.index.runs import Run, TopicPartition
 from provenance_plugin.index.series import Segment, Series, SeriesName
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 
 _RUN_NAME = re.compile(rb"[0-9a-f]{11}")
 
@@ -146,7 +147,7 @@ class Index:
             self._changes[_key(b"t", run.id)] = json.dumps(header.topology).encode()
         sorter = ingest.Sorter(self._catalog, run, header, columns)
         if count or columns.acks.size:
-            for name, rows in sorter.rows():
+            for name, rows in sorter.rows(Times(after_ms, record.timestamp_ms)):
                 new_rows[name].append(rows)
         if count:
             self._progress.steps += int((columns.ops[0] & ops.KIND == ops.BEGIN).sum())
@@ -321,7 +322,7 @@ class Index:
         self._changes[b"v"] = str(INDEX_VERSION).encode()
         if version is None and progress is None:
             return
-        if version not in (b"1", self._changes[b"v"]):
+        if version not in (b"1", b"2", self._changes[b"v"]):  # 2 lacks only what calls need
             raise FormatError(f"The index has format {version!r}, not {INDEX_VERSION}.")
         try:
             self._progress = Progress.from_json(json.loads(progress or b""))

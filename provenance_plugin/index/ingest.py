@@ -8,8 +8,10 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.journal import Columns, Header, Watermark
 from provenance_plugin.formats.ops import Port
 from provenance_plugin.formats.topology import Topology
+from provenance_plugin.index import calls
 from provenance_plugin.index.catalog import Catalog, InputPort, PartitionLog, TableShard
 from provenance_plugin.index.columns import COLUMNS, cell_ids
+from provenance_plugin.index.operations import Operations
 from provenance_plugin.index.rows import Ints, Rows, among, has, ints
 from provenance_plugin.index.runs import Run
 from provenance_plugin.index.series import SeriesName
@@ -33,12 +35,12 @@ class Sorter:
             i: self.log_of(p) for i, p in header.ports.items() if p.role == ops.CHANGELOG
         }
 
-    def rows(self) -> Iterator[tuple[SeriesName, Rows]]:
-        for (kind, owner, part), rows in self._all():
+    def rows(self, times: calls.Times) -> Iterator[tuple[SeriesName, Rows]]:
+        for (kind, owner, part), rows in self._all(times):
             if len(rows):
                 yield (kind, owner, part), rows.only(*COLUMNS[kind])
 
-    def _all(self) -> Iterator[tuple[SeriesName, Rows]]:
+    def _all(self, times: calls.Times) -> Iterator[tuple[SeriesName, Rows]]:
         run = self._run.id
         rows = self._operations()
         kind = rows.code & ops.KIND
@@ -59,6 +61,24 @@ class Sorter:
         for log, got in rows[(kind == ops.APPLY) & (rows.port >= 0)].groups("port"):
             yield ("unstamped_copies", log, 0), got.plus(run=run, shard=got.a, cell=got.b)
         yield from self._acks()
+        if has(kind, ops.CALL).any():
+            yield from self._calls(rows, times)
+        first, known = self._header.first, self._run.open_ports
+        self._run.open_ports = {
+            step: int(rows.port[step - first]) if step >= first else known.get(step, -1)
+            for step in self._header.open_steps
+            if step < first + len(rows)
+        }
+
+    def _calls(self, rows: Rows, times: calls.Times) -> Iterator[tuple[SeriesName, Rows]]:
+        run, port = self._run, rows.port.copy()
+        earlier = np.flatnonzero((port < 0) & (rows.code & ops.KIND == ops.CALL))
+        port[earlier] = [run.open_ports.get(step, -1) for step in rows.step[earlier].tolist()]
+        batch = Operations(rows.plus(port=port, key=self._columns.ops[3]))
+        calls.note_usage(self._catalog, run.app, batch.calls, self._columns.keys)
+        return calls.series_rows(
+            self._catalog, run.id, batch.calls, batch.returns, times, self._header.first
+        )
 
     def _operations(self) -> Rows:
         """The operations with the index's numbers for names, and their step's trigger inline."""
@@ -68,6 +88,12 @@ class Sorter:
         taken, sent = kind <= ops.INPUT, kind == ops.SEND
         keyed = (kind == ops.CELL) | (kind == ops.APPLY)
         sharded = keyed | (kind == ops.SCAN)
+        if header.endpoints:
+            called, endpoints = kind == ops.CALL, self._catalog.endpoints
+            a[called] = _renumber(
+                a[called], {i: endpoints.id(e) for i, e in header.endpoints.items()}
+            )
+            keyed = keyed | called
         ports = [(i, p) for i, p in header.ports.items() if p.role != ops.CHANGELOG]
         a[taken] = _renumber(a[taken], {i: self._port(p) for i, p in ports if p.pe or p.role})
         topics = {i: self._output(p) for i, p in ports if not (p.pe or p.role)}

@@ -43,6 +43,16 @@ class Operations:
         return self._named(self.code & ops.KIND == ops.SCAN, "shard", "size")
 
     @property
+    def calls(self) -> Rows:
+        """With `endpoint`, and `cell`, which stands for the target."""
+        return self._named(self.code & ops.KIND == ops.CALL, "endpoint", "cell")
+
+    @property
+    def returns(self) -> Rows:
+        """With `count` and `first`, which say what operations the call had."""
+        return self._named(self.code & ops.KIND == ops.RETURN, "count", "first")
+
+    @property
     def marks(self) -> Rows:
         """With `label` and `value`."""
         return self._named(self.code & ops.KIND == ops.MARK, "label", "value")

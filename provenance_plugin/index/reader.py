@@ -12,6 +12,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from provenance_plugin.formats import ops
+from provenance_plugin.formats.calls import BY_KEY
+from provenance_plugin.index.calls import with_ends
 from provenance_plugin.index.catalog import Catalog, Progress
 from provenance_plugin.index.columns import COLUMNS, keys_by_cell, keys_key
 from provenance_plugin.index.coverage import Coverage, Ranges, clipped, size_of, without
@@ -24,6 +26,7 @@ from provenance_plugin.index.series import Series, SeriesName
 from provenance_plugin.index.watermarks import WatermarkHistory
 
 _MOST_REFINED = 2_000_000  # offsets, to tell exactly which of them are unaccounted for
+_FEW_BATCHES = 8  # to look up one by one
 _NO_COVERAGE = Coverage()
 _keys_by_cell = lru_cache(maxsize=16)(keys_by_cell)
 
@@ -253,6 +256,51 @@ class IndexReader:
         batch = self.batch_of(run, seq)
         data = self._pages.store.get(keys_key(run.id, int(batch.first[0]))) if len(batch) else None
         return _keys_by_cell(data) if data else {}
+
+    # Calls. Each has the columns of `call_reads`, with its end filled in if the journal has that.
+
+    def timed_calls(self, run: Run, calls: Rows, returns: Rows) -> Rows:
+        """Takes them as `Operations` has them."""
+        calls = with_ends(calls, returns)
+        until_ms = self._of_batches("batches", run, calls.end).appended_ms
+        return calls.plus(
+            run=run.id,
+            after_ms=self._of_batches("beginnings", run, calls.seq).after_ms,
+            until_ms=np.where(calls.end < NEVER, until_ms, NEVER),
+        ).only(*COLUMNS["call_reads"])
+
+    def call_reads(self, system: str, cells: Ints | None) -> Rows:
+        return self._calls("call_reads", system, cells)
+
+    def call_writes(self, system: str, cells: Ints | None) -> Rows:
+        return self._calls("call_writes", system, cells)
+
+    def replaceable_writes(self, system: str, cells: Ints) -> Rows:
+        endpoints = list(self.catalog.endpoints.names)
+        is_keyed = any((each.system, each.link) == (system, BY_KEY) for each in endpoints)
+        return self.call_writes(system, cells if is_keyed else cells[:0])
+
+    def _calls(self, kind: str, system: str, cells: Ints | None) -> Rows:
+        series = self._series(kind, self.catalog.systems.ids.get(system, -1))
+        rows = self._unexpired(series.between() if cells is None else series.select(cells))
+        parts = [rows[rows.end < NEVER]]
+        for run, calls in rows[rows.end == NEVER].groups("run"):
+            returns = self._series("returns", run).between().sorted_by("seq")
+            calls = with_ends(calls, returns)
+            at = returns.seq.searchsorted(calls.end)
+            parts.append(calls.plus(until_ms=np.append(returns.until_ms, NEVER)[at]))
+        return Rows.join(parts)
+
+    def _of_batches(self, kind: str, run: Run, seqs: Ints) -> Rows:
+        """For each seq, the row of its batch."""
+        series, wanted = self._series(kind, run.id), distinct(np.minimum(seqs, run.next_seq))
+        if len(wanted) > _FEW_BATCHES:
+            low, high = int(wanted[0]), int(wanted[-1])
+            parts = [series.at_or_before(low), series.between(low + 1, high)]
+        else:
+            parts = [series.at_or_before(seq) for seq in wanted.tolist()]
+        rows = Rows.join(parts)
+        return rows[rows.first.searchsorted(seqs, "right") - 1]
 
     @cached_property
     def _ports_by_log(self) -> dict[int, list[int]]:

@@ -129,6 +129,7 @@ class Run:
     closed: bool = False
     changelog_failed: bool = False
     open_steps: list[int] = field(default_factory=list)
+    open_ports: dict[int, int] = field(default_factory=dict)  # the triggers of those steps
     holes: list[Hole] = field(default_factory=list)
     latest: dict[int, int] = field(default_factory=dict)  # offset by port, since the rebalance
     highest: dict[int, int] = field(default_factory=dict)
@@ -218,6 +219,7 @@ class Run:
         run.latest, run.highest, run.strays, run.leader_epochs = map(
             numbered, (run.latest, run.highest, run.strays, run.leader_epochs)
         )
+        run.open_ports = numbered(run.open_ports)
         run.committed = _paired(data.get("committed", ()))
         run.sequences = _paired(data.get("sequences", ()))
         run.holes = [Hole(**hole) for hole in data["holes"]]

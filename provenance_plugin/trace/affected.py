@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from provenance_plugin.index.ownership import LAST_ORDER
 from provenance_plugin.index.rows import Ints, Rows
@@ -31,6 +32,13 @@ class AffectedState:
     lost_until_ms: int = 0
 
 
+class StoredValue(NamedTuple):
+    """Append times of the journal, between which a store outside the app held affected values."""
+
+    after_ms: int
+    until_ms: int
+
+
 @dataclass
 class Affected:
     is_doubting: bool = False  # what is found from now on is doubtful
@@ -42,6 +50,9 @@ class Affected:
     states: dict[tuple[str, str], AffectedState] = field(
         default_factory=lambda: defaultdict(AffectedState)
     )
+    stored: dict[tuple[str, str], StoredValue] = field(default_factory=dict)  # by system and family
+    # By app: the PEs that read such a value. The empty name stands for any.
+    store_readers: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     # Holes that cut a step short, or that began with a value waiting in memory: with their PE.
     interrupted: set[tuple[LossName, str]] = field(default_factory=set)
     # By run and shard. Columns: cell, seq, doubtful, and port, which is -1 for a lost step's.

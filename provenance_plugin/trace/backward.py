@@ -9,11 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from provenance_plugin.formats import ops
+from provenance_plugin.formats.calls import KAFKA
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.ownership import SILENCE_MS
 from provenance_plugin.index.rows import NO_INTS, Ints, Rows, Seen, among, distinct, has
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import notes, truncation
+from provenance_plugin.trace.calls.callers import Callers, Use
+from provenance_plugin.trace.calls.naming import add_calls
 from provenance_plugin.trace.dependence import is_intake
 from provenance_plugin.trace.edges import Batch, CauseSource, shared_out
 from provenance_plugin.trace.lineage import Lineage
@@ -54,6 +57,27 @@ class Backward:
         """As `WalkBack.add_values` takes them."""
         for run, rows in values:
             self._observed.add_values(run, rows)
+        self._explain([])
+        self._trace(1)
+
+    def from_writes(self, writes: Batch) -> None:
+        """Calls that wrote, with seq and step."""
+        for run, rows in writes:
+            calls = self._index.effects(run, distinct(rows.seq)).calls
+            add_calls(self._lineage, run, calls)
+            self._from_effects(run, calls)
+
+    def from_step(self, run: Run, step: int) -> None:
+        """All that a step took in, as if it ended by changing a value in place."""
+        if step in run.open_steps and self._index.is_live(run, self._lineage.now_ms):
+            notes.late_gap(self._lineage, run, "The step had not ended by then.")
+        elif step in run.open_steps and not run.closed:
+            notes.hole_gap(self._lineage, run, run.tail)
+        self._from_effects(run, Rows.of(seq=step, step=step, code=ops.LATE))
+
+    def _from_effects(self, run: Run, effects: Rows) -> None:
+        """A rule speaks only of records, so these have their observed causes."""
+        self._observed.causes([(run, effects)])
         self._explain([])
         self._trace(1)
 
@@ -101,7 +125,14 @@ class Backward:
 
     def _unstamped(self, log: int, offsets: Ints) -> None:
         self._lineage.find(log, offsets)
-        if len(offsets) and (apps := self._index.writers_of(self._index.catalog.logs[log].topic)):
+        topic = self._index.catalog.logs[log].topic
+        if apps := Callers(self._index).apps(Use(KAFKA, True, topic)):
+            predicate = (
+                f"may have been sent by {' and '.join(apps)} through a producer of its own, which "
+                "leaves no stamp. Send through a Faust topic."
+            )
+            self._lineage.gap_at(GapKind.UNSTAMPED, log, offsets, predicate, about=KAFKA)
+        if len(offsets) and (apps := self._index.writers_of(topic)):
             predicate = (
                 f"have no stamp, though {' and '.join(apps)} writes that topic. "
                 "They were sent while capture was off, or by another producer, "

@@ -70,7 +70,8 @@ class Forward:
 
     def as_of_ms(self) -> int:
         """What live workers sent from this time on may be missing."""
-        live = (run for account in self.ledger.accounts for run in account.live)
+        live = [run for account in self.ledger.accounts for run in account.live]
+        live += self.ledger.live_readers
         return min([self._lineage.now_ms, *(run.journaled_until_ms for run in live)])
 
     def add_records(self, log: int, offsets: Ints) -> bool:

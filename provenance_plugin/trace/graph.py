@@ -5,6 +5,7 @@ node. The full graph has one for each record, step and cell.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
@@ -14,7 +15,9 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.key_names import key_text
+from provenance_plugin.index.columns import cell_ids
 from provenance_plugin.index.rows import Ints, Rows, distinct, firsts, ranges_of, union
+from provenance_plugin.trace.calls.listing import CallGroup, call_groups, target_text
 from provenance_plugin.trace.lineage import (
     INFERRED,
     MAX_SHOWN_RANGES,
@@ -47,6 +50,10 @@ class Graph:
         self._steps: dict[str, dict[int, list[Ints]]] = defaultdict(lambda: defaultdict(list))
         self._taken: dict[str, dict[int, dict[int, list[Rows]]]] = defaultdict(dict)
         self._cells: dict[str, list[Edges]] = defaultdict(list)
+        self._calls: dict[str, list[CallGroup]] = defaultdict(list)
+        self._targets: dict[
+            tuple[str, int | None], int
+        ] = {}  # numbers, since a hash tells a target
         # The log and offsets behind each node of records.
         self.records: dict[str, tuple[int, Ints]] = {}
         self._logs: dict[str, int] = {}
@@ -80,7 +87,7 @@ class Graph:
             for port, part in self._parts(rows, "port"):
                 if self._catalog.ports[port].role == ops.COLLECT:
                     continue
-                step = self._add_steps(run, port, part)
+                step = self.add_steps(run, port, part)
                 if (log := self._catalog.ports[port].log) >= 0:
                     self._edges[self.add_records(log, part.offset), step, basis] = None
                     if basis == OBSERVED:  # a rule's windows overlap, which is no reprocessing
@@ -88,16 +95,24 @@ class Graph:
         for run, rows, basis in merged(lineage.produced):
             for log, in_log in rows.groups("log"):
                 for port, part in self._parts(in_log, "port"):
-                    step = self._add_steps(run, port, part)
+                    step = self.add_steps(run, port, part)
                     self._edges[step, self.add_records(log, part.offset), basis] = None
         for edges, is_write in ((lineage.wrote, True), (lineage.read, False)):
             for run, rows, _ in merged(edges):
                 by_shard = (self._parts(part, "port") for _, part in rows.groups("shard"))
                 for port, part in chain.from_iterable(by_shard):
-                    step = self._add_steps(run, port, part)
+                    step = self.add_steps(run, port, part)
                     table = self.add_table(run, int(part.shard[0]), part)
                     self._edges[
                         (step, table, OBSERVED) if is_write else (table, step, OBSERVED)
+                    ] = None
+        for is_write in (True, False):
+            for group in call_groups(lineage, writes=is_write):
+                for port, part in self._parts(group.rows, "port"):
+                    step = self.add_steps(group.run.id, port, part)
+                    store = self._add_calls(group._replace(rows=part))
+                    self._edges[
+                        (step, store, OBSERVED) if is_write else (store, step, OBSERVED)
                     ] = None
         for (app, run), steps in lineage.lost.items():
             self._add_lost(app, run, steps)
@@ -110,6 +125,15 @@ class Graph:
                 for cause, effect, basis in sorted(self._edges)
             ],
         )
+
+    def _add_calls(self, group: CallGroup) -> str:
+        name = f"external:{group.system}"
+        if self._full:
+            target = group.system, int(group.rows.cell[0]) if group.is_shown else None
+            name += f"/{self._targets.setdefault(target, len(self._targets))}"
+        self._nodes.setdefault(name, {"id": name, "kind": "external", "system": group.system})
+        self._calls[name].append(group)
+        return name
 
     def _add_lost(self, app: str, run: int, steps: LostSteps) -> None:
         name = f"lost:{app}/{run_name(run)}"
@@ -149,7 +173,7 @@ class Graph:
             return [(int(rows.columns[column][i]), rows[i : i + 1]) for i in range(len(rows))]
         return list(rows.groups(column))
 
-    def _add_steps(self, run: int, number: int, rows: Rows) -> str:
+    def add_steps(self, run: int, number: int, rows: Rows) -> str:
         app = self._lineage.index.runs[run].app
         port = self._catalog.ports[number] if number >= 0 else None
         pe = port.pe if port and port.pe else "(unknown)"
@@ -187,6 +211,27 @@ class Graph:
                 "keys": keys,
                 "scanned": bool((cells == 0).any()),
             }
+            if node["kind"] == "variables":
+                node["variables"] = self._variables(self._cells[name], cells)
+        elif name in self._calls:
+            groups = self._calls[name]
+            node["count"] = len(union(group.rows.cell for group in groups))
+            node["targets"] = self._shown_targets(group for group in groups if group.is_shown)
+
+    def _shown_targets(self, groups: Iterable[CallGroup]) -> list[str]:
+        found: dict[int, str] = {}
+        for group in groups:
+            for seq, cell in group.rows.unique("cell")[:_SHOWN_KEYS].tuples("seq", "cell"):
+                if cell not in found and len(found) < _SHOWN_KEYS:
+                    found[cell] = target_text(self._lineage, group.run, seq, cell)
+        return sorted(found.values())
+
+    def _variables(self, accesses: list[Edges], cells: Ints) -> list[dict[str, Any]]:
+        topologies = (self._lineage.index.runs[run].topology for run in {e.run for e in accesses})
+        known = {v for each in topologies if each for pe in each.pes for v in pe.variables}
+        used = (v for v in known if cell_ids([v.id.encode()])[0, 0] in cells)
+        places = sorted({(v.file, v.line, v.name) for v in used})
+        return [{"name": name, "file": file, "line": line} for file, line, name in places]
 
     def _key(self, accesses: list[Edges], cell: int) -> str:
         index = self._lineage.index

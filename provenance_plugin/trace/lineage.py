@@ -57,6 +57,8 @@ class Lineage:
         # Columns: step, port, seq, shard, cell. A scan's cell is 0.
         self.wrote: list[Edges] = []
         self.read: list[Edges] = []
+        # Columns: step, port, seq, code, endpoint, cell and doubtful.
+        self.called: list[Edges] = []
         self.lost: dict[tuple[str, int], LostSteps] = {}  # by app and run, or 0 for no known run
         # The answer's sources, or derived records, and the doubtful among those: offsets by log.
         self.found: dict[int, list[Ints]] = {}
@@ -154,6 +156,11 @@ class Lineage:
         self.assumptions |= other.assumptions
         self.pending |= other.pending
         self.behind |= other.behind
+
+    def adopt_calls(self, other: "Lineage") -> None:
+        for run, rows, _ in other.called:
+            self.add(self.called, self.index.runs[run], rows)
+        self.assumptions |= {k: v for k, v in other.assumptions.items() if "system" in v.details}
 
     def adopt_cells(self, other: "Lineage") -> None:
         for edges, found in ((self.read, other.read), (self.wrote, other.wrote)):

@@ -13,12 +13,12 @@ from provenance_plugin.index.runs import Hole, Run
 from provenance_plugin.trace.lineage import Lineage
 
 _STRAY = {
-    ops.ENDED: "A task of {pe} used a table or sent a record after its event had been handled, "
-    "so its inputs are not known. Await the task within the loop.",
-    ops.OUTSIDE: "{app} used a table or sent a record outside any agent, timer, task or page, "
-    "so its inputs are not known.",
+    ops.ENDED: "A task of {pe} used a table, made a call or sent a record after its event had been "
+    "handled, so its inputs are not known. Await the task within the loop.",
+    ops.OUTSIDE: "{app} used a table, made a call or sent a record outside any agent, timer, task "
+    "or page, so its inputs are not known.",
     ops.UNSEEN: "{pe} handled a value that capture could not follow, such as one that was put "
-    "on a channel without an event, or sent from another thread.",
+    "on a channel without an event, or sent or written from another thread.",
 }
 _DECLARE = "Declare a rule that says which records it uses."
 
@@ -29,15 +29,22 @@ def worker_of(run: Run) -> str:
 
 
 def hole_gap(lineage: Lineage, run: Run, hole: Hole, consequence: str = "") -> None:
-    message = f"{_hole_text(run, hole)} {consequence}".rstrip()
+    message = f"{hole_text(run, hole)} {consequence}".rstrip()
     lineage.gap(hole.kind, message, hole.first, app=run.app, run=run_name(run.id))
+
+
+def late_gap(lineage: Lineage, run: Run, consequence: str) -> None:
+    message = f"The journal has {worker_of(run)} only until {iso_time(run.latest_ms)}."
+    message = f"{message} {consequence} Ask again soon."
+    lineage.gap(GapKind.LATE, message, consequence, app=run.app, run=run_name(run.id))
+    lineage.behind = True
 
 
 def widened_by_hole(lineage: Lineage, run: Run, hole: Hole) -> None:
     remedy = "Stop workers with SIGTERM, so that they close their journals."
     lineage.widen(
         "crash",
-        f"{_hole_text(run, hole)} Those steps may have used these records.",
+        f"{hole_text(run, hole)} Those steps may have used these records.",
         remedy if hole.is_tail else "See that workers can write to the journal.",
         app=run.app,
         run=run_name(run.id),
@@ -55,7 +62,7 @@ def widened_by_standby(lineage: Lineage, run: Run, table: str) -> None:
     )
 
 
-def _hole_text(run: Run, hole: Hole) -> str:
+def hole_text(run: Run, hole: Hole) -> str:
     worker = worker_of(run)
     count = f"{hole.end - hole.first:,} operations"
     if hole.kind == GapKind.SHED:
@@ -151,6 +158,16 @@ def check_pe(lineage: Lineage, run: Run, pe: PE) -> None:
     for site in pe.pure_calls:
         message = f"{site.name}, which {pe.name} calls, keeps no state and reads nothing outside."
         lineage.assume("pure_call", message, **who, **vars(site))
+
+
+def check_sinks(lineage: Lineage, run: Run, pe: PE) -> None:
+    for thing in pe.sinks:
+        message = (
+            f"{pe.name} may write through {thing.name} ({thing.file}:{thing.line}), which capture "
+            f"cannot see into: {thing.reason}"
+        )
+        where: dict[str, Any] = {"variable": thing.name, "file": thing.file, "line": thing.line}
+        lineage.gap(GapKind.OPAQUE_STATE, message, app=run.app, pe=pe.name, **where)
 
 
 def stray_gap(lineage: Lineage, number: int) -> None:

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any
 
 from provenance_plugin.formats.answer import Answer, judged_answer
+from provenance_plugin.formats.calls import OFF
 from provenance_plugin.formats.journal import run_name
 from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.index.runs import Run
@@ -27,6 +28,7 @@ def overview(query_id: str, index: IndexReader, now_ms: int, *, history: bool = 
                 "pes": [_listed(pe) for pe in described.get("pes", ())],
                 "tables": [_listed(table) for table in described.get("tables", ())],
                 "declared": described.get("declared", {}),
+                "calls": described.get("calls", OFF),
                 "runs": [_run(index, run, now_ms) for run in runs[-_SHOWN_RUNS:]],
             }
         )

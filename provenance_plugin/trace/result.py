@@ -49,6 +49,7 @@ class Effects:
 class TraceResult:
     record: str | None
     found: list[Found]
+    external: list[dict[str, Any]]
     roots: list[str]
     nodes: list[Node]
     edges: list[dict[str, str]]
@@ -82,6 +83,7 @@ class TraceResult:
             query_id,
             self.gaps,
             exact=not self.widenings,
+            external=self.external,
             roots=self.roots,
             nodes=self.nodes,
             edges=self.edges,

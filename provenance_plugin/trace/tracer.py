@@ -6,14 +6,16 @@ from typing import Protocol
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats import ops
-from provenance_plugin.formats.address import Address, is_channel
+from provenance_plugin.formats.address import Address, is_channel, referenced_run
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.query import Query
 from provenance_plugin.index.reader import IndexReader
-from provenance_plugin.index.rows import NO_INTS, Ints, Rows, ints, union
-from provenance_plugin.trace import cell, cell_keys, notes, truncation
+from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Rows, ints, union
+from provenance_plugin.index.runs import Run
+from provenance_plugin.trace import cell, cell_keys, notes, references, truncation
 from provenance_plugin.trace.affected import Affected
 from provenance_plugin.trace.backward import Backward
+from provenance_plugin.trace.calls.listing import external
 from provenance_plugin.trace.context import LimitError, NotYetError, TraceContext
 from provenance_plugin.trace.edges import CauseSource, EffectSource
 from provenance_plugin.trace.forward import Forward
@@ -102,6 +104,7 @@ class _Tracer:
         self._declared = declared(self._lineage)
         self._stamps = Stamps(context)
         self._root: tuple[int, int] | None = None
+        self._root_step: tuple[Run, Rows] | None = None
         self._root_writes: list[cell.CellWrite] = []
         self._as_of_ms: Callable[[], int | None] = lambda: None
         self._effects = Effects([], [], [], is_held=True) if query.kind == "impact" else None
@@ -112,14 +115,26 @@ class _Tracer:
         try:
             if query.record is None:
                 self._why_cell()
-            else:
-                self._root = locate(self._context, query.record), query.record.offset
-                (self._impact if self._effects else self._why)(query.record, self._root)
+            elif referenced_run(query.record) is None:
+                self._from_record(query.record)
+            elif found := references.find_step(lineage, query.record):
+                self._from_step(*found)
             return truncation.find_replaced(lineage, self._stamps, self._root)
         except LimitError as error:
             lineage.gap(GapKind.LIMIT, str(error), about="query")
             lineage.behind = False
             return {}
+
+    def _from_record(self, address: Address) -> None:
+        self._root = locate(self._context, address), address.offset
+        (self._impact if self._effects else self._why)(address, self._root)
+
+    def _from_step(self, run: Run, begin: Rows) -> None:
+        if self._effects:
+            self._from_record(references.trigger_of(self._lineage, begin))
+        else:
+            self._root_step = run, begin
+            self._backward().from_step(run, int(begin.step[0]))
 
     def _backward(self) -> Backward:
         query, lineage = self._query, self._lineage
@@ -167,7 +182,9 @@ class _Tracer:
         if address.element is not None and forward.began_observed:
             notes.whole_record(lineage)
         influence = Influence(lineage, affected)
-        is_held = influence.is_held or affected.is_selectable
+        is_stored = any(value.until_ms == NEVER for value in affected.stored.values())
+        is_held = influence.is_held or affected.is_selectable or is_stored
+        is_held |= bool(forward.ledger.live_readers)
         self._effects = Effects([], [], influence.cells(), is_held)
 
     def result(self) -> TraceResult:
@@ -181,6 +198,9 @@ class _Tracer:
         if query.graph != "none":
             if self._root:
                 roots.add(graph.add_records(self._root[0], ints([self._root[1]])))
+            if self._root_step:
+                run, begin = self._root_step
+                roots.add(graph.add_steps(run.id, int(begin.port[0]), begin))
             for write in self._root_writes:
                 roots.add(
                     graph.add_table(
@@ -196,6 +216,7 @@ class _Tracer:
         return TraceResult(
             record=query.record and str(query.record),
             found=found,
+            external=external(lineage, writes=bool(self._effects)),
             roots=sorted(roots),
             nodes=nodes,
             edges=edges,

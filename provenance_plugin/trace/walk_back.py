@@ -20,6 +20,8 @@ from provenance_plugin.index.rows import (
 )
 from provenance_plugin.index.runs import Run, StoreSession
 from provenance_plugin.trace import folders, notes
+from provenance_plugin.trace.calls.back import WritesBehind
+from provenance_plugin.trace.calls.naming import add_calls
 from provenance_plugin.trace.dependence import is_intake, sees_until
 from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory
@@ -30,8 +32,8 @@ from provenance_plugin.trace.lookahead import Lookahead
 class WalkBack:
     """Nothing is visited twice, however many times it is asked.
 
-    With `since`, it keeps to one run's operations from that seq on. `explained` is as for
-    `notes.check_ports`.
+    With `since`, it keeps to one run's operations from that seq on, and out of stores.
+    `explained` is as for `notes.check_ports`.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class WalkBack:
         # Columns: cell; before, the seq below which to look; found, 1 if there was a value.
         self._lookups: dict[tuple[int, int], list[Rows]] = defaultdict(list)
         self._later: list[Callable[[], None]] = []
+        self._stores = WritesBehind(lineage)
 
     def explains(self, run: Run, port: int) -> bool:
         return True
@@ -58,7 +61,7 @@ class WalkBack:
     def causes(self, sends: Batch) -> None:
         for run, rows in sends:
             self._add_effects(run, rows)
-        while self._effects or self._lookups or self._later:
+        while self._effects or self._lookups or self._later or self._stores:
             if self._since is None:
                 for run, rows in self._lookahead.beyond(self._effects):
                     self._add_effects(run, rows)
@@ -73,6 +76,10 @@ class WalkBack:
                 sessions = folders.sessions_of(self._index, run, shard)
                 for session, part in folders.by_session(sessions, wanted, wanted.before - 1):
                     self._look_up(run, shard, session, part)
+            # These wait for all else, since each round reads the history of its targets.
+            if not (self._effects or self._lookups or self._later):
+                for run, rows in self._stores.writes():
+                    self._add_effects(run, rows)
 
     def add_values(self, run: Run, values: Rows) -> None:
         """Cells as they were just after a seq, for the next `causes`: shard, cell and seq."""
@@ -95,11 +102,15 @@ class WalkBack:
         bounds = np.maximum.reduceat(sees_until(effects.seq, effects.code), starts)
         notes.check_spans(lineage, run, effects.step, effects.seq)
         self._check_unfinished(run, steps[bounds == NEVER])
-        members = self._index.steps(run, steps)
+        members = whole = self._index.steps(run, steps)
         is_seen = members.seq < bounds[np.searchsorted(steps, members.step)]
         members = members[is_intake(members.code) & is_seen & (members.seq >= (self._since or 0))]
         members = members[self._seen_members[run.id].add(members.seq)]
         self._consume(run, members.inputs)
+        if has(members.code, ops.CALL).any():
+            add_calls(lineage, run, members.calls)
+            if self._since is None:
+                self._stores.add_reads(run, members.calls, whole)
         for shard, reads in members.cells.groups("shard"):
             notes.check_looseness(
                 lineage, run, shard, lineage.touch(lineage.read, run, shard, reads)

@@ -26,6 +26,7 @@ from provenance_plugin.index.rows import (
 from provenance_plugin.index.runs import Hole, Run, StoreSession, TopicPartition
 from provenance_plugin.trace import folders, notes
 from provenance_plugin.trace.affected import Affected, AffectedState, Partitions
+from provenance_plugin.trace.calls.forward import ReadsAhead
 from provenance_plugin.trace.copies import Copies
 from provenance_plugin.trace.dependence import is_effect, sees_until
 from provenance_plugin.trace.edges import Batch
@@ -63,6 +64,7 @@ class WalkForward:
         self._postponed: list[Callable[[], None]] | None = [] if postpones else None
         self._resumed: dict[tuple[int, StoreSession], Seen] = defaultdict(Seen)
         self._copies = Copies(lineage)
+        self._stores = ReadsAhead(lineage, affected)
         self._sends: list[Edges] = []
 
     def explains(self, run: Run, port: int) -> bool:
@@ -91,12 +93,16 @@ class WalkForward:
                 sessions = folders.sessions_of(self._index, run, shard)
                 for session, part in folders.by_session(sessions, rows, rows.seq):
                     self._follow(run, shard, session, part)
+            # These wait for all else, since each round reads the history of its targets.
+            if not (self._steps or self._values or self._later):
+                for run, rows in self._stores.reads():
+                    self.add_steps(run, rows)
         sends, self._sends = self._sends, []
         return sends
 
     @property
     def has_work(self) -> bool:
-        return bool(self._steps or self._values or self._later)
+        return bool(self._steps or self._values or self._later or self._stores)
 
     # These give the next `effects` more to start from.
 
@@ -148,6 +154,8 @@ class WalkForward:
         effects = effects[self._seen_effects[run.id].add(effects.seq)]
         if len(sends := effects.sends):
             self._sends.append(Edges(run.id, self._index.with_ports(run, sends)))
+        if has(effects.code, ops.CALL).any():
+            self._stores.add_writes(run, effects.calls, members)
         for shard, writes in effects.cells.groups("shard") if len(sends) < len(effects) else ():
             self._wrote(run, shard, writes)
             self._values[run.id, shard].append(writes.only("cell", "seq"))
@@ -159,6 +167,9 @@ class WalkForward:
         is_live = self._index.is_live(run, lineage.now_ms)
         for number, rows in affected.groups("port"):
             pe, log = (ports[number].pe, ports[number].log) if number >= 0 else ("", -1)
+            known = run.topology.pe(pe) if run.topology and pe not in self._explained else None
+            if known and not ports[number].role:
+                notes.check_sinks(lineage, run, known)
             for hole in holes:
                 # A step that began in the hole or before it may have gone on within it.
                 if np.isin(rows.step[rows.seq < hole.end], hole.open_steps).any():

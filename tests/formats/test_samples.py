@@ -63,9 +63,9 @@ def test_journal_1():
 def test_index_1():
     store = stored("index-1.json")
     check_answers(Index(store).reader, sample("journal-1.json"))
-    assert store[b"v"] == b"2"
+    assert store[b"v"] == b"3"
     check_answers(Index(store).reader, sample("journal-1.json"))
-    store[b"v"] = b"3"
+    store[b"v"] = b"4"
     with pytest.raises(FormatError):
         Index(store)
 

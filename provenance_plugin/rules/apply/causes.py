@@ -15,6 +15,7 @@ from provenance_plugin.rules.apply.ruled_inputs import RuledInput
 from provenance_plugin.rules.language.evaluate import Item
 from provenance_plugin.rules.language.rule import Rule
 from provenance_plugin.trace import notes
+from provenance_plugin.trace.calls.callers import Callers, Use
 from provenance_plugin.trace.edges import Batch, CauseSource
 from provenance_plugin.trace.lineage import DECLARED, Lineage
 from provenance_plugin.trace.walk_back import WalkBack
@@ -110,6 +111,7 @@ class DeclaredCauses:
         recent = {row for row in named if row.run == run.id and row.step >= rebalance}
         linked, lifted = rules.topology.linked(pe), rules.lifted(pe, topics)
         is_all_ruled = len(lifted) == len(linked) and not self._had_other_inputs(run, linked)
+        is_all_ruled &= not self._shares_stores(run, linked)
         # Then the walk need go no further back than the rules did.
         since = (
             min([int(sends.step.min()), *(row.step for row in recent)]) if is_all_ruled else None
@@ -123,6 +125,7 @@ class DeclaredCauses:
                     lineage.add(lineage.consumed, self._index.runs[number], part)
                     is_own = number == run.id and among(part.step, distinct(sends.step)).all()
                     is_through_state |= not is_own
+        lineage.adopt_calls(observed)
         if is_all_ruled:
             notes.check_spans(lineage, run, sends.step, sends.seq)
         else:
@@ -130,12 +133,12 @@ class DeclaredCauses:
             if is_through_state:
                 lineage.adopt_cells(observed)
                 lineage.widenings |= observed.widenings
-        is_seen = not (run.holes or run.strays or any(other.opaque for other in linked))
+        is_seen = not (run.holes or run.strays or any(pe.opaque or pe.calls for pe in linked))
         is_seen &= GapKind.UNKNOWN_STATE not in observed.gap_kinds
         usable = self._usable(observed)
         if is_seen:
             self._warn_of_unused(pe, {row[1:3] for row in selected.chosen & recent} - usable)
-        has_state = any(other.state for other in linked)
+        has_state = any(other.state or other.calls for other in linked)
         for row, ruled in selected.later.items():
             was_read = row[1:3] in usable if row in recent and is_seen else has_state
             if was_read and row not in selected.chosen:
@@ -150,6 +153,17 @@ class DeclaredCauses:
             for other in self._index.runs_by_app[run.app]
             if other.topology
             for pe in other.topology.pes
+        )
+
+    def _shares_stores(self, run: Run, linked: list[PE]) -> bool:
+        """Whether any other PE, of any app, can write to a store that these call."""
+        known, names = Callers(self._index), {(run.app, pe.name) for pe in linked}
+        stores = {each.system for each in list(self._index.catalog.endpoints.names) if each.link}
+        return any(
+            (other.app, pe.name) not in names and known.of_pe(other.app, pe, Use(system, True))
+            for system in stores.intersection(known.systems(run.app, linked))
+            for other in self._index.runs.values()
+            for pe in (other.topology.pes if other.topology else ())
         )
 
     def _usable(self, observed: Lineage) -> set[tuple[int, int]]:

@@ -76,8 +76,9 @@ class DeclaredEffects:
             pe = ports[int(rows.port[0])].pe
             linked = self._context.run_rules(run).topology.linked(pe)
             explained |= {each.name for each in linked if self._is_explained(run, each, topic)}
+            # A rule says nothing of what calls write.
             is_covered = all(
-                self._covers_all(later, other.name, topic)
+                self._covers_all(later, other.name, topic) and not other.calls
                 for later in self._runs_from(run, int(rows.seq.min()), topic)
                 for other in self._context.run_rules(later).topology.linked(pe)
             )
@@ -100,11 +101,12 @@ class DeclaredEffects:
                 self._affected.unnamed.update(
                     name for name, state in affected.states.items() if state.holes or state.copied
                 )
-            if sends := [edges for edges in sends if len(edges.rows)]:
+            if (sends := [edges for edges in sends if len(edges.rows)]) or observed.called:
                 lineage.widenings |= observed.widenings
                 targets.stand_whole()
             lineage.adopt_notes(observed)
             lineage.adopt_cells(observed)
+            lineage.adopt_calls(observed)
             for number, rows, _ in observed.consumed:
                 lineage.add(lineage.consumed, self._index.runs[number], rows)
             found += sends

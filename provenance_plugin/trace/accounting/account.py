@@ -15,6 +15,7 @@ from provenance_plugin.trace.accounting.orphans import MOST_RECENT, MOST_UNASKED
 from provenance_plugin.trace.affected import Affected, AffectedState
 from provenance_plugin.trace.applied import AppliedChanges
 from provenance_plugin.trace.apps import AppShape
+from provenance_plugin.trace.calls.callers import Callers
 from provenance_plugin.trace.lineage import Lineage
 from provenance_plugin.trace.stamps import UNSTAMPED, trigger_logs
 
@@ -36,6 +37,7 @@ class Account:
         self.losses = losses_of(lineage.context, app)
         self.live = [run for run in self.runs if index.is_live(run, lineage.now_ms)]
         self.inputs: set[int] = set()  # the logs that it reads and that have affected records
+        self.store_readers: set[str] = set()  # its PEs that can read affected values from stores
         self.outputs: Ints = NO_INTS  # the logs that those can have reached
         # Earlier than every affected record that it reads, and so than all that came of them.
         self.floor: Watermarks | None = None
@@ -54,7 +56,11 @@ class Account:
     def pes(self) -> list[PE]:
         """Those that the record can have reached."""
         topics = {self.index.catalog.logs[log].topic for log in self.inputs}
-        return self.shape.linked({pe for topic in topics for pe in self.shape.readers(topic)})
+        return self.shape.linked(self.store_readers.union(*map(self.shape.readers, topics)))
+
+    @cached_property
+    def callers(self) -> Callers:
+        return Callers(self.index)
 
     @cached_property
     def partitions(self) -> set[TopicPartition]:
@@ -152,6 +158,11 @@ class Account:
     def _floor_of_inputs(self, root: int) -> Watermarks | None:
         """What only the app itself writes came of its other inputs, and so is later."""
         floors = []
+        if self.store_readers:
+            after_ms = min(value.after_ms for value in self.affected.stored.values())
+            if not (floor := self.watermarks.before_time(after_ms)):
+                return None
+            floors.append(floor)
         for log in self.inputs:
             self.lineage.pace()
             topic = self.index.catalog.logs[log].topic

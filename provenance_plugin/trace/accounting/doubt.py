@@ -17,6 +17,7 @@ from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, int
 from provenance_plugin.index.runs import Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace import folders, notes, truncation
+from provenance_plugin.trace.accounting import calls
 from provenance_plugin.trace.accounting import exposure as exposures
 from provenance_plugin.trace.accounting.account import Account, later_of
 from provenance_plugin.trace.accounting.exposure import Exposure
@@ -182,6 +183,7 @@ class Doubt:
         logs = self._orphans.logs_of(shape.outputs(pes))
         if exposure.is_likely:
             self._check_readable(loss, pes, logs, floor)
+        calls.check_lost_writes(account, loss, pes, is_likely=exposure.is_likely)
         tables = shape.state_of(pes) if pes else account.shape.state_of([])
         if ops.VARIABLES in tables and may_be_running(run, self._lineage.now_ms):
             account.affected.is_in_unseen_variable = True
@@ -196,6 +198,7 @@ class Doubt:
             notes.widened_by_hole(self._lineage, run, hole)
             for pe in pes:
                 notes.check_pe(self._lineage, run, pe)
+            calls.check_lost_writes(account, loss, pes, is_likely=True)
         if exposure.is_likely or len(sent) or wrote:
             partitions = set(loss.partitions)
             if not exposure.is_likely:

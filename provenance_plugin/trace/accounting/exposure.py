@@ -1,7 +1,8 @@
 """Whether steps that the journal lacks could have seen something that a record affected.
 
-There are three ways: as an input, as a value in their own store, or as a value that the changelog
-brought them unseen. Ownership only rules ways out, and only on what the journal shows.
+There are four ways: as an input, as a value in their own store, as a value that the changelog
+brought them unseen, or through a call. Ownership only rules ways out, and only on what the journal
+shows.
 """
 
 from bisect import bisect_right
@@ -18,6 +19,7 @@ from provenance_plugin.index.ownership import UnownedInterval
 from provenance_plugin.index.rows import NEVER, Rows, among, distinct, union
 from provenance_plugin.index.runs import Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
+from provenance_plugin.trace.accounting import calls
 from provenance_plugin.trace.accounting.account import Account, later_of
 from provenance_plugin.trace.accounting.losses import Loss
 from provenance_plugin.trace.affected import AffectedState, Partitions
@@ -48,6 +50,12 @@ def of_loss(account: Account, loss: Loss) -> Iterator[Exposure]:
             yield Exposure(account.shape.users(table), account.floor, table=table)
         elif table != ops.VARIABLES:
             yield from _by_changelog(account, loss, table, state)
+    for pes, value in calls.stored_for(account):
+        if loss.hole.after_ms <= value.until_ms and value.after_ms <= loss.hole.until_ms:
+            successor = account.ownership.successor(loss.run) if loss.hole.is_tail else None
+            is_over = successor is not None and successor.recovered_ms < value.after_ms
+            floor = later_of(account.floor, account.watermarks.before_time(value.after_ms))
+            yield Exposure(pes, floor, not is_over)
 
 
 def of_unowned(account: Account) -> Iterator[tuple[TopicPartition, UnownedInterval, Exposure]]:
@@ -81,6 +89,13 @@ def of_unowned(account: Account) -> Iterator[tuple[TopicPartition, UnownedInterv
                         interval,
                         Exposure(account.shape.users(table), floor, table=table),
                     )
+    for pes, value in calls.stored_for(account):
+        for partition in account.partitions:
+            account.lineage.pace()
+            for interval in ownership.unowned(partition, now_ms):
+                if interval.after_ms <= value.until_ms and value.after_ms <= interval.until_ms:
+                    since = marks.before_time(max(value.after_ms, interval.after_ms))
+                    yield partition, interval, Exposure(pes, later_of(account.floor, since))
 
 
 def recovered_ms(account: Account, partitions: set[TopicPartition], order: Order) -> int:

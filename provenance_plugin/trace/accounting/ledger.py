@@ -5,11 +5,12 @@ from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.rows import Ints, Mask, Rows, among, distinct, ints, union
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import notes, truncation
-from provenance_plugin.trace.accounting import readers, uncaptured
+from provenance_plugin.trace.accounting import calls, readers, uncaptured
 from provenance_plugin.trace.accounting.account import Account, later_of
 from provenance_plugin.trace.accounting.doubt import Doubt, Trace
 from provenance_plugin.trace.accounting.orphans import Orphans
 from provenance_plugin.trace.affected import Affected
+from provenance_plugin.trace.calls.callers import Callers
 from provenance_plugin.trace.lineage import Lineage, Pending
 from provenance_plugin.trace.stamps import Stamps, trigger_port
 
@@ -31,6 +32,8 @@ class Ledger:
         self._checked: dict[int, Ints] = {}  # the affected records whose readers have been checked
         self._unaddressed: dict[int, list[Rows]] = {}  # sends, by run, with `failed`
         self._found: dict[int, list[Ints]] = {}  # the seqs of those among the orphans
+        self._callers = Callers(self._index)
+        self.live_readers: list[Run] = []  # that may yet journal a read of an affected store
 
     @property
     def accounts(self) -> list[Account]:
@@ -60,6 +63,7 @@ class Ledger:
         lineage = self._lineage
         for number, parts in self._unaddressed.items():
             self._check_found(self._index.runs[number], Rows.join(parts))
+        self.live_readers += calls.check_readers(lineage, self._callers, self._affected)
         for app, doubt in sorted(self._doubts.items()):
             doubt.name_assumption()
             doubt.doubt_ruled_tables()
@@ -81,6 +85,10 @@ class Ledger:
             uncaptured.spread(doubt)
 
     def _check_readers(self) -> None:
+        for app in sorted(calls.reading_apps(self._callers, self._affected)):
+            account = self._open(app)
+            account.store_readers |= self._affected.store_readers.get(app, set())
+            account.store_readers.update(*(names for names, _ in calls.stored_for(account)))
         for log, offsets in self._affected.records.items():
             if (checked := self._checked.get(log)) is offsets:
                 continue
@@ -88,14 +96,18 @@ class Ledger:
             self._checked[log] = offsets
             for app in self._index.runs_by_app:
                 if readers.reads(account := self._account(app), log):
-                    if app not in self._doubts:
-                        self._doubts[app] = Doubt(account, self._trace)
-                    account.inputs.add(log)
+                    self._open(app).inputs.add(log)
                     readers.check(
                         account,
                         log,
                         offsets if checked is None else offsets[~among(offsets, checked)],
                     )
+
+    def _open(self, app: str) -> Account:
+        """The record has reached the app, or may have."""
+        if app not in self._doubts:
+            self._doubts[app] = Doubt(self._account(app), self._trace)
+        return self._doubts[app].account
 
     def _account(self, app: str) -> Account:
         if app not in self._accounts:

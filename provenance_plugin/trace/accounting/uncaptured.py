@@ -13,6 +13,7 @@ from provenance_plugin.index.ownership import SILENCE_MS, UnownedInterval
 from provenance_plugin.index.rows import NEVER, Rows, among, ints
 from provenance_plugin.index.runs import TopicPartition
 from provenance_plugin.trace import notes
+from provenance_plugin.trace.accounting import calls
 from provenance_plugin.trace.accounting import exposure as exposures
 from provenance_plugin.trace.accounting.account import Account
 from provenance_plugin.trace.accounting.doubt import Doubt
@@ -123,6 +124,8 @@ def _account_for(
             _stranger(account, run, part)
         elif interval.is_witnessed:
             notes.uncaptured_worker(lineage, account.app)
+    if interval.is_witnessed or (len(rows) and interval.until != (0, 1)):
+        calls.check_uncaptured_writes(account, pes)
     if len(rows):
         account.affected.is_in_unseen_variable |= ops.VARIABLES in tables
         if interval.until_ms == NEVER:  # nobody has recovered what it wrote yet

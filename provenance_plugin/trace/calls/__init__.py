@@ -1,0 +1,1 @@
+"""Calls in a trace: naming them, and going on through the stores that captured steps share."""
