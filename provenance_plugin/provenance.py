@@ -6,12 +6,18 @@ from typing import Any, TypeVar
 import faust
 from faust.types import AgentT, ChannelT, TopicT
 
+from provenance_plugin.calls import builtin
 from provenance_plugin.capture.attach import attach
 from provenance_plugin.capture.rules import declare
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.rules.language import Selector
+from provenance_plugin.settings import switched_off, variable
 
 _Thing = TypeVar("_Thing")
+
+# A module often connects to its database between this import and `Provenance(app)`.
+if not (switched_off("FAUST_PROVENANCE") or switched_off(variable("CALLS"))):
+    builtin.install()
 
 
 class Provenance:

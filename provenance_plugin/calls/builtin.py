@@ -38,7 +38,13 @@ UNHOOKED: set[str] = set()
 @cache
 def install() -> None:
     for client in CLIENTS:
-        wrapt.register_post_import_hook(partial(_hook, client), client.library)
+        hook(client.library)
+
+
+@cache
+def hook(library: str) -> None:
+    [client] = (client for client in CLIENTS if client.library == library)
+    wrapt.register_post_import_hook(partial(_hook, client), library)
 
 
 def _hook(client: Client, library: object) -> None:
