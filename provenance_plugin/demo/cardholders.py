@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 DAY = 86_400
 DAYS = 30
+CARDS = 200
 # For these days of the month, this terminal sends its amounts in cents.
 FAULTY_TERMINAL, FAULTY_DAYS = "T007", range(14, 21)
 
@@ -45,7 +46,7 @@ def create_database(path: Path) -> None:
         db.executemany("INSERT INTO terminals VALUES (?, ?, ?, ?)", terminals())
 
 
-def transactions(cards: int = 200) -> list[Txn]:
+def transactions(cards: int = CARDS) -> list[Txn]:
     """In order of time, up to last midnight. A theft ends them, so the last one raises an alert."""
     chance, everywhere = random.Random(_SEED), terminals()
     events = []

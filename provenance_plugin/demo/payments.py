@@ -6,7 +6,7 @@ import json
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +76,7 @@ class Servers:
 def run(args: argparse.Namespace) -> None:
     with staged(args.broker) as stage:
         servers = start(stage)
-        txns, alerts = stream(stage, servers)
+        txns, alerts = stream(stage, servers, cardholders.transactions())
         commands = explain(stage, servers, txns, alerts)
         if args.keep:
             stage.keep(["topology", f"find {stage.prefix}alerts", *commands])
@@ -94,9 +94,10 @@ def start(stage: DemoRunner) -> Servers:
     return servers
 
 
-def stream(stage: DemoRunner, servers: Servers) -> tuple[RecordValues, RecordValues]:
+def stream(
+    stage: DemoRunner, servers: Servers, txns: Sequence[cardholders.Txn]
+) -> tuple[RecordValues, RecordValues]:
     """Sends the transactions, and gives them and their alerts once those are in the database."""
-    txns = cardholders.transactions()
     cards = len({txn["card"] for txn in txns})
     with step(f"Streamed {counted(len(txns), 'transaction')} of {counted(cards, 'card')}"):
         records = [Keyed(txn["card"].encode(), txn) for txn in txns]

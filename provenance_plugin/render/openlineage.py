@@ -1,4 +1,4 @@
-"""The topology as OpenLineage run events: a job for each PE, and a dataset for each topic."""
+"""The topology as OpenLineage run events: a job for each PE, and the datasets that it uses."""
 
 import os
 import re
@@ -22,6 +22,7 @@ except ImportError as error:
 
 PRODUCER = "urn:faust-provenance"
 
+_OPERATIONS = {"inputs": "read", "outputs": "write"}
 _STATES = {"live": ol.RunState.RUNNING, "closed": ol.RunState.COMPLETE, "lost": ol.RunState.ABORT}
 
 
@@ -75,7 +76,12 @@ def _datasets(
     """The topology does not say who reads a table and who writes it, so it is on both sides."""
     own = f"faust://{app['app']}"
     topics = [(own if is_channel(topic) else f"kafka://{server}", topic) for topic in pe[side]]
-    return topics + [(own, table) for table in pe["tables"]]
+    stores = [
+        (store["system"], store["name"])
+        for store in app.get("stores", ())
+        if (store["agent"], store["operation"]) == (pe["name"], _OPERATIONS[side])
+    ]
+    return topics + [(own, table) for table in pe["tables"]] + stores
 
 
 def _post(events: list[ol.RunEvent], url: str) -> None:

@@ -137,5 +137,5 @@ class Answerer:
 
     async def _topology(self, query: Query) -> Answer:
         return await self.in_thread(
-            lambda context: overview(query.id, context.index, context.now_ms, history=query.history)
+            lambda context: overview(query.id, context, history=query.history)
         )

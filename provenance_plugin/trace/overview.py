@@ -6,16 +6,18 @@ from operator import attrgetter
 from typing import Any
 
 from provenance_plugin.formats.answer import Answer, judged_answer
-from provenance_plugin.formats.calls import OFF
+from provenance_plugin.formats.calls import ANY_TARGET, OFF
 from provenance_plugin.formats.journal import run_name
 from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.index.runs import Run
+from provenance_plugin.trace.context import TraceContext
 
 _SHOWN_RUNS = 100
 _FLOW = ("name", "kind", "inputs", "outputs", "tables")
 
 
-def overview(query_id: str, index: IndexReader, now_ms: int, *, history: bool = False) -> Answer:
+def overview(query_id: str, context: TraceContext, *, history: bool = False) -> Answer:
+    index, now_ms = context.index, context.now_ms
     by_app: dict[str, list[Run]] = defaultdict(list)
     for run in sorted(index.runs.values(), key=lambda run: run.started_ms):
         by_app[run.app].append(run)
@@ -41,13 +43,14 @@ def overview(query_id: str, index: IndexReader, now_ms: int, *, history: bool = 
     answer = judged_answer(query_id, [], apps=apps, journal=journal)
     if history:
         answer["history"] = [
-            entry for _, runs in sorted(by_app.items()) for entry in _history(index, runs, now_ms)
+            entry for _, runs in sorted(by_app.items()) for entry in _history(context, runs)
         ]
     return answer
 
 
-def _history(index: IndexReader, runs: list[Run], now_ms: int) -> Iterator[dict[str, Any]]:
+def _history(context: TraceContext, runs: list[Run]) -> Iterator[dict[str, Any]]:
     """Every run with the PEs that it had. Runs that had the same ones share an entry."""
+    index, now_ms = context.index, context.now_ms
     by_flow: dict[tuple[Any, ...], list[Run]] = defaultdict(list)
     for run in runs:
         if run.topology:
@@ -58,7 +61,26 @@ def _history(index: IndexReader, runs: list[Run], now_ms: int) -> Iterator[dict[
                 "app": alike[0].app,
                 "pes": [_listed(dict(zip(_FLOW, pe, strict=True))) for pe in flow],
                 "runs": [_run(index, run, now_ms) for run in alike[at : at + _SHOWN_RUNS]],
+                "stores": _stores(context, runs),
             }
+
+
+def _stores(context: TraceContext, runs: list[Run]) -> list[dict[str, str]]:
+    """The tables and key prefixes that each PE of an app has used, in any of its runs."""
+    usages = [usage for usage in context.index.catalog.usages.names if usage.app == runs[0].app]
+    names = {usage.pe for usage in usages}
+    shown = {pe for pe in names if all(context.shows_calls(run, pe) for run in runs)}
+    found = {
+        (
+            pe,
+            system,
+            "write" if is_write else "read",
+            family if family and pe in shown else ANY_TARGET,
+        )
+        for _, pe, system, is_write, family in usages
+    }
+    fields = ("agent", "system", "operation", "name")
+    return [dict(zip(fields, store, strict=True)) for store in sorted(found)]
 
 
 def _listed(fields: dict[str, Any]) -> dict[str, Any]:
