@@ -26,6 +26,8 @@ def plain(data, other):
         return {key: plain(value, other) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return (list if isinstance(data, list) else tuple)(plain(item, other) for item in data)
+    if isinstance(data, set):
+        return set(data)
     if isinstance(data, memoryview | bytearray):
         return bytes(data)
     return data if isinstance(data, _SCALARS) else other(data)
