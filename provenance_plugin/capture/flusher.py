@@ -7,14 +7,17 @@ from typing import Any
 
 from provenance_plugin.capture.evidence import PendingEvidence, Sequences
 from provenance_plugin.capture.outbox import Outbox
+from provenance_plugin.capture.recorder import Recorder
 from provenance_plugin.capture.rocks_tap import RocksTap
 from provenance_plugin.capture.run import Capture
 from provenance_plugin.capture.taps import Tap
 
 _FLUSH_SECONDS = 0.3
-_HEARTBEAT_SECONDS = 2.0
-# Append times are all that orders two runs' calls to a store, so such a run keeps them close.
-_STORE_HEARTBEAT_SECONDS = 0.5
+
+
+def heartbeat_seconds(recorder: Recorder) -> float:
+    """Append times are all that orders two runs' calls to a store, so such runs keep them close."""
+    return 0.5 if any(endpoint.link for endpoint in recorder.endpoints) else 2.0
 
 
 class Flusher:
@@ -75,10 +78,8 @@ class Flusher:
                 await asyncio.sleep(_FLUSH_SECONDS)
 
     def _heartbeat_is_due(self) -> bool:
-        uses_store = any(endpoint.link for endpoint in self._capture.recorder.endpoints)
-        seconds = _STORE_HEARTBEAT_SECONDS if uses_store else _HEARTBEAT_SECONDS
         return not self._outbox.batches and (
-            time.monotonic() > self._sealed_at + seconds
+            time.monotonic() > self._sealed_at + heartbeat_seconds(self._capture.recorder)
             or self._revision != self._capture.revision
             or self._sequences() != self._evidence.journaled_stores
         )

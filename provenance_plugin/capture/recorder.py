@@ -388,6 +388,6 @@ class Recorder:
         self._latest = step
         for shard, key in step.held or ():
             if key is None:
-                self.scan(step, shard, -1)
+                self.scan(step, shard, ops.RESCAN)
             else:
                 self.access(step, ops.READ | ops.LOOSE | ops.MAYBE, shard, key)

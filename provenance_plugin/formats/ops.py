@@ -6,7 +6,7 @@ A run is a sequence of operations, numbered densely by `seq`. Each is four integ
     BEGIN   its own seq  port    the trigger's offset, or -1
     INPUT   step         port    the offset of a further input: a batch's member, a reply
     CELL    step         shard   key
-    SCAN    step         shard   the number of keys, or -1 if that is costly to know
+    SCAN    step         shard   the number of keys, -1 if that is costly to know, or RESCAN
     SEND    step         port    a checksum of the record or 0, + (element + 1) << 32
     APPLY   origin run   shard   key; a changelog record reached the local store
     ORIGIN  origin run   0       the seq of the write behind the APPLY just before it
@@ -47,6 +47,10 @@ DELETE = RESET | GONE
 # A RETURN is MAYBE if the call raised, and GONE if it read one key and found no value.
 CALL_READ = CALL | FEEDS
 CALL_WRITE = CALL | WRITES
+
+# Other steps have run while this one kept a table in view, so it may have seen any value since it
+# began.
+RESCAN = -2
 
 # The table whose cells stand for variables outside tables. No Faust table can have this name.
 VARIABLES = "(variables)"

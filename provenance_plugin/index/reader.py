@@ -209,9 +209,9 @@ class IndexReader:
                 return self._with_origins(writes.sorted_by("seq")[-1:])
         return Rows.none(*COLUMNS["cells"])
 
-    def scans(self, run: Run, shard: int, first: int, last: int) -> Rows:
+    def scans(self, run: Run, shard: int, first: int, last: int, begun_before: int = NEVER) -> Rows:
         """Reads of a whole shard: seq, step, port and size."""
-        return self._series("scans", run.id, shard).between(first, last)
+        return self._series("scans", run.id, shard).between(first, last, high=begun_before)
 
     def has_scans(self, run: Run, shard: int) -> bool:
         return ("scans", run.id, shard) in self._all_series

@@ -123,6 +123,7 @@ class WalkBack:
             reads = lineage.touch(lineage.read, run, shard, scans.plus(cell=0, code=ops.LOOSE))
             notes.check_looseness(lineage, run, shard, reads)
             sessions = folders.sessions_of(self._index, run, shard)
+            scans = scans.plus(since=np.where(scans.size == ops.RESCAN, scans.step, scans.seq))
             for session, part in folders.by_session(sessions, scans, scans.seq):
                 self._scan(run, shard, session, part.sorted_by("seq"), NO_INTS)
 
@@ -257,17 +258,19 @@ class WalkBack:
     def _scan(
         self, run: Run, shard: int, session: StoreSession, scans: Rows, replaced: Ints
     ) -> None:
-        """Looks up every write that was current at one of the scans, but for replaced cells."""
+        """Looks up every write that was current during one of the scans, but for replaced cells."""
         lineage = self._lineage
         floor, top = self._floor(run, session), int(scans.seq[-1])
         history = CellHistory(lineage, run, shard, None, floor, max(floor, top))
         writes, until = history.writes, history.lifetimes(NEVER)
         live = ~has(writes.code, ops.GONE) & ~among(writes.cell, replaced)
-        seen_at = scans.seq.take(np.searchsorted(scans.seq, writes.seq), mode="clip")
-        visible = live & (seen_at < until)
+        earliest = np.minimum.accumulate(scans.since[::-1])[::-1]
+        visible = live & (
+            earliest.take(np.searchsorted(scans.seq, writes.seq), mode="clip") < until
+        )
         if visible.any():
             self._lookups[run.id, shard].append(
-                Rows.of(cell=writes.cell[visible], before=seen_at[visible], found=1)
+                Rows.of(cell=writes.cell[visible], before=writes.seq[visible] + 1, found=1)
             )
         known = np.searchsorted(np.sort(writes.seq[live]), scans.seq) - np.searchsorted(
             np.sort(until[live]), scans.seq
@@ -284,6 +287,7 @@ class WalkBack:
             earlier := self._enter_writer(run, shard, session, None, must_exist=False)
         ):
             other = self._index.runs[earlier.run]
-            end = Rows.of(seq=folders.end_of(self._index, earlier), size=-1)
-            newer = distinct(np.concatenate([replaced, writes.cell[writes.seq < scans.seq[0]]]))
+            last = folders.end_of(self._index, earlier)
+            end = Rows.of(seq=last, since=last, size=-1)
+            newer = distinct(np.concatenate([replaced, writes.cell[writes.seq < earliest[0]]]))
             self._later.append(lambda: self._scan(other, shard, earlier, end, newer))

@@ -350,10 +350,24 @@ class WalkForward:
         if self._index.has_scans(run, shard):
             scans = self._index.scans(run, shard, low, high - 1)
             first, end = np.searchsorted(scans.seq, [values.seq + 1, until])
-            self._read(
-                run, shard, scans[covered(first, end, len(scans))].plus(cell=0, code=ops.LOOSE)
-            )
+            scans = scans[covered(first, end, len(scans))]
+            if not alive.all():
+                scans = Rows.join([scans, self._kept_in_view(run, shard, distinct(until[~alive]))])
+            self._read(run, shard, scans.unique("seq").plus(cell=0, code=ops.LOOSE))
         return Rows.of(cell=distinct(values.cell[alive]), seq=high - 1)
+
+    def _kept_in_view(self, run: Run, shard: int, ends: Ints) -> Rows:
+        """The scans of steps that were waiting, with the table in view, when values ended."""
+        first, last = int(ends[0]), int(ends[-1])
+        later = self._index.scans(run, shard, first, NEVER, begun_before=last)
+        spans = ends.searchsorted(later.step) < ends.searchsorted(later.seq)
+        found = later[(later.size == ops.RESCAN) & spans]
+        # The journal may lack the scan with which such a step goes on.
+        holes = (hole for hole in [*run.holes, run.tail] if hole.end > first)
+        if len(waiting := ints(step for hole in holes for step in hole.open_steps)):
+            earlier = self._index.scans(run, shard, int(waiting[0]), last)
+            found = Rows.join([found, earlier[among(earlier.step, waiting)]])
+        return found
 
     def _read(self, run: Run, shard: int, reads: Rows) -> None:
         if len(reads) and len(reads := reads[self._seen_reads[run.id].add(reads.seq)]):

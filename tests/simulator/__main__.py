@@ -17,13 +17,19 @@ def main():
     parser.add_argument(
         "--faults", nargs="*", choices=FAULTS + NAMED_FAULTS, help="in place of each seed's own"
     )
+    parser.add_argument("--calls", action="store_true", help="agents also call shared stores")
     parser.add_argument("--show", type=int, default=1, metavar="N", help="failures to print whole")
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="print every history and answer"
     )
     options = parser.parse_args()
     seeds = range(*map(int, options.seeds.split(":")))
-    one = partial(play_noting_seed, faults=options.faults, reports_all=options.verbose)
+    one = partial(
+        play_noting_seed,
+        faults=options.faults,
+        has_calls=options.calls,
+        reports_all=options.verbose,
+    )
     tally, began = Tally(), time.monotonic()
     with multiprocessing.Pool(options.jobs) as pool:
         for played in pool.imap(one, seeds, chunksize=10):

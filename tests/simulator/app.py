@@ -7,12 +7,15 @@ A PE is a list of actions, each a verb and what it acts on:
     buffer                               adds the trigger to its key's last few, in a table
     send, feed_back                      to a topic; a record is fed back only a few times
     pause                                awaits something, for these milliseconds or a random few
+
+calls.py has the verbs of calls.
 """
 
 from dataclasses import dataclass
 
 from provenance_plugin.formats import topology
 from provenance_plugin.rules.language.rule import rule_from_text, rules_to_json
+from tests.simulator.calls import CALL_VERBS
 
 TABLE_VERBS = ("read", "update", "write", "reset", "delete", "scan", "buffer")
 SEND_VERBS = ("send", "feed_back")
@@ -71,7 +74,8 @@ class App:
         )
         declared = {"rules": rules_to_json(rules)} if rules else {}
         pes = tuple(map(_described, self.pes))
-        return topology.Topology(self.name, "", pes, tables, tuple(self.inputs), declared)
+        inputs = tuple(self.inputs)
+        return topology.Topology(self.name, "", pes, tables, inputs, declared, calls="names")
 
     def __str__(self):
         head = f"app {self.name}: {self.store}, global tables {list(self.global_tables)}"
@@ -80,6 +84,7 @@ class App:
 
 def _described(pe):
     variable = topology.Variable(pe.variable, pe.variable, "app.py", 1, "it is assigned")
+    systems = {CALL_VERBS[verb].system for verb, _ in pe.actions if verb in CALL_VERBS}
     return topology.PE(
         pe.name,
         "agent" if pe.source else "timer",
@@ -92,6 +97,7 @@ def _described(pe):
         table_sites=tuple(topology.Site(table, "app.py", 1) for table in pe.targets(TABLE_VERBS)),
         is_fully_listed=pe.is_fully_listed,
         hands_off=False,
+        calls=tuple(topology.Site(system, "app.py", 1) for system in sorted(systems)),
     )
 
 

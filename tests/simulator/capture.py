@@ -1,6 +1,7 @@
 """Capture's service and flusher in simulated time, around the real recorder and outbox."""
 
 from provenance_plugin.capture.evidence import PendingEvidence
+from provenance_plugin.capture.flusher import heartbeat_seconds
 from provenance_plugin.capture.outbox import Outbox
 from provenance_plugin.capture.recorder import Recorder
 from provenance_plugin.formats import ops
@@ -8,7 +9,7 @@ from provenance_plugin.formats.ops import Port, Shard
 from tests.simulator.membership import Membership
 from tests.simulator.sender import Sender
 
-FLUSH_MS, HEARTBEAT_MS, CLOSE_MS = 300, 2000, 5000
+FLUSH_MS, CLOSE_MS = 300, 5000
 
 
 class Capture:
@@ -82,7 +83,7 @@ class Capture:
 
     def _is_heartbeat_due(self):
         return not self.outbox.batches and (
-            self.scheduler.now_ms > self._sealed_at + HEARTBEAT_MS
+            self.scheduler.now_ms > self._sealed_at + 1000 * heartbeat_seconds(self.recorder)
             or self._sequences() != self.evidence.journaled_stores
         )
 

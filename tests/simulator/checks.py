@@ -33,9 +33,11 @@ class Check:
         self.oracle, self.answer, self.rules = oracle, answer, rules
         self.world, self.cluster = oracle.world, oracle.world.cluster
         self.is_complete = answer["status"] == "complete"
-        self.assumes_ownership = any(
-            assumption["kind"] == "ownership" for assumption in answer.get("assumptions", ())
-        )
+        self.assumed = {
+            (each["kind"], each.get("app"), each.get("system"))
+            for each in answer.get("assumptions", ())
+        }
+        self.assumes_ownership = any(kind == "ownership" for kind, _, _ in self.assumed)
 
     def why(self, target):
         """The target is a record, a cell's value, or None for a cell that has none."""
@@ -51,6 +53,9 @@ class Check:
                 verdict.fail("reused address", f"{source} is a cause, and another has its address")
         if self.answer["exact"] and (extra := named - {source.address for source in truth}):
             verdict.fail("not exact", f"{sorted(extra)} are no causes")
+        for call in self.world.calls if target else ():
+            if call.operation == "read" and not self._is_listed(call):
+                self._missing(verdict, "missing call", call[1:], call.fact, target)
         return verdict
 
     def why_cell(self, cell):
@@ -81,6 +86,7 @@ class Check:
                 if record.address not in named:
                     self._missing(verdict, "missing", record, source, record, self._is_late)
             self._state(verdict, source)
+            self._writes(verdict, source)
         return verdict
 
     def _new_verdict(self):
@@ -140,14 +146,42 @@ class Check:
             for value in [*live.values(), *self.oracle.live_variables(source, self.rules)]:
                 self._missing(verdict, "settled", value, source, value, self._is_late_value)
 
+    def _writes(self, verdict, source):
+        writes = [call for call in self.world.calls if call.operation == "write"]
+        true = [call for call in writes if call.fact.taint(self.rules) & source.bit]
+        for call in (call for call in true if not self._is_listed(call)):
+            self._missing(verdict, "missing call", call[1:], source, call.fact, self._is_late_value)
+        if self.answer["exact"] and self.world.is_settled:
+            # A worker can die between journaling a write and making it.
+            made = {(call.fact.step.pe, call.target) for call in true}
+            is_cut = any(not (w.is_alive or w.is_closed) for w in self.world.workers)
+            for entry in () if is_cut else self.answer["external"]:
+                if (entry["agent"], entry["target"]) not in made:
+                    verdict.fail("not exact", f"{entry} is no effect")
+        for value in self.oracle.stored(source, self.rules) if self.answer["settled"] else ():
+            self._missing(verdict, "settled", value, source, value, self._is_late_value)
+
+    def _is_listed(self, call):
+        return any(
+            (entry["system"], entry["operation"], entry["target"]) == call[1:]
+            and entry["agent"] in (call.fact.step.pe, "(unknown)")
+            for entry in self.answer["external"]
+        )
+
+    def _broke_assumption(self, fact):
+        oracle = self.oracle
+        if self.assumes_ownership and oracle.broke_ownership(fact):
+            return True
+        return not self.assumed.isdisjoint(oracle.broken_by_calls(fact))
+
     def _missing(self, verdict, kind, what, source, target, is_late=lambda fact: False):
         """It is excused only if every path from the source to the target is."""
         oracle = self.oracle
         path = oracle.path(source, target, self.rules, is_late)
-        if path and self.assumes_ownership:
+        if path and self.assumed:
             verdict.broken.update(*(f.step.broke for f in path if oracle.broke_ownership(f)))
             path = oracle.path(
-                source, target, self.rules, lambda f: is_late(f) or oracle.broke_ownership(f)
+                source, target, self.rules, lambda f: is_late(f) or self._broke_assumption(f)
             )
             verdict.excused += not path
         if path:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from provenance_plugin.formats.answer import error_answer
 from provenance_plugin.index.index import Index
+from provenance_plugin.trace.context import NotYetError
 from tests.simulator.checks import Check, Verdict
 from tests.simulator.oracle import Oracle
 from tests.support.memory import MemoryStore, ask
@@ -67,6 +68,15 @@ class Examiner:
     def impact(self, record, **fields):
         return self._ask("impact", lambda check: check.impact(record), record.address, fields)
 
+    def answer(self, kind, address, **fields):
+        """Unchecked. A refusal, such as not_found, is an answer too."""
+        try:
+            return ask(
+                self.index.reader, self.world.cluster, self.world.now_ms, kind, address, **fields
+            )
+        except NotYetError as error:
+            return error_answer("q", str(error), error.status)
+
     def questions(self):
         """All that can be asked now, by method."""
         world, oracle = self.world, self.oracle
@@ -94,11 +104,9 @@ class Examiner:
         world.scheduler.log(f"ASKED {query}")
         query += ", at the end" if world.is_settled else f", at {world.now_ms}"
         try:
-            index, asked = self.index.reader, kind.split()[0]
-            answer = ask(index, world.cluster, world.now_ms, asked, address, **fields)
+            answer = self.answer(kind.split()[0], address, **fields)
         except Exception as error:
-            answer = error_answer("q", str(error), getattr(error, "status", "error"))
-            if not hasattr(error, "status"):  # one that has is a refusal, such as not_found
-                return Result(kind, query, answer, Verdict([("exception", traceback.format_exc())]))
+            verdict = Verdict([("exception", traceback.format_exc())])
+            return Result(kind, query, error_answer("q", str(error)), verdict)
         verdict = judge(Check(self.oracle, answer, fields.get("rules", True)))
         return Result(kind, query, answer, verdict)

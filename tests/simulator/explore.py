@@ -80,8 +80,9 @@ class Tally:
         return "\n".join(lines)
 
 
-def play(seed, faults=None, *, reports_all=False):
-    history, rng, tally = History(seed, faults), random.Random(f"questions {seed}"), Tally(1)
+def play(seed, faults=None, *, has_calls=False, reports_all=False):
+    history = History(seed, faults, has_calls=has_calls)
+    rng, tally = random.Random(f"questions {seed}"), Tally(1)
     world, results = history.world, []
     examiner = Examiner(world)
     for _ in history.play():
@@ -93,15 +94,16 @@ def play(seed, faults=None, *, reports_all=False):
         tally.failed[seed] = {f"{r.kind}, {kind}" for r in wrong for kind, _ in r.verdict.faults}
     if wrong or reports_all:
         head = f"Seed {seed}, with {sorted(history.faults)}. Again: --seeds {seed}:{seed + 1} -v"
+        head += " --calls" * has_calls
         shown = map(str, results if reports_all else wrong)
         tally.reports[seed] = "\n\n".join([head, world.story(), *shown])
     return tally
 
 
-def play_noting_seed(seed, faults, reports_all):
+def play_noting_seed(seed, **options):
     """Not in __main__, which the processes of a pool do not import unless they are forked."""
     try:
-        return play(seed, faults, reports_all=reports_all)
+        return play(seed, **options)
     except Exception as error:
         error.add_note(f"in seed {seed}")
         raise
@@ -119,8 +121,8 @@ def _sample(examiner, rng):
             yield method(target, **fields)
 
 
-def explore(seeds, faults=None):
+def explore(seeds, faults=None, *, has_calls=False):
     tally = Tally()
     for seed in seeds:
-        tally.merge(play(seed, faults))
+        tally.merge(play(seed, faults, has_calls=has_calls))
     return tally

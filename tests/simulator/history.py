@@ -2,7 +2,8 @@
 
 import random
 
-from tests.simulator.app import random_apps
+from tests.simulator.app import App, random_apps
+from tests.simulator.calls import with_calls
 from tests.simulator.scheduler import START_MS
 from tests.simulator.worker import UNDECODABLE
 from tests.simulator.world import World
@@ -31,8 +32,13 @@ def random_faults(rng):
     return {*rng.sample(pool, rng.randint(2, 6)), *["kill"] * (rng.random() < 0.5)}
 
 
+def _calling(app, rng):
+    pes = [with_calls(pe, rng) for pe in app.pes]
+    return App(app.name, pes, app.store, app.global_tables, app.has_standbys)
+
+
 class History:
-    def __init__(self, seed, faults=None):
+    def __init__(self, seed, faults=None, *, has_calls=False):
         self.rng = rng = random.Random(f"history {seed}")
         drawn = random_faults(rng)
         self.faults = faults = drawn if faults is None else set(faults)
@@ -40,7 +46,10 @@ class History:
         # A buffer is a key's last few inputs only while every write reaches the changelog in turn.
         may_buffer = not faults & {"kill", "zombie", "truncation"}
         apps = random_apps(rng, may_buffer=may_buffer, may_be_unlisted="unlisted" in faults)
+        if has_calls:
+            apps = [_calling(app, random.Random(f"calls {seed} {app.name}")) for app in apps]
         chances = {"retry": 0.12, "late_positions": 0.6, "oversize": 0.3}
+        chances = {fault: chance for fault, chance in chances.items() if fault in faults}
         self.world = World(
             *apps,
             seed=seed,
@@ -54,7 +63,7 @@ class History:
             revoke_commits=rng.choice((0.3, 0.9)),
             reshuffle=rng.choice((0.0, 0.5)),
             cross_keys=rng.choice((0.0, 0.0, 0.2)),
-            chances={fault: chance for fault, chance in chances.items() if fault in faults},
+            chances=chances | ({"alias": 0.15} if has_calls else {}),
         )
         written = {topic for app in apps for topic in app.outputs}
         self.sources = [topic for topic in apps[0].inputs if topic not in written]

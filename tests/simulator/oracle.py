@@ -29,6 +29,10 @@ class Oracle:
         values = [v for worker in self.world.running() for v in worker.variables.cells.values()]
         return [value for value in values if value.taint(rules) & source.bit]
 
+    def stored(self, source, rules):
+        values = (value for store in self.world.stores.values() for value in store.values())
+        return [value for value in values if value.is_stored and value.taint(rules) & source.bit]
+
     def values_since(self, cell, as_of):
         """The cell's present value, and then those that it has held since that time."""
         history = self.world.cells.histories()[cell]
@@ -48,9 +52,9 @@ class Oracle:
                     fact = before[fact]
                 return path
             for parent in fact.parents(rules):
-                leads_there = parent is source or (
-                    parent.taint(rules) & source.bit and not avoids(parent)
-                )
+                # A call's read has no bit of its own.
+                is_behind = parent.taint(rules) & source.bit or not source.bit
+                leads_there = parent is source or (is_behind and not avoids(parent))
                 if parent not in before and leads_there:
                     before[parent] = fact
                     waiting.append(parent)
@@ -62,6 +66,20 @@ class Oracle:
 
     def broke_ownership(self, fact):
         return bool(fact.step and fact.step.broke and self.is_lost(fact.step))
+
+    def broken_by_calls(self, fact):
+        """The assumptions about calls that the fact's step made false, as answers name them."""
+        if not (step := fact.step) or not step.calls or not self.is_lost(step):
+            return
+        app, worker = step.worker.app.name, step.worker
+        alike = (s for s in self.facts.steps if s.pe == step.pe and not self.is_lost(s))
+        seen = {call for other in alike for call in other.calls}
+        is_unknown = not any(header.run == worker.capture.recorder.run for header in self.journal)
+        for call in step.calls:
+            if call not in seen:
+                yield "store", app, call[0]
+            if is_unknown or step.is_zombie:
+                yield "ownership", app, call[0]
 
     def may_be_doubted(self, record):
         return self._is_suspect(record, self._suspect_steps)

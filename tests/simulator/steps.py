@@ -2,6 +2,7 @@
 
 from provenance_plugin.formats import ops, stamp
 from provenance_plugin.formats.ops import Port
+from tests.simulator.calls import CALL_VERBS, make_call
 from tests.simulator.tables import key_of, partition_of
 from tests.simulator.taint import Step
 
@@ -24,14 +25,17 @@ class Activation:
         self._begin()
         for verb, target in self.pe.actions:
             self.worker.may_die()
-            if verb == "pause":
-                yield target or self.rng.choice((1, 20, 150, 400))
+            if verb == "pause" or verb in CALL_VERBS:
+                if verb == "pause":
+                    yield target or self.rng.choice((1, 20, 150, 400))
+                else:
+                    yield from make_call(self, verb, target)
                 for table in self.scanned:
                     self._look_at_all(table)
             else:
                 getattr(self, f"_{verb}")(target)
             self._share_variable()
-            self._touch()
+            self.touch()
         self.recorder.settle(self.journaled)
         self.capture.open_steps.remove(self.journaled.id)
         self.step.views = {store: len(store.values) for store in self.step.views}
@@ -56,20 +60,20 @@ class Activation:
             self.step.views[self.worker.variables] = None
             self.step.has_state = True
         self._share_variable()
-        self._touch()
+        self.touch()
 
-    def _touch(self):
+    def touch(self):
         self.step.batches.add(self.capture.batch)
         self.worker.check_ownership(self.step)
 
-    def _learn(self, label, *values):
+    def learn(self, label, *values):
         self.known = self.new(label, self.step, (self.known, *values))
 
     def _share_variable(self):
         if name := self.pe.variable:
             variables = self.worker.variables
             if (value := variables.cells.get(name)) and value is not self.known:
-                self._learn(f"variable {name}", value)
+                self.learn(f"variable {name}", value)
             variables.cells[name] = self.known
             variables.values.append(self.known)
 
@@ -105,7 +109,7 @@ class Activation:
         key = key or self._key(table, writes=False)
         if value := self._get(table, key):
             self._access(ops.READ | ops.LOOSE * bool(value.buffer), table, key)
-            self._learn(f"reads {table}[{key.decode()}]", value)
+            self.learn(f"reads {table}[{key.decode()}]", value)
         return value
 
     def _update(self, table):
@@ -165,7 +169,7 @@ class Activation:
             self.step.views[store] = None
             self._note_read(table, store, store.cells)
             if partition < 0 or is_global or partition in self.worker.partitions:
-                self._learn(f"scans {table}", *store.cells.values())
+                self.learn(f"scans {table}", *store.cells.values())
 
     def _send(self, topic):
         seq, header = self.recorder.stamped_send(self.journaled, topic)

@@ -18,6 +18,8 @@ class Step:
     # Stores that it kept in view: how many values each had had by its end, or None until then.
     views: dict = field(default_factory=dict)
     folders: dict = field(default_factory=dict)  # folder: its changes before the latest read
+    calls: set = field(default_factory=set)  # of system, operation, and table or key prefix
+    is_zombie: bool = False  # its worker had been expelled, now or earlier
     has_state: bool = False
     batches: set = field(default_factory=set)  # the numbers of those that tell of it
     unacked: int = 0
@@ -38,6 +40,7 @@ class Fact:
     true_ms: int
     clock_ms: int  # by its maker's clock
     buffer: tuple = ()  # of a cell that holds the last few inputs
+    is_stored: bool = False  # a call left it in a store
     # The rest is for records.
     bit: int = 0
     record: Any = None

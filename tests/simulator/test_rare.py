@@ -78,7 +78,9 @@ def test_a_cell_is_live_while_a_zombies_write_is_the_last_in_the_changelog():
     world.run(4)
     assert world.cluster.logs["app-t-changelog", 0][-1].step.worker is zombie
     assert successor.partitions
-    assert [cell["live"] for cell in examined(world).impact(record).answer["cells"]] == [True]
+    cells = examined(world).impact(record).answer["cells"]
+    # What the zombie has not journaled yet may have written any key.
+    assert [(cell["key"], cell["live"]) for cell in cells] == [(None, True), ("k0-0", True)]
 
 
 def test_a_global_table_reaches_a_partition_that_no_known_run_has_held():
@@ -359,3 +361,35 @@ def test_an_inputs_fetch_expires_before_its_step_does_and_its_log_is_then_cut():
     world.elect("in", 0, end=1)
     assert world.feed("in").address == waiting.address
     assert gaps(Examiner(world).catch_up().why(output)) == {"truncated"}
+
+
+@STORES
+def test_a_step_that_waits_twice_with_a_table_in_view_sees_what_came_and_went(store):
+    slow = PE("slow", "asks", (("scan", "t"), ("pause", 300), ("pause", 300), ("send", "replies")))
+    world = new_world(LATEST, slow, store=store)
+    ready(world)
+    processed(world)
+    world.feed("asks")
+    world.run(0.1)
+    passing = world.feed("in")
+    world.run(0.3)
+    world.feed("in")
+    assert_finds(settled(world), passing, 2)
+
+
+def test_a_zombie_without_a_journal_may_have_left_a_value_that_nobody_has_recovered_yet():
+    world = new_world(LATEST, PE("erase", "resets", (("reset", "t"),)))
+    zombie = ready(world)
+    zombie.cut_off(frozen_ms=8000)
+    zombie.set_journal(is_down=True)
+    world.start()
+    world.run(5)
+    record = world.feed("in")
+    world.run(1)
+    world.feed("resets")
+    zombie.positions["resets", 0] = 1  # it never comes to the reset
+    world.run(4)
+    assert world.cluster.logs["app-t-changelog", 0][-1].step.worker is zombie
+    answer = examined(world).impact(record).answer
+    assert any(cell["live"] for cell in answer["cells"])
+    assert not answer["settled"]

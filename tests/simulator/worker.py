@@ -21,6 +21,7 @@ class Worker:
         self.is_captured, self.skew_ms = is_captured, skew_ms
         self.is_alive, self.is_stopping, self.is_closed = True, False, False
         self.is_joining = self.is_flowing = self.is_cut_off = self._is_fetching = False
+        self._has_lost_session = False
         self.frozen_until, self._fuse, self._is_revoked = 0, None, False
         self.generation, self.partitions, self._turn = -1, [], 0
         self.partition_count = world.cluster.partition_count  # as far as it has noticed
@@ -114,13 +115,13 @@ class Worker:
             self._start_rejoining()
 
     def check_ownership(self, step):
-        owners = self.group.owners
+        owners, step.is_zombie = self.group.owners, self._has_lost_session
         if not self.is_captured and any(owners.get(p, self) is not self for p in self.partitions):
             step.broke.add("b")
 
     def lose_session(self):
         """The latest that a worker's last heartbeat could let it believe that it is a member."""
-        self.capture.evidence.member_until_ms = self.clock_ms()
+        self.capture.evidence.member_until_ms, self._has_lost_session = self.clock_ms(), True
 
     def _start_rejoining(self):
         if not self.is_cut_off:

@@ -41,6 +41,7 @@ class World:
         count = self.conditions.partitions
         self.cluster = Cluster(self.scheduler, self.facts, topics, count, self._appended)
         self.groups = {app.name: Group(self, app) for app in apps}
+        self.stores, self.calls = {}, []
         self.workers = []  # the dead too
         self.bare_copies = set()  # the addresses of a retry's first copies that have no stamp
         self.is_settling = self.is_settled = False

@@ -5,7 +5,6 @@ What they read is accounted for by their outputs. What they wrote is in no log, 
 
 from collections.abc import Iterator
 
-from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import notes
@@ -58,27 +57,17 @@ def check_lost_writes(account: Account, loss: Loss, pes: list[PE], *, is_likely:
         chance = account.callers.of_pes(run, pes, use := Use(system, True))
         if chance is Chance.LIKELY and is_likely:
             callers.add_gap(lineage, run, loss.hole, use)
-        elif chance is Chance.LIKELY:
-            lineage.assume(
-                "ownership",
-                f"No worker of {run.app} that the journal had lost went on to make calls for "
-                "partitions that the journal shows to have been another's.",
-                app=run.app,
-                system=system,
-            )
-        elif chance and is_likely:
+        elif chance and not is_likely:
+            callers.trust_ownership(lineage, run.app, system)
+        elif chance:
             callers.trust_usage(lineage, run.app, system)
     for pe in pes if is_likely else ():
         notes.check_sinks(lineage, run, pe)
 
 
-def check_uncaptured_writes(account: Account, pes: list[PE]) -> None:
-    """A worker without capture could have seen something affected."""
+def check_uncaptured_writes(account: Account, pes: list[PE], *, is_shown: bool) -> None:
+    """A worker that the journal lacks could have seen something affected, if there was one."""
     for system in account.callers.systems(account.app, pes):
-        use = Use(system, True)
-        if any(account.callers.of_pe(account.app, pe, use) is Chance.LIKELY for pe in pes):
-            message = (
-                f"For a while {account.app} had a worker that is not in the journal, "
-                f"and it may have written to {system}. Was capture off?"
-            )
-            account.lineage.gap(GapKind.UNJOURNALED, message, app=account.app, system=system)
+        if any(account.callers.of_pe(account.app, pe, Use(system, True)) for pe in pes):
+            note = callers.unknown_worker_gap if is_shown else callers.trust_ownership
+            note(account.lineage, account.app, system)

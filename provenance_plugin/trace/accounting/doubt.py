@@ -211,13 +211,14 @@ class Doubt:
             self.mark_written(tables, partitions, orders[0], max(until_ms, run.appended_ms))
 
     def _may_be_last_holder(self, loss: Loss, sent: Rows) -> bool:
-        """Whether a run that was replaced may have come back, after the last known holder."""
+        """Whether a run that was replaced may have written after the last known holder read."""
         account = self.account
+        if may_be_running(loss.run, self._lineage.now_ms):
+            return True
         intervals = (each for name in account.partitions for each in loss.unseen_assignments(name))
         left_ms = [each.not_before_ms for each in intervals if each.until_ms == NEVER]
-        return bool(left_ms) and (
-            may_be_running(loss.run, self._lineage.now_ms)
-            or bool(len(self._orphans.between(sent, account.watermarks.before_time(min(left_ms)))))
+        return bool(
+            left_ms and self._orphans.between(sent, account.watermarks.before_time(min(left_ms)))
         )
 
     def _check_readable(

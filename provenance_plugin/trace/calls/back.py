@@ -5,13 +5,13 @@ from collections import defaultdict
 import numpy as np
 
 from provenance_plugin.formats import ops
-from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.operations import Operations
-from provenance_plugin.index.rows import NEVER, Ints, Rows, Seen, covered, distinct, has, ints
+from provenance_plugin.index.rows import Ints, Rows, Seen, covered, distinct, has, ints
 from provenance_plugin.index.runs import Run
-from provenance_plugin.trace.calls import callers, naming
-from provenance_plugin.trace.calls.callers import Callers, Chance, Use
+from provenance_plugin.trace.calls import naming
+from provenance_plugin.trace.calls.callers import Callers, Use
 from provenance_plugin.trace.calls.visibility import ANY_CELL, visibility
+from provenance_plugin.trace.calls.writers import check_writers
 from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.lineage import Lineage
 
@@ -50,7 +50,7 @@ class WritesBehind:
                 by_family[naming.family_at(self._lineage, endpoint, rows)].append(rows)
             known = Callers(self._index)
             for family, same in by_family.items():
-                self._check_writers(known, Use(system, True, family), Rows.join(same))
+                check_writers(self._lineage, known, Use(system, True, family), Rows.join(same))
         batch = [(self._index.runs[run], Rows.join(parts)) for run, parts in found.items()]
         for run, writes in batch:
             naming.add_calls(self._lineage, run, writes)
@@ -80,27 +80,3 @@ class WritesBehind:
                 found[run].append(own)
                 naming.went_through(self._lineage, system)
         return visible.since_ms
-
-    def _check_writers(self, known: Callers, use: Use, reads: Rows) -> None:
-        """Gives a gap for each run that may have written what they saw, unseen."""
-        lineage = self._lineage
-        for run, chance in known.runs(use):
-            lineage.pace()
-            for hole, until_ms in callers.blind_spots(lineage, run):
-                began = np.where(
-                    reads.run == run.id, hole.first < reads.end, hole.after_ms <= reads.until_ms
-                )
-                if not (began & (reads.since_ms <= until_ms)).any():
-                    continue
-                if chance is Chance.LIKELY:
-                    callers.add_gap(lineage, run, hole, use)
-                else:
-                    callers.trust_usage(lineage, run.app, use.system)
-                    lineage.behind |= hole.is_tail and self._index.is_live(run, lineage.now_ms)
-        horizon_ms = self._index.horizon_ms
-        if horizon_ms is not None and reads.since_ms.min(initial=NEVER) <= horizon_ms:
-            for app in known.apps(use):
-                message = (
-                    f"The earlier journal of {app}, which writes to {use.system}, has expired."
-                )
-                lineage.gap(GapKind.EXPIRED, message, app=app, system=use.system)

@@ -117,3 +117,19 @@ def trust_usage(lineage: Lineage, app: str, system: str) -> None:
         "wrote, and read, no other table and no key with another prefix."
     )
     lineage.assume("store", message, app=app, system=system)
+
+
+def trust_ownership(lineage: Lineage, app: str, system: str) -> None:
+    message = (
+        f"No worker of {app} called {system} at a time when the journal shows no sign of it: "
+        "not one that had been replaced, and not one that the journal lacks altogether."
+    )
+    lineage.assume("ownership", message, app=app, system=system)
+
+
+def unknown_worker_gap(lineage: Lineage, app: str, system: str) -> None:
+    message = (
+        f"For a while {app} had a worker that is not in the journal, "
+        f"and it may have written to {system}. Was capture off?"
+    )
+    lineage.gap(GapKind.UNJOURNALED, message, app=app, system=system)
