@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from provenance_plugin.formats.gaps import GapKind
-from provenance_plugin.formats.journal import Header
+from provenance_plugin.formats.journal import Header, Watermark
 from provenance_plugin.formats.keys import bounded
 from provenance_plugin.formats.ops import Shard
 from provenance_plugin.index.columns import cell_ids
@@ -77,6 +77,16 @@ def note_lapse(run: Run, generations: Generations) -> Generations:
     lapsed = replace(run.assignments[-1], lapsed_after_ms=max(0, run.after_ms - run.lapsed_ms))
     run.assignments = (*run.assignments[:-1], lapsed)
     return with_assignment(generations, lapsed)
+
+
+def note_size(run: Run, generations: Generations, watermarks: list[Watermark]) -> Generations:
+    """The journal's holders do not show the partitions that only unknown workers have held."""
+    if not run.assignments or run.assignments[-1].group_size:
+        return generations
+    topics = {topic for topic, _ in run.assignments[-1].partitions}
+    sized = replace(run.assignments[-1], group_size=sum(m.topic in topics for m in watermarks))
+    run.assignments = (*run.assignments[:-1], sized)
+    return with_assignment(generations, sized)
 
 
 def drop_expired(run: Run) -> None:

@@ -187,6 +187,9 @@ class Index:
         for event in header.events:
             known = self._generations.get(run.app, ())
             self._generations[run.app] = headers.take_event(run, known, event, header.time_ms)
+        if watermarks := header.evidence.watermarks:
+            known = self._generations.get(run.app, ())
+            self._generations[run.app] = headers.note_size(run, known, watermarks)
         if run.lapsed_ms:
             self._generations[run.app] = headers.note_lapse(run, self._generations.get(run.app, ()))
 

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from provenance_plugin.index.rows import NEVER
@@ -310,9 +310,15 @@ class Ownership:
     def _all_known_by_ms(self, holder: Assignment) -> int:
         """A worker outside the journal may go on with other partitions, and with what it knows."""
         at = bisect_left(self.generations, holder.order, key=lambda generation: generation.order)
-        count = max(len(generation.holders) for generation in self.generations[: at + 1])
+        sizes = (member.group_size for g in self.generations[at:] for member in g.members.values())
+        count = max(self._most_held[at], next(filter(None, sizes), 0))
         full = next((g for g in self.generations[at:] if len(g.holders) >= count), None)
         return max(holder.recovered_ms, full.last_heard_ms) if full else NEVER
+
+    @cached_property
+    def _most_held(self) -> list[int]:
+        """The most partitions that known runs had held at once, by each generation."""
+        return list(accumulate((len(generation.holders) for generation in self.generations), max))
 
     @cached_property
     def _around_irregular(self) -> list[tuple[Generation, bool]]:

@@ -62,6 +62,8 @@ class Assignment:
     lapsed_after_ms: int = NEVER
     # The last offsets that it is known to have committed. Filled in when the next one begins.
     committed: dict[TopicPartition, int] = field(default_factory=dict)
+    # How many partitions its topics had, by the first watermarks that it took. 0 until then.
+    group_size: int = 0
 
     @property
     def order(self) -> Order:

@@ -135,3 +135,17 @@ def test_a_worker_without_capture_reads_an_old_record_again_into_a_variable():
     world.run(1)
     answer = examined(world).impact(record).answer
     assert not answer["settled"] or "ownership" in [each["kind"] for each in answer["assumptions"]]
+
+
+def test_the_first_worker_has_no_capture_and_keeps_a_partition_and_its_variable():
+    world = new_world(PE("keep", "in", (("send", "out"),), "v"), partitions=2, commit_ms=60_000)
+    world.conditions.revoke_commits = 0
+    unknown = ready(world, is_captured=False)
+    record = processed(world, partition=1)
+    known = ready(world)
+    assert (unknown.partitions, known.partitions) == ([0], [1])
+    world.run(5)
+    processed(world, partition=0)
+    assert [fact.step.worker for fact in outputs(world, record)].count(unknown) == 2
+    result = settled(world).impact(record)
+    assert addresses(result.answer["derived"]) >= {fact.address for fact in outputs(world, record)}
