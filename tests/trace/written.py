@@ -5,15 +5,17 @@ from provenance_plugin.formats import ops, stamp
 from provenance_plugin.formats.ops import Port, Shard
 from provenance_plugin.formats.topology import Table, Topology
 from provenance_plugin.index.index import Index
+from provenance_plugin.rules.language.rule import rules_to_json
 from tests.support.memory import MemoryRecords, MemoryStore, ask, encoded
 
 
 class Written:
-    def __init__(self, *pes):
+    def __init__(self, *pes, rules=(), calls="names"):
         self.records, self.now, self._sealed = MemoryRecords(), 1000.0, []
         self.recorder = Recorder(7, "app", self._sealed.append, list, lambda: self.now)
         tables = tuple(Table(name, "memory") for name in {t for pe in pes for t in pe.tables})
-        self._topology = Topology("app", "w", pes, tables, ("in",))
+        declared = {"rules": rules_to_json(rules)} if rules else {}
+        self._topology = Topology("app", "w", pes, tables, ("in",), declared, calls)
         self._index = Index(MemoryStore())
 
     def take(self, pe, record=None):
@@ -23,6 +25,11 @@ class Written:
 
     def use(self, step, code, table, key):
         self.recorder.access(step, code, self.recorder.shard(Shard(table)), key)
+
+    def call(self, step, endpoint, reads=(), writes=(), *, replaces=False, outcome=0):
+        code, number = ops.CALL_WRITE | ops.SEES * (not replaces), self.recorder.endpoint(endpoint)
+        seq = self.recorder.call(step, number, reads, writes, code, 0)
+        self.recorder.call_ended(step, seq, len(reads) + len(writes), outcome)
 
     def send(self, step, topic="out"):
         seq, header = self.recorder.stamped_send(step, topic)
