@@ -53,7 +53,7 @@ class AsyncClient:
             await exchange.close()
 
     async def why(self, record: object = None, **options: Any) -> Answer:
-        """The causes of a record, or, with `table` and `key`, of a cell's value."""
+        """The causes of a record, of a cell (`table` and `key`), or of what an app `wrote`."""
         return await self.ask({"kind": "why", "record": _text(record), **options})
 
     async def impact(self, record: object, **options: Any) -> Answer:

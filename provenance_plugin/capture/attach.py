@@ -29,12 +29,14 @@ def _new_service(app: Any) -> "CaptureService | None":
     exempt = getattr(app, "provenance_exempt", False)
     if exempt or switched_off("FAUST_PROVENANCE") or not _install():
         return None
+    from provenance_plugin.capture.call_values import CallValues
     from provenance_plugin.capture.rules import RuleBook
     from provenance_plugin.capture.service import CaptureService
 
     service = CaptureService(app)
     service.extensions["bindings"] = _Bindings(app)
     service.extensions["rules"] = RuleBook()
+    service.extensions["calls"] = CallValues()
     app.provenance_capture = None
     dependencies = app.on_init_dependencies
 

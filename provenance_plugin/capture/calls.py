@@ -7,7 +7,7 @@ from typing import Any
 from provenance_plugin.calls.adapter import Adapter, Request
 from provenance_plugin.capture import other_apps, sites
 from provenance_plugin.capture.recorder import Step
-from provenance_plugin.capture.run import RUNNING, Capture
+from provenance_plugin.capture.run import RUNNING, Capture, Reply
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.calls import Endpoint
 
@@ -59,9 +59,14 @@ class JournaledCall:
         if not request.replaces:
             code |= ops.SEES
         loose = ops.LOOSE if request.is_partial else 0
-        self._seq = capture.recorder.call(step, endpoint, reads, writes, code, loose)
         self._count, values = len(reads) + len(writes), capture.call_values
-        self._reply = values.begin(step, self._seq, adapter, request) if values else None
+        self._reply: Reply | None = None
+        if values is None:
+            self._seq = capture.recorder.call(step, endpoint, reads, writes, code, loose)
+        else:
+            with capture.recorder.lock:  # so that no batch of values ends between the two
+                self._seq = capture.recorder.call(step, endpoint, reads, writes, code, loose)
+                self._reply = values.begin(step, self._seq, adapter, request)
         self.keeps_reply = values is not None
 
     def add(self, part: object) -> None:

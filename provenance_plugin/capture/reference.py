@@ -1,7 +1,12 @@
 """A step's own address, for an app to put in what it writes."""
 
+from contextvars import ContextVar
+
 from provenance_plugin.capture.other_apps import sending_capture
 from provenance_plugin.formats.address import step_address
+
+# In a replay, what the current step was given when it really ran.
+REPLAYED: ContextVar[str | None] = ContextVar("replayed_reference", default=None)
 
 
 def reference() -> str | None:
@@ -11,4 +16,4 @@ def reference() -> str | None:
     """
     capture = sending_capture(None)
     step = capture.live_step() if capture else None
-    return str(step_address(capture.recorder.run, step.id)) if capture and step else None
+    return str(step_address(capture.recorder.run, step.id)) if capture and step else REPLAYED.get()

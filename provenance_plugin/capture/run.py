@@ -55,7 +55,7 @@ class Reply(Protocol):
 
 class Values(Protocol):
     def begin(self, step: Step, seq: int, adapter: Adapter, request: Request) -> Reply:
-        """Called from any thread. `seq` is the call's first operation's, if it has targets."""
+        """Called with the recorder's lock held. `seq` is the call's first, if it has targets."""
 
 
 class _Lasting:
@@ -88,6 +88,7 @@ class Capture:
         self.calls = calls_mode()
         self.endpoints: dict[tuple[object, str], int] = {}  # by adapter and server
         self.call_values: Values | None = None
+        self.call_key = ""
         self.revision = 0  # of the topology
         self.failed = False
         self.last_undecodable: object = None
@@ -126,6 +127,7 @@ class Capture:
             topics=tuple(self.recorder.topics),
             declared=self._declared(),
             calls=self.calls,
+            call_key=self.call_key,
         )
 
     def connect(self, pe: str, *, reads: str = "", writes: str = "") -> None:

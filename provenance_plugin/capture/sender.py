@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from typing import Any
 
 from aiokafka.errors import TopicAuthorizationFailedError
@@ -18,7 +17,7 @@ from provenance_plugin.formats import journal
 from provenance_plugin.kafka.cluster import TopicRefusedError
 from provenance_plugin.kafka.configs import ConfigReader
 from provenance_plugin.kafka.connection import Connection
-from provenance_plugin.kafka.producer import UninstrumentedProducer
+from provenance_plugin.kafka.producer import UninstrumentedProducer, abandon
 from provenance_plugin.kafka.throttle import Throttle
 from provenance_plugin.kafka.topics import create_journal, journal_config
 from provenance_plugin.settings import Topics
@@ -87,7 +86,7 @@ class Sender:
                     self.drained.set()
                     await self.wake.wait()
             finally:
-                await _abandon(producer)
+                await abandon(producer)
 
     async def _create_journal(self, cluster: ConfigReader) -> None:
         """If this fails, the service or the first send may yet create it."""
@@ -147,11 +146,3 @@ class Sender:
                 counters.buffered_bytes,
                 counters.shed_steps,
             )
-
-
-async def _abandon(producer: Any) -> None:
-    """Stopping a producer waits for its sends, which a broker that is away never answers."""
-    with suppress(Exception):
-        async with asyncio.timeout(2):
-            await producer.stop()
-    await producer.client.close()

@@ -11,13 +11,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     cell.add_argument("--key", type=asking.json_or_text, help="as JSON, or plain text")
     cell.add_argument("--time", help="for a windowed table: a time within the window")
     cell.add_argument("--app-id", metavar="ID", help="where two apps have a table of that name")
+    write = parser.add_argument_group("what an agent wrote to a database, in place of an address")
+    write.add_argument("--wrote", metavar="VALUE", help="a key or a parameter of the write")
+    write.add_argument("--target", help="only writes to this key, table, or method and URL")
     tracing.add_trace_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.address is None and args.table is None:
+    if args.address is None and args.table is None and args.wrote is None:
         raise ProvenanceError(
-            "Give an address, as in alerts:0:41, or --table and --key. "
+            "Give an address, as in alerts:0:41, or --table and --key, or --wrote. "
             "`faust-provenance find TOPIC` lists records with their addresses."
         )
     return tracing.trace(
@@ -28,4 +31,6 @@ def run(args: argparse.Namespace) -> int:
         key=args.key,
         time=args.time,
         app=args.app_id,
+        wrote=args.wrote,
+        target=args.target,
     )

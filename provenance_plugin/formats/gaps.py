@@ -24,6 +24,9 @@ class GapKind(StrEnum):
     COLLISION = "collision"
     DEPTH = "depth"
     LIMIT = "limit"
+    # Of calls' values:
+    UNRECORDED = "unrecorded"
+    WITHHELD = "withheld"
     # Of rules:
     UNDECIDED = "undecided"
     UNCONVERTED = "unconverted"

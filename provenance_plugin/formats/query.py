@@ -19,7 +19,7 @@ DEFAULT_TIMEOUT = 10.0
 
 _TRACE = ("record", "values", "graph", "depth", "packed", "rules")
 KINDS = {
-    "why": (*_TRACE, "table", "key", "app", "time"),
+    "why": (*_TRACE, "table", "key", "app", "time", "wrote", "target"),
     "impact": _TRACE,
     "verify": ("record",),
     "whatif": ("record", "value", "drop"),
@@ -51,6 +51,8 @@ class Query:
     table: str | None = None
     app: str | None = None
     key: Any = None
+    wrote: str | None = None  # a number is its text
+    target: str | None = None
     time: float | None = None  # seconds since the epoch
     values: bool = False
     graph: str = "summary"
@@ -114,7 +116,12 @@ def _checked(fields: dict[str, Any]) -> Query:
             )
         fields[name] = _field(name, fields[name])
     query = Query(**fields)
-    if kind == "why" and query.table is not None:
+    if query.wrote is not None:
+        if fields.keys() & {"record", "table", "key", "time"}:
+            raise ProvenanceError("Ask why of one thing: a record, a cell, or what was written.")
+    elif query.target is not None:
+        raise ProvenanceError("A target narrows a search for what was written. Give wrote too.")
+    elif kind == "why" and query.table is not None:
         if query.record or query.key is None:
             raise ProvenanceError("Ask why of either a record, or a table and a key.")
     elif "record" in allowed and query.record is None:
@@ -137,6 +144,11 @@ def _field(name: str, value: Any) -> Any:
         expect(isinstance(value, str), "a string")
     if name == "record":
         return parse_address(value)
+    if name == "wrote":
+        expect(isinstance(value, str | int | float), "a string, a number, true or false")
+        return value if isinstance(value, str) else exact_json.dumps(value)
+    if name == "target":
+        expect(isinstance(value, str) and bool(value), "a key, a table, or a method and a URL")
     if name == "time":
         return parse_time(value)
     if name == "topic":

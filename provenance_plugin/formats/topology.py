@@ -83,6 +83,7 @@ class Topology:
     # Rules, bindings and groups, each in the JSON form of the module that owns it.
     declared: dict[str, Any] = field(default_factory=dict)
     calls: str = OFF  # how much of each call is recorded. Version 2 lacks this
+    call_key: str = ""  # of the digests in the calls topic. No answer may show it
 
     @property
     def has_rules(self) -> bool:
@@ -121,6 +122,7 @@ class Topology:
                 topics=tuple(map(str, data["topics"])),
                 declared=dict(data["declared"]),
                 calls=str(data.get("calls", OFF)),
+                call_key=str(data.get("call_key", "")),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise FormatError(f"A topology is damaged: {error!r}.") from error

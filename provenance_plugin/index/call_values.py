@@ -149,7 +149,8 @@ class RecordedValues:
     ) -> None:
         self.store, self.asked_ms = store, asked_ms
         self._is_level, self._trouble = is_level, trouble
-        self._start, self._spans = (store.start, store.spans) if store else (0, {})
+        self._start: int = store.start if store else 0
+        self._spans = store.spans if store else {}
 
     @property
     def has_expired_meanwhile(self) -> bool:

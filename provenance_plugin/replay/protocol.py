@@ -36,6 +36,48 @@ class Sent(NamedTuple):
     headers: Headers
 
 
+class RecordedCall(NamedTuple):
+    digest: str
+    system: str
+    writes: tuple[str, ...]
+    ending: str | None  # as in the calls topic
+    parts: bytes  # a list, as `objects` encodes it
+
+
+class Recording(NamedTuple):
+    """What a step needs to make its calls again."""
+
+    reference: str = ""
+    key: str = ""  # of the digests
+    calls: tuple[tuple[object, ...], ...] = ()  # each is a RecordedCall
+    lack: str = ""  # why its calls are not known, as a clause
+    lack_kind: str = ""  # of the gap, if it is not the usual one
+    shows_targets: bool = False
+    is_altered: bool = False  # by a what-if
+
+
+class CallMade(NamedTuple):
+    system: str
+    is_store: bool
+    digest: str
+    reads: tuple[bytes, ...]
+    writes: tuple[bytes, ...]
+
+
+class Unanswered(NamedTuple):
+    """A step's call that had no recorded reply."""
+
+    kind: str
+    message: str
+    sends: int  # how many the step had made before it
+    is_needed: bool  # or it was a write whose result the app did not use, and the step went on
+    differs: bool  # the step's calls are known, and this is not among them
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.kind, self.message)
+
+
 class StepToRun(NamedTuple):
     pe: str
     role: str
@@ -43,6 +85,7 @@ class StepToRun(NamedTuple):
     time_ms: int = 0
     window: bytes = b""
     calls_back: bool = False
+    recording: Recording = Recording()
 
 
 class Restore(NamedTuple):
@@ -56,6 +99,8 @@ class Outcome(NamedTuple):
     sends: tuple[Sent, ...] = ()
     problem: Problem | None = None
     nondeterminism: Problem | None = None  # a use of the clock or of randomness, if watched
+    unanswered: Unanswered | None = None
+    calls: tuple[CallMade, ...] = ()
 
 
 class ReplayError(ProvenanceError):

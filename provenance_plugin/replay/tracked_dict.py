@@ -7,8 +7,8 @@ from weakref import WeakSet
 from faust.tables.sets import ChangeloggedSet
 
 from provenance_plugin.capture.views import LentItems, LentValues
-from provenance_plugin.replay import objects
-from provenance_plugin.replay.objects import SCALARS, UnsupportedError
+from provenance_plugin.formats import objects
+from provenance_plugin.formats.objects import SCALARS, UnsupportedError
 from provenance_plugin.replay.snapshot import Entry
 
 MAX_CHANGED_KEYS = 200_000

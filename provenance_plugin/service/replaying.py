@@ -1,6 +1,5 @@
 """Snapshots, replay, verify and what-if."""
 
-import asyncio
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -9,20 +8,28 @@ from aiokafka.partitioner import murmur2
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.answer import Answer
-from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.query import Query
 from provenance_plugin.formats.records import Records
 from provenance_plugin.replay.plan.context import ReplayContext, new_cache
+from provenance_plugin.replay.plan.recordings import Recordings
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
+from provenance_plugin.replay.plan.snapshot_store import SnapshotStore
 from provenance_plugin.replay.plan.verify import verify
 from provenance_plugin.replay.plan.whatif import Partitioner, WhatIf
 from provenance_plugin.replay.sandbox.processes import ForkServer, ReplayBudget
 from provenance_plugin.replay.worker.declare import declarations
+from provenance_plugin.service.optional import OptionalFollower
 from provenance_plugin.service.parts import Service
-from provenance_plugin.service.snapshots import SnapshotFollower
 from provenance_plugin.trace.context import TraceContext
 from provenance_plugin.trace.lineage import Lineage
 from provenance_plugin.trace.tracer import locate
+
+
+class SnapshotFollower(OptionalFollower[SnapshotStore]):
+    store_name = "The table of snapshots"
+    record_name = "a snapshot's record"
+    contents = "snapshots"
+    kind = SnapshotStore
 
 
 class Replayer:
@@ -30,7 +37,7 @@ class Replayer:
         options, self._answerer = service.options, service.answerer
         self._cache = new_cache()
         self._keeper = SnapshotFollower(
-            options.connection, options.topics, options.data_dir / "snapshots"
+            options.connection, options.topics.snapshots, options.data_dir / "snapshots"
         )
         self._fork_server: ForkServer | None = None
         if service.app is None or options.app_name is None:
@@ -40,17 +47,15 @@ class Replayer:
         service.exits.callback(self._fork_server.close)
         if declarations(service.app):  # for any other app, the first verify starts it
             self._fork_server.warm()
-        keeping = asyncio.create_task(self._keeper.run())
-        service.exits.push_async_callback(asyncio.wait, [keeping])
-        service.exits.callback(keeping.cancel)
+        self._keeper.start(service.exits)
 
     def new_replay(self, trace: TraceContext) -> ReplayedRecords:
-        snapshots, is_level = self._keeper.snapshots, self._keeper.caught_up.is_set()
+        snapshots, is_level = self._keeper.table, self._keeper.caught_up.is_set()
         sandbox = ReplayBudget(
             self._fork_server, snapshots.chunk if snapshots else bytes.fromhex, trace.pace
         )
         context = ReplayContext(
-            trace.index, trace.kafka, snapshots, sandbox, self._cache, trace.pace
+            trace.index, trace.kafka, snapshots, sandbox, self._cache, trace.pace, Recordings(trace)
         )
         context.behind = not is_level
         return ReplayedRecords(context)
@@ -78,7 +83,7 @@ class Replayer:
         trace: TraceContext,
         work: Callable[[ReplayedRecords, Address, int], Answer],
     ) -> tuple[Answer, bool]:
-        """The answer, and whether a snapshot on its way may yet improve it."""
+        """The answer, and whether what is on its way may yet improve it."""
         assert query.record is not None
         if self._fork_server is None:
             raise ProvenanceError(
@@ -90,8 +95,7 @@ class Replayer:
             raise ProvenanceError(f"Replay deals in whole records. Ask about {whole}.")
         replayed = self.new_replay(trace)
         answer = work(replayed, query.record, locate(replace(trace, replay=replayed), query.record))
-        lacks_snapshot = any(gap["kind"] == GapKind.NO_SNAPSHOT for gap in answer["gaps"])
-        return answer, lacks_snapshot and replayed.context.behind
+        return answer, replayed.may_improve({gap["kind"] for gap in answer["gaps"]})
 
 
 def _partitioner(kafka: Records) -> Partitioner:

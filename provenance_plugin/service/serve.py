@@ -12,6 +12,7 @@ from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.topics import check_agent_rights, create_journal, create_query_topics
 from provenance_plugin.service import avro, conversion, inferring, website
 from provenance_plugin.service.answerer import Answerer
+from provenance_plugin.service.call_values import CallFollower
 from provenance_plugin.service.disclosure import Disclosure
 from provenance_plugin.service.indexer import Indexer
 from provenance_plugin.service.parts import Options, Service
@@ -45,9 +46,9 @@ async def _run(options: Options, app: faust.App | None) -> None:
         replayer = Replayer(service)
         trace = Tracing(conversion.start(service), replayer.new_replay).answer
         work = {"why": trace, "impact": trace, "verify": replayer.verify, "whatif": replayer.whatif}
-        service.answerer.handlers |= {
-            kind: service.answerer.in_threads(work[kind]) for kind in work
-        }
+        calls = CallFollower(options, service.answerer)
+        calls.start(exits)
+        service.answerer.handlers |= {kind: calls.handler(work[kind]) for kind in work}
         for part in (inferring, avro, website):
             await part.install(service)
         await _first(indexer.run(), _answer_queries(service))

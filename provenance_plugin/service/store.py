@@ -1,4 +1,4 @@
-"""The key-value store of the index and of the snapshots, on RocksDB."""
+"""The key-value store of the index, the snapshots and calls' values, on RocksDB."""
 
 import shutil
 import threading

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from provenance_plugin.formats.answer import Answer
-from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.query import Query
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.rules.apply.declarations import AppDeclarations
@@ -29,6 +28,5 @@ class Tracing:
             replay.spare_replay()
         context = replace(context, replay=replay, stamps=self.stamps)
         result = trace(context, query, partial(AppDeclarations, self.conversion, query))
-        lacks_snapshot = any(gap.kind == GapKind.NO_SNAPSHOT for gap in result.gaps)
         answer = result.to_answer(query.id, packed=query.packed, shows_keys=context.shows_keys)
-        return answer, result.behind or (lacks_snapshot and replay.context.behind)
+        return answer, result.behind or replay.may_improve({gap.kind for gap in result.gaps})

@@ -9,6 +9,7 @@ from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.gaps import Gap
 from provenance_plugin.formats.records import Extent, Record, Records
 from provenance_plugin.formats.values import Presenter, present_plainly
+from provenance_plugin.index.call_values import RecordedValues
 from provenance_plugin.index.catalog import PartitionLog
 from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.index.rows import Ints, Rows
@@ -65,6 +66,7 @@ class TraceContext:
     shows_keys: bool = True
     shows_topic: Callable[[str], bool] = lambda topic: False  # asked where not all keys are shown
     replay: Replay | None = None
+    call_values: RecordedValues = field(default_factory=RecordedValues)
     stamps: StampCache = field(default_factory=new_stamp_cache)
     # By log, offsets that are known to have held two records. A trace stops at them.
     replaced: Mapping[int, Ints] = field(default_factory=dict)

@@ -16,7 +16,7 @@ from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.key_names import key_text
 from provenance_plugin.index.columns import cell_ids
-from provenance_plugin.index.rows import Ints, Rows, distinct, firsts, ranges_of, union
+from provenance_plugin.index.rows import Ints, Rows, among, distinct, firsts, ranges_of, union
 from provenance_plugin.trace.calls.listing import CallGroup, call_groups, target_text
 from provenance_plugin.trace.lineage import (
     INFERRED,
@@ -80,6 +80,15 @@ class Graph:
         self._nodes.setdefault(name, {"id": name, "kind": kind, "app": app, "table": table})
         self._cells[name].append(Edges(run, rows))
         return name
+
+    def add_writes(self, run: int, seqs: Ints) -> set[str]:
+        """The nodes of these calls, which the lineage has."""
+        return {
+            self._add_calls(group._replace(rows=part))
+            for group in call_groups(self._lineage, writes=True)
+            if group.run.id == run
+            for _, part in self._parts(group.rows[among(group.rows.seq, seqs)], "port")
+        }
 
     def build(self) -> tuple[list[Node], list[dict[str, str]]]:
         lineage = self._lineage

@@ -17,7 +17,7 @@ from provenance_plugin.trace.affected import Affected
 from provenance_plugin.trace.backward import Backward
 from provenance_plugin.trace.calls.listing import external
 from provenance_plugin.trace.context import LimitError, NotYetError, TraceContext
-from provenance_plugin.trace.edges import CauseSource, EffectSource
+from provenance_plugin.trace.edges import Batch, CauseSource, EffectSource
 from provenance_plugin.trace.forward import Forward
 from provenance_plugin.trace.graph import Graph, Node
 from provenance_plugin.trace.influence import Influence
@@ -27,6 +27,7 @@ from provenance_plugin.trace.result import Effects, TraceResult
 from provenance_plugin.trace.stamps import Stamps
 from provenance_plugin.trace.walk_back import WalkBack
 from provenance_plugin.trace.walk_forward import WalkForward
+from provenance_plugin.trace.wrote import WriteSearch
 
 
 class Declarations(Protocol):
@@ -106,6 +107,7 @@ class _Tracer:
         self._root: tuple[int, int] | None = None
         self._root_step: tuple[Run, Rows] | None = None
         self._root_writes: list[cell.CellWrite] = []
+        self._root_calls: Batch = []
         self._as_of_ms: Callable[[], int | None] = lambda: None
         self._effects = Effects([], [], [], is_held=True) if query.kind == "impact" else None
 
@@ -113,7 +115,9 @@ class _Tracer:
         """Returns the offsets that it went through and that a truncation has since reused."""
         lineage, query = self._lineage, self._query
         try:
-            if query.record is None:
+            if query.wrote is not None:
+                self._why_wrote()
+            elif query.record is None:
                 self._why_cell()
             elif referenced_run(query.record) is None:
                 self._from_record(query.record)
@@ -149,6 +153,12 @@ class _Tracer:
 
     def _why(self, address: Address, root: tuple[int, int]) -> None:
         self._backward().from_records(root[0], ints(self._declared.records_of(address, root[0])))
+
+    def _why_wrote(self) -> None:
+        search = WriteSearch(self._lineage, self._query)
+        self._as_of_ms = lambda: search.as_of_ms
+        self._root_calls = search.writes()
+        self._backward().from_writes(self._root_calls)
 
     def _why_cell(self) -> None:
         query, lineage = self._query, self._lineage
@@ -201,6 +211,8 @@ class _Tracer:
             if self._root_step:
                 run, begin = self._root_step
                 roots.add(graph.add_steps(run.id, int(begin.port[0]), begin))
+            for run, calls in self._root_calls:
+                roots |= graph.add_writes(run.id, calls.seq)
             for write in self._root_writes:
                 roots.add(
                     graph.add_table(

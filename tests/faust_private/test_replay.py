@@ -9,7 +9,7 @@ from faust.tables import base as tables_base
 from faust.types import TP
 
 from provenance_plugin.faust_private import hooks, replay
-from provenance_plugin.replay.objects import UnsupportedError
+from provenance_plugin.formats.objects import UnsupportedError
 from provenance_plugin.replay.sandbox.restoring import RestoredPartition
 from provenance_plugin.replay.worker import tracking
 

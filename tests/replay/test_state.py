@@ -18,9 +18,10 @@ import numpy as np
 import pytest
 
 from provenance_plugin.errors import FormatError
+from provenance_plugin.formats import objects
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.topology import Topology
-from provenance_plugin.replay import marks, objects, snapshot
+from provenance_plugin.replay import marks, snapshot
 from provenance_plugin.replay.groups import groups_of
 from provenance_plugin.replay.plan.snapshot_store import SnapshotStore
 from provenance_plugin.replay.protocol import ReplayError

@@ -9,6 +9,7 @@ from provenance_plugin.formats.answer import entry_ranges, to_bytes
 from provenance_plugin.formats.query import query_from_fields
 from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.replay.plan.context import ReplayContext, new_cache
+from provenance_plugin.replay.plan.recordings import Recordings
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.sandbox.processes import ReplayBudget
 from provenance_plugin.rules.apply.reader import Conversion
@@ -71,7 +72,9 @@ def new_tracing(**options):
     def new_replay(trace):
         sandbox = ReplayBudget(None, bytes.fromhex, trace.pace)
         return ReplayedRecords(
-            ReplayContext(trace.index, trace.kafka, None, sandbox, new_cache(), trace.pace)
+            ReplayContext(
+                trace.index, trace.kafka, None, sandbox, new_cache(), trace.pace, Recordings(trace)
+            )
         )
 
     return Tracing(Conversion(partial(decode, Decoder()), **options), new_replay)

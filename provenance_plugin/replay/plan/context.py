@@ -14,6 +14,7 @@ from provenance_plugin.index.runs import Run
 from provenance_plugin.lru import LruCache
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.groups import Group, Unit, readable_groups, units_of
+from provenance_plugin.replay.plan.recordings import Recordings
 from provenance_plugin.replay.plan.snapshot_store import SnapshotStore
 from provenance_plugin.replay.plan.steps import Part, Place
 from provenance_plugin.replay.protocol import InputRecord, Problem, ReplayError, Sandbox, Sent
@@ -64,6 +65,7 @@ class ReplayContext:
     sandbox: Sandbox
     cache: MadeRecords
     pace: Callable[[], None]
+    recordings: Recordings
     steps_run: int = 0
     behind: bool = False  # a snapshot that was missed may be on its way
     _units: dict[int, dict[str, Unit]] = field(default_factory=dict)

@@ -12,8 +12,10 @@ from itertools import groupby, zip_longest
 from typing import NamedTuple
 
 from provenance_plugin.formats import ops
+from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.runs import Run
 from provenance_plugin.replay import marks
+from provenance_plugin.replay.plan.changed_writes import ChangedWrites
 from provenance_plugin.replay.plan.context import by_log
 from provenance_plugin.replay.plan.global_writes import GlobalWrites, Values
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
@@ -25,6 +27,7 @@ from provenance_plugin.replay.protocol import (
     InputRecord,
     Outcome,
     Problem,
+    Recording,
     ReplayError,
     ReplayProcess,
     Sent,
@@ -34,6 +37,7 @@ from provenance_plugin.trace import notes
 from provenance_plugin.trace.lineage import Lineage
 
 _FIRST_WINDOW, _LAST_WINDOW = 1000, 32_000  # operations between two looks at the state
+_NO_CALLS = Recording(is_altered=True)
 
 _Order = tuple[int, Logged, StepToRun]  # with the seq at which it runs
 
@@ -79,6 +83,7 @@ class DifferentialReplay:
         self._diverged: dict[Cell, bytes | None] = {}
         self._saved: dict[int, bytes | None] = {}  # what `save` gives, where that differs, by run
         self._global_writes = GlobalWrites(self._context.index)
+        self._changed_writes = ChangedWrites(lineage)
 
     def run(self, app: str, pe: str, *, is_relay: bool) -> None:
         runs = [run for run in self._context.index.runs.values() if run.app == app]
@@ -90,6 +95,7 @@ class DifferentialReplay:
         ]
         for _, _, first, end, run, part in sorted(spans, key=lambda span: span[:3]):
             self._span(run, part, first, end)
+        self._changed_writes.check_later_reads()
 
     def _is_resumable(self, run: Run, part: Part) -> bool:
         """Whether snapshots hold all of the state, so that it can be compared and carried over."""
@@ -209,33 +215,54 @@ class DifferentialReplay:
         segment.ran.update(step.pe for step in steps)
         if changed := context.changed_code(run, segment.ran):
             self._lineage.gap(changed.kind, changed.message, about=changed)
-        reals = [(s.id, s, s.order([inputs[place] for place in s.inputs])) for s in steps]
+        recordings = {step.id: self._recording(run, step) for step in steps}
+        reals = [(s.id, s, s.order([inputs[p] for p in s.inputs], recordings[s.id])) for s in steps]
+        role = ops.RELAY * segment.part.is_relay
         lone = [
-            (seq, Logged(seq, pe, ""), StepToRun(pe, ops.RELAY * segment.part.is_relay, (record,)))
+            (seq, Logged(seq, pe, ""), Logged(seq, pe, role).order([record], _NO_CALLS))
             for seq, pe, record in self._alterations.lone[run.id]
             if seq in within
         ]
-        orders = [(s.id, s, order) for s in steps for order in self._altered(run, s, inputs)]
+        orders = [
+            (s.id, s, s.order(records, recordings[s.id]._replace(is_altered=True)))
+            for s in steps
+            for records in self._altered(run, s, inputs)
+        ]
         orders = sorted(orders + lone, key=lambda entry: entry[0])
-        would: dict[int, list[Sent]] = defaultdict(list)
+        would: dict[int, list[Outcome]] = defaultdict(list)
         was, outcomes = self._run_both(segment, real, altered, reals, orders)
         context.steps_run += len(steps) + len(orders)
         known = {outcome.problem for outcome in was}
         for (_, step, _), outcome in zip(orders, outcomes, strict=True):
-            would[id(step)] += outcome.sends
-            if outcome.problem and outcome.problem not in known:
+            would[id(step)].append(outcome)
+            if outcome.problem and outcome.problem not in known and not _lack([outcome]):
                 self._lineage.warn(f"With the change, {outcome.problem.message}")
         places = context.addresses(run, (send.seq for step in steps for send in step.sends))
         self._add_checksums(steps, places)
         pairs = [*zip(steps, was, strict=True), *((step, Outcome()) for _, step, _ in lone)]
         for step, outcome in sorted(pairs, key=lambda pair: pair[0].id):
+            if lack := _lack([outcome]):
+                raise ReplayError(context.changed_code(run, segment.ran) or lack)
             for send, sent in zip_longest(step.sends, outcome.sends):
                 if send is None or (send.checksum and not send.is_made_by(sent)) or sent is None:
-                    raise ReplayError(segment.diagnosis(step, outcome.problem))
+                    raise ReplayError(segment.diagnosis(step, outcome))
+            if lack := _lack(others := would[id(step)]):
+                raise ReplayError(lack)
+            calls = tuple(call for other in others for call in other.calls)
+            self._changed_writes.compare(run, step, outcome.calls, calls)
+            sends = [sent for other in others for sent in other.sends]
             trigger = inputs[step.inputs[0]] if step.inputs else None
-            for send, before, after in _differences(step.sends, outcome.sends, would[id(step)]):
+            for send, before, after in _differences(step.sends, outcome.sends, sends):
                 seq, address = (send.seq, places.get(send.seq)) if send else (step.id, None)
                 self.changes.append(Change(run.id, step.pe, seq, address, before, after, trigger))
+
+    def _recording(self, run: Run, step: Logged) -> Recording:
+        """How outputs answer to a guess would give away what a withheld reply holds."""
+        recording = self._context.recordings.of(run, step)
+        if recording.shows_targets:
+            return recording
+        lack = "the service withholds its calls. Its operator can allow them with --values"
+        return recording._replace(calls=(), lack=lack, lack_kind=GapKind.WITHHELD.value)
 
     def _run_both(
         self,
@@ -262,10 +289,13 @@ class DifferentialReplay:
                     self._global_writes.add(segment.run, step, cell, values, is_real=is_real)
         return was, would
 
-    def _altered(self, run: Run, step: Logged, inputs: dict[Place, InputRecord]) -> list[StepToRun]:
+    def _altered(
+        self, run: Run, step: Logged, inputs: dict[Place, InputRecord]
+    ) -> list[list[InputRecord]]:
+        """The inputs of each step that would have run in this one's place."""
         extras = self._alterations.steps[run.id].get(step.id)
         if extras is None:
-            return [step.order([inputs[place] for place in step.inputs])]
+            return [[inputs[place] for place in step.inputs]]
         records = []
         for place in step.inputs:
             beside = [extra for extra in extras if extra.beside == place]
@@ -275,8 +305,8 @@ class DifferentialReplay:
         ports = self._context.index.catalog.ports
         takes = any(ports[n][1:3] == (step.pe, ops.COLLECT) for n in run.highest)
         if takes and not step.role:
-            return [step.order(records)] if records else []
-        return [step.order([record]) for record in records]
+            return [records] if records else []
+        return [[record] for record in records]
 
     def _add_checksums(self, steps: list[Logged], places: dict[int, Place]) -> None:
         """Outside groups the journal has none, so the records in Kafka serve."""
@@ -312,6 +342,11 @@ class DifferentialReplay:
             self._diverged[cell] = would
         else:
             self._diverged.pop(cell, None)
+
+
+def _lack(outcomes: list[Outcome]) -> Problem | None:
+    lacks = (outcome.unanswered for outcome in outcomes)
+    return next((lack.problem for lack in lacks if lack and lack.is_needed), None)
 
 
 def _global_tables(segment: ReplaySegment) -> set[str]:

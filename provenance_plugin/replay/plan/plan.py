@@ -19,6 +19,7 @@ from provenance_plugin.replay.protocol import (
     ReplayError,
     ReplayProcess,
     Sent,
+    Unanswered,
 )
 
 _STEPS_AT_ONCE = 1000
@@ -29,6 +30,7 @@ class Result(NamedTuple):
     problem: Problem | None
     by_changed_code: bool = False
     segment: ReplaySegment | None = None  # None where nothing had to run
+    unanswered: Unanswered | None = None  # a call on the way to it that had no recorded reply
 
 
 class _Track:
@@ -170,7 +172,7 @@ class Plan:
             if track.restored is not segment:
                 track.process.restore(segment.part.restore(segment.run, segment.chain))
                 track.restored = segment
-            orders = [step.order(inputs) for step, inputs in ready]
+            orders = [s.order(inputs, context.recordings.of(segment.run, s)) for s, inputs in ready]
             outcomes = track.process.run(orders, watch=self._watch)
         except ReplayError as error:
             changed = context.changed_code(segment.run, segment.ran)
@@ -199,8 +201,13 @@ class Plan:
         for place, origin in self._wanted.get((segment.run.id, step.id), {}).items():
             send, sent = sends[origin.seq]
             matches = send._replace(checksum=origin.checksum).is_made_by(sent)
-            problem = None if matches else segment.diagnosis(step, outcome.problem)
-            self._settle(place, Result(sent, problem, is_changed, segment))
+            problem = None if matches else segment.diagnosis(step, outcome)
+            lack = outcome.unanswered
+            is_before = lack and (not matches or lack.sends <= step.sends.index(send))
+            lack = lack if is_before and lack else segment.unanswered
+            self._settle(place, Result(sent, problem, is_changed, segment, lack))
+        if (lack := outcome.unanswered) and lack.is_needed:
+            segment.unanswered = segment.unanswered or lack
         segment.trouble = segment.trouble or outcome.problem
 
     def _fail(self, segment: ReplaySegment, step: Logged, problem: Problem) -> None:

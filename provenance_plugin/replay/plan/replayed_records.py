@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from provenance_plugin.formats.gaps import Gap
+from provenance_plugin.formats import objects
+from provenance_plugin.formats.gaps import Gap, GapKind
 from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.index.catalog import PartitionLog
 from provenance_plugin.index.rows import Ints, among, ints
-from provenance_plugin.replay import objects
 from provenance_plugin.replay.groups import readable_groups
 from provenance_plugin.replay.plan.context import ReplayContext
 from provenance_plugin.replay.plan.plan import Plan
@@ -101,6 +101,12 @@ class ReplayedRecords:
             if not (places := [place for place, problem in failed if problem.kind in VAGUE]):
                 break
         return found
+
+    def may_improve(self, gap_kinds: set[str]) -> bool:
+        """Whether a snapshot or a call's values, which these gaps are for want of, may yet come."""
+        context = self.context
+        awaits_values = GapKind.UNRECORDED in gap_kinds and context.recordings.behind
+        return awaits_values or (GapKind.NO_SNAPSHOT in gap_kinds and context.behind)
 
     def is_discarded(self, topic: str) -> bool:
         return topic in self._discarded

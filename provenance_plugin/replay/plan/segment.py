@@ -8,7 +8,7 @@ from provenance_plugin.formats.journal import run_name
 from provenance_plugin.index.runs import Run
 from provenance_plugin.replay.plan.context import ReplayContext
 from provenance_plugin.replay.plan.steps import Logged, Part, Slicer, logged_steps
-from provenance_plugin.replay.protocol import Problem, ReplayError
+from provenance_plugin.replay.protocol import Outcome, Problem, ReplayError, Unanswered
 from provenance_plugin.replay.snapshot import Manifest
 
 MAX_STEPS = 200_000  # replayed for one query
@@ -55,6 +55,7 @@ class ReplaySegment:
     thorough: bool = False
     trouble: Problem | None = None  # the first thing that may have led its state astray
     nondeterminism: Problem | None = None
+    unanswered: Unanswered | None = None  # the first call that stopped a step
     ran: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -97,11 +98,14 @@ class ReplaySegment:
         index = self.context.index
         return logged_steps(index, index.steps_between(self.run, first, last), self._ports)
 
-    def diagnosis(self, step: Logged, own: Problem | None) -> Problem:
+    def diagnosis(self, step: Logged, outcome: Outcome) -> Problem:
         """Why a step did not send what the journal says that it did."""
         context, run, unit = self.context, self.run, self.part.unit
         changed = context.changed_code(run, self.ran)
-        if found := changed or self.nondeterminism or own or self.trouble:
+        lacks = (each for each in (self.unanswered, outcome.unanswered) if each and each.is_needed)
+        # A request that differs may do so because of the clock, which is then the true reason.
+        lack = next((each.problem for each in lacks if not each.differs), None)
+        if found := changed or lack or self.nondeterminism or outcome.problem or self.trouble:
             return found
         if self.start is not None:
             for hole in run.missing:
@@ -118,7 +122,7 @@ class ReplaySegment:
                 return Problem("overlap", message)
         message = (
             f"{step.pe} did not make the same record again. It may depend on the order of a set, "
-            "on a file, or on something else that is not journaled."
+            "on a file, on the text of a call's error, or on something else that is not journaled."
         )
         return Problem("mismatch", message)
 

@@ -13,7 +13,7 @@ from provenance_plugin.index.rows import among
 from provenance_plugin.index.runs import Run
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.groups import Unit
-from provenance_plugin.replay.protocol import InputRecord, Restore, Sent, StepToRun
+from provenance_plugin.replay.protocol import InputRecord, Recording, Restore, Sent, StepToRun
 from provenance_plugin.replay.snapshot import Manifest
 
 Place = tuple[int, int]  # a log and an offset
@@ -44,9 +44,10 @@ class Logged:
     window: list[int] = field(default_factory=list)
     calls_back: bool = False
 
-    def order(self, inputs: list[InputRecord]) -> StepToRun:
+    def order(self, inputs: list[InputRecord], recording: Recording) -> StepToRun:
         window = marks.text_of(self.window) if self.window else b""
-        return StepToRun(self.pe, self.role, tuple(inputs), self.time_ms, window, self.calls_back)
+        given = tuple(inputs), self.time_ms, window, self.calls_back, recording
+        return StepToRun(self.pe, self.role, *given)
 
 
 class Part(NamedTuple):

@@ -35,8 +35,12 @@ def verify(
     problem, segment = result.problem, result.segment
     if problem and problem.kind == "not_replayed":
         raise ProvenanceError(problem.message)
+    if result.unanswered and problem is None:  # the bytes may be the same by luck
+        is_explained = result.unanswered.differs and segment and segment.nondeterminism
+        problem = None if is_explained else result.unanswered.problem
     ran = segment is not None and (problem is None or problem.kind in _VERDICTS)
-    difference = _difference(address, recorded, result, present) if ran or result.sent else None
+    is_comparable = ran or (result.sent and not result.unanswered)
+    difference = _difference(address, recorded, result, present) if is_comparable else None
     if difference and problem is None:
         problem = Problem("mismatch", "Replay did not make the same record again.")
     pe = context.index.catalog.ports[origin.port].pe if origin.port >= 0 else ""

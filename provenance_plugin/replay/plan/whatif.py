@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.formats import exact_json, ops
+from provenance_plugin.formats import exact_json, objects, ops
 from provenance_plugin.formats.address import CHANNEL_MARK, is_channel
 from provenance_plugin.formats.answer import Answer, judged_answer
 from provenance_plugin.formats.gaps import GapKind
@@ -20,7 +20,6 @@ from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.query import Query
 from provenance_plugin.formats.values import Presenter
 from provenance_plugin.index.runs import Run
-from provenance_plugin.replay import objects
 from provenance_plugin.replay.plan.context import by_log
 from provenance_plugin.replay.plan.differential import (
     Alterations,

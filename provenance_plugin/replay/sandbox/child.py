@@ -21,8 +21,9 @@ import faust
 from provenance_plugin import analysis
 from provenance_plugin.analysis.loading import load_app
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.replay.protocol import InputRecord, Restore, StepToRun
+from provenance_plugin.replay.protocol import InputRecord, Recording, Restore, StepToRun
 from provenance_plugin.replay.sandbox import confinement, link, schemas, wiring
+from provenance_plugin.replay.sandbox.calls import ReplayListener
 from provenance_plugin.replay.sandbox.driver import Driver, StuckError
 from provenance_plugin.replay.sandbox.restoring import State
 from provenance_plugin.replay.sandbox.virtual_time import VirtualTimeLoop
@@ -76,16 +77,12 @@ class _RequestLoop:
 
     async def _run(self, steps: list[Any], watch: bool) -> list[Any]:
         outcomes = []
-        for pe, role, inputs, *rest in steps:
+        for pe, role, inputs, *rest, recording in steps:
             step = StepToRun(pe, role, tuple(map(InputRecord._make, inputs)), *rest)
-            sends, problem, nondeterminism = await self._driver.run(step, watch=watch)
-            outcomes.append(
-                (
-                    [*map(tuple, sends)],
-                    problem and tuple(problem),
-                    nondeterminism and tuple(nondeterminism),
-                )
-            )
+            step = step._replace(recording=Recording(*recording))
+            outcome = await self._driver.run(step, watch=watch)
+            problems = (each and tuple(each) for each in outcome[1:-1])
+            outcomes.append(([*map(tuple, outcome.sends)], *problems, [*map(tuple, outcome.calls)]))
         return outcomes
 
     def ask(self, *request: str) -> Any:
@@ -100,6 +97,8 @@ def main(name: str, descriptor: str, memory_bytes: str) -> None:
     control = socket.socket(fileno=int(descriptor))
     loop = VirtualTimeLoop()
     asyncio.set_event_loop(loop)
+    listener = ReplayListener()
+    listener.install()
     try:
         app = load_app(name)
         pes = analysis.describe(app, vars(app).get("provenance_constants", ()))
@@ -108,10 +107,10 @@ def main(name: str, descriptor: str, memory_bytes: str) -> None:
                 app, lambda *request: _RequestLoop.current.ask("schema", *request)
             )
     except ProvenanceError as error:
-        link.send(control, "failed", str(error))
+        link.send(control, "failed", listener.outside.message if listener.outside else str(error))
         return
     logging.disable(logging.CRITICAL)
-    driver = Driver(app, loop)
+    driver = Driver(app, loop, listener)
     wiring.rewire(app, driver)
     confinement.confine(keep={control.fileno()})
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then clears away ended forks

@@ -8,6 +8,7 @@ import inspect
 import json
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.replay.protocol import InputRecord, Outcome, Problem, Sent, StepToRun
 from provenance_plugin.replay.sandbox import confinement, nondeterminism
+from provenance_plugin.replay.sandbox.calls import ReplayListener, StepCalls
 from provenance_plugin.replay.sandbox.restoring import decode
 from provenance_plugin.replay.sandbox.virtual_time import VirtualTimeLoop
 
@@ -39,9 +41,10 @@ class _StepError(Exception):
 
 
 class Driver:
-    def __init__(self, app: faust.App, loop: VirtualTimeLoop) -> None:
+    def __init__(self, app: faust.App, loop: VirtualTimeLoop, listener: ReplayListener) -> None:
         self.now = 0.0
-        self._app, self._loop = app, loop
+        self._app, self._loop, self._listener = app, loop, listener
+        self._calls: StepCalls
         self._timers = {timer.name: timer.function for timer in inventory.activations(app)}
         self._packages = {name.partition(".")[0] for name in (*app.agents, *self._timers)}
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -63,13 +66,18 @@ class Driver:
     async def run(self, step: StepToRun, *, watch: bool) -> Outcome:
         self._sends, self._loop.sleeps, self.now = [], 0, step.time_ms / 1000
         confinement.refused.clear()
-        if not watch:
-            problem = await self._attempt(step)
-            return Outcome(tuple(self._sends), problem)
-        with nondeterminism.watching(self._packages) as uses:
+        self._calls = calls = StepCalls(step, self._sends)
+        with ExitStack() as stack:
+            uses = stack.enter_context(nondeterminism.watching(self._packages)) if watch else []
             problem = await self._attempt(step)
         use = Problem(uses[0].kind, f"{step.pe} {uses[0].message}.") if uses else None
-        return Outcome(tuple(self._sends), problem, use)
+        if confinement.refused:
+            use = None  # a client with no adapter looks at the clock on its way to the network
+        if calls.unanswered and calls.unanswered.is_needed:
+            problem = calls.unanswered.problem
+        elif outside := self._listener.outside:
+            problem = Problem(outside.kind, " ".join(p.message for p in (problem, outside) if p))
+        return Outcome(tuple(self._sends), problem, use, calls.unanswered, tuple(calls.made))
 
     async def next_event(self, channel: Any) -> Any:
         future = self._readers.setdefault(_current_pe(), {})[channel] = self._loop.create_future()
@@ -93,8 +101,12 @@ class Driver:
     async def _given(self, future: asyncio.Future[Any]) -> Any:
         self._wake()
         given = await future
-        _SENDS.set(self._sends)
+        self._enter_step()
         return given
+
+    def _enter_step(self) -> None:
+        _SENDS.set(self._sends)
+        self._listener.enter(self._calls)
 
     async def _attempt(self, step: StepToRun) -> Problem | None:
         failure = ""
@@ -107,6 +119,7 @@ class Driver:
             failure = str(error)
         except StuckError:
             tried = f" It had tried to {confinement.refused[0]}." if confinement.refused else ""
+            tried += f" {self._calls.unanswered.message}" if self._calls.unanswered else ""
             raise StuckError(f"{step.pe} waits for something that replay lacks.{tried}") from None
         if confinement.refused:
             failure = f"tried to {confinement.refused[0]}, which a replay may not"
@@ -185,7 +198,7 @@ class Driver:
         return await channel.decode(message, propagate=True)
 
     async def _activate(self, step: StepToRun) -> None:
-        _SENDS.set(self._sends)
+        self._enter_step()
         if timer := self._timers.get(step.pe):
             await (timer(self._app) if inspect.signature(timer).parameters else timer())
             return

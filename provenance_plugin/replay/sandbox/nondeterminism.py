@@ -14,6 +14,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from provenance_plugin.calls.adapter import ADAPTERS
 from provenance_plugin.replay.protocol import Problem
 
 _CLOCKS = {
@@ -30,6 +31,13 @@ _BYSTANDERS = {
     *("faust", "mode", "asyncio", "concurrent", "threading", "importlib", "provenance_plugin"),
     *("logging", "structlog", "loguru", "prometheus_client", "opentelemetry", "opentracing"),
 }
+# Nor does what a client library does with it, for timeouts and pools. Adapters name the others.
+_CLIENTS = (
+    "sqlalchemy.pool.",
+    "sqlalchemy.engine.",
+    "sqlalchemy.sql.compiler.",
+    "django.db.backends.",
+)
 _INSTALLED = ("<", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 _SHARED_GENERATOR = getattr(random.random, "__self__", None)
 
@@ -38,11 +46,12 @@ _SHARED_GENERATOR = getattr(random.random, "__self__", None)
 def watching(own_packages: set[str]) -> Iterator[list[Problem]]:
     """The list gets the first use."""
     found: list[Problem] = []
+    clients = (*_CLIENTS, *(f"{adapter.library}." for adapter in ADAPTERS))
 
     def profile(frame: FrameType, event: str, function: Any) -> None:
         if event == "c_call" and function.__name__ in _NAMES and not found:
             kind = _kind(function)
-            if kind and (place := _place(frame, own_packages)):
+            if kind and (place := _place(frame, own_packages, clients)):
                 what = "the clock" if kind == "clock" else "randomness"
                 found.append(Problem(kind, f"uses {what} ({place})"))
 
@@ -66,11 +75,13 @@ def _kind(function: Any) -> str:
     return "randomness" if name in _ENTROPY or owner is _SHARED_GENERATOR else ""
 
 
-def _place(frame: FrameType | None, own_packages: set[str]) -> str:
+def _place(frame: FrameType | None, own_packages: set[str], clients: tuple[str, ...]) -> str:
     while frame is not None:
         module, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
         package = module.partition(".")[0]
         if package in _BYSTANDERS and "._bundled." not in module:
+            break
+        if f"{module}.".startswith(clients) and package not in own_packages:
             break
         if package in own_packages or not file.startswith(_INSTALLED):
             return f"{Path(file).name}:{frame.f_lineno}"

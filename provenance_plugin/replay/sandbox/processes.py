@@ -13,6 +13,7 @@ from typing import Any
 
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.replay.protocol import (
+    CallMade,
     Cell,
     Outcome,
     Problem,
@@ -20,6 +21,7 @@ from provenance_plugin.replay.protocol import (
     Restore,
     Sent,
     StepToRun,
+    Unanswered,
 )
 from provenance_plugin.replay.sandbox import link
 from provenance_plugin.replay.sandbox.schemas import RegistryRelay
@@ -165,14 +167,16 @@ class ForkedProcess:
         self._ask("restore", *state)
 
     def run(self, steps: Sequence[StepToRun], *, watch: bool = False) -> list[Outcome]:
-        plain = [(pe, role, [*map(tuple, inputs)], *rest) for pe, role, inputs, *rest in steps]
+        plain = [(*s[:2], [*map(tuple, s.inputs)], *s[3:-1], tuple(s.recording)) for s in steps]
         return [
             Outcome(
                 tuple(map(Sent._make, sends)),
                 problem and Problem(*problem),
                 nondeterminism and Problem(*nondeterminism),
+                unanswered and Unanswered(*unanswered),
+                tuple(map(CallMade._make, calls)),
             )
-            for sends, problem, nondeterminism in self._ask("run", plain, watch)
+            for sends, problem, nondeterminism, unanswered, calls in self._ask("run", plain, watch)
         ]
 
     def touched(self) -> list[Cell]:

@@ -9,7 +9,8 @@ from typing import Any
 import faust
 
 from provenance_plugin.faust_private import replay
-from provenance_plugin.replay import objects, snapshot
+from provenance_plugin.formats import objects
+from provenance_plugin.replay import snapshot
 from provenance_plugin.replay.protocol import SAVED, Cell, Restore
 from provenance_plugin.replay.snapshot import Layer, Manifest, ReadChunk
 from provenance_plugin.replay.tracked_dict import TrackedDict, encode_cell

@@ -10,10 +10,10 @@ from faust.types import TP, EventT, RecordMetadata
 from faust.types.tuples import FutureMessage
 
 from provenance_plugin.faust_private import hooks, replay
+from provenance_plugin.formats import objects
 from provenance_plugin.formats.address import CHANNEL_MARK
+from provenance_plugin.formats.objects import UnsupportedError
 from provenance_plugin.formats.stamp import HEADER
-from provenance_plugin.replay import objects
-from provenance_plugin.replay.objects import UnsupportedError
 from provenance_plugin.replay.protocol import Headers, Sent
 
 

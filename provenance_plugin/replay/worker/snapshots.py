@@ -8,9 +8,9 @@ from typing import Any
 from provenance_plugin.capture.recorder import Step
 from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.faust_private import replay
+from provenance_plugin.formats.objects import UnsupportedError
 from provenance_plugin.replay import snapshot
 from provenance_plugin.replay.groups import Unit
-from provenance_plugin.replay.objects import UnsupportedError
 from provenance_plugin.replay.snapshot import Chunk, LayerWriter, Manifest
 from provenance_plugin.replay.worker.publisher import Publisher
 from provenance_plugin.replay.worker.tracking import track

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from weakref import WeakSet
 
 from provenance_plugin.faust_private import hooks, replay
-from provenance_plugin.replay.objects import UnsupportedError
+from provenance_plugin.formats.objects import UnsupportedError
 from provenance_plugin.replay.snapshot import Entry
 from provenance_plugin.replay.tracked_dict import MAX_CHANGED_KEYS, TrackedDict
 

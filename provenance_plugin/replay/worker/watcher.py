@@ -7,10 +7,10 @@ from typing import Any
 
 from provenance_plugin.capture.recorder import Step
 from provenance_plugin.capture.run import Capture
-from provenance_plugin.formats import ops, stamp
+from provenance_plugin.formats import objects, ops, stamp
 from provenance_plugin.formats.address import is_channel
-from provenance_plugin.replay import marks, objects
-from provenance_plugin.replay.objects import UnsupportedError
+from provenance_plugin.formats.objects import UnsupportedError
+from provenance_plugin.replay import marks
 from provenance_plugin.replay.worker.snapshots import Odometer, Snapshots
 from provenance_plugin.rules.language.algebra import Carries
 from provenance_plugin.rules.language.predicate import Field, Undecidable

@@ -1,4 +1,4 @@
-"""Python values as bytes, for tables in memory and for what passes through in-memory channels.
+"""Python values as bytes, for tables in memory, in-memory channels, and calls' recorded values.
 
 A table's own serializer will not do: it gives back a list for a tuple, and text for a date. This
 is JSON in which every array begins with a tag. Reading it imports nothing and calls no
@@ -7,6 +7,8 @@ constructor of the app's.
 
 import base64
 import json
+import sys
+from binascii import b2a_base64
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
@@ -26,6 +28,8 @@ FindClass = Callable[[str, str], type[Any]]
 
 SCALARS = frozenset((int, float, str, bool, type(None)))
 
+_SIZED = frozenset((list, tuple, set, frozenset, dict, bytes, bytearray))
+_ONLY_TEXT = frozenset((str,))
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS: dict[str, Any] = {"dict": dict, "Counter": Counter, "OrderedDict": OrderedDict}
 _TEXTS: dict[str, Any] = {"Decimal": Decimal, "UUID": UUID, "Fraction": Fraction}
@@ -37,6 +41,10 @@ _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 class UnsupportedError(ProvenanceError):
     """A value has no form here."""
+
+
+class TooLargeError(UnsupportedError):
+    """A value has more members and bytes than there was room for."""
 
 
 def encode(value: object) -> bytes:
@@ -59,31 +67,56 @@ def displayed(data: bytes | None) -> bytes | None:
     return None if plain is None else _dumps(plain).encode()
 
 
-def _tree(value: Any) -> Any:
+def plain_tree(value: Any, room: list[int], other: Callable[[Any, list[int]], Any]) -> Any:
+    """A copy that is fit for JSON. `other` gives the tree of whatever is not plain data.
+
+    Each member and each byte takes one from `room[0]`, so that a huge value is soon given up.
+    """
     kind = type(value)
     if kind in SCALARS:
         return value
+    if kind in _SIZED:
+        room[0] -= len(value)
+        if room[0] < 0:
+            raise TooLargeError("a value that is too large")
+        if kind is bytes or kind is bytearray:
+            return [kind.__name__, b2a_base64(value, newline=False).decode()]
+        if kind is dict:
+            if _ONLY_TEXT.issuperset(map(type, value)):
+                return {
+                    key: member if type(member) in SCALARS else plain_tree(member, room, other)
+                    for key, member in value.items()
+                }
+            value = [part for pair in value.items() for part in pair]
+        elif kind is set or kind is frozenset:
+            return [kind.__name__, *sorted((plain_tree(m, room, other) for m in value), key=_dumps)]
+        tree = [kind.__name__]
+        for member in value:
+            tree.append(member if type(member) in SCALARS else plain_tree(member, room, other))
+        return tree
     name = kind.__name__
-    if kind is list or kind is tuple:
-        return [name, *(value if SCALARS.issuperset(map(type, value)) else map(_tree, value))]
-    if kind is dict and all(type(key) is str for key in value):
-        return {key: _tree(member) for key, member in value.items()}
-    if kind is _MAPPINGS.get(name):
-        return [name, *_pairs(value)]
-    if kind is set or kind is frozenset:
-        return [name, *sorted(map(_tree, value), key=_dumps)]
-    if kind is bytes or kind is bytearray:
-        return [name, base64.b64encode(value).decode()]
-    if kind is deque:
-        return [name, value.maxlen, *map(_tree, value)]
-    if kind is defaultdict and value.default_factory in _FACTORIES.values():
-        return [name, value.default_factory.__name__, *_pairs(value)]
     if kind is _TEXTS.get(name):
         return [name, str(value)]
     if kind is _TIMES.get(name):
         return [name, value.isoformat(), getattr(getattr(value, "tzinfo", None), "key", None)]
     if kind is timedelta:
         return [name, value.days, value.seconds, value.microseconds]
+    return other(value, room)
+
+
+def _tree(value: Any) -> Any:
+    return plain_tree(value, [sys.maxsize], _other_tree)
+
+
+def _other_tree(value: Any, room: list[int]) -> Any:
+    kind = type(value)
+    name = kind.__name__
+    if kind is _MAPPINGS.get(name):
+        return [name, *_pairs(value)]
+    if kind is deque:
+        return [name, value.maxlen, *map(_tree, value)]
+    if kind is defaultdict and value.default_factory in _FACTORIES.values():
+        return [name, value.default_factory.__name__, *_pairs(value)]
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufcMm":
         shape = list(value.shape) if isinstance(value, np.ndarray) else None
         return ["array", value.dtype.str, shape, base64.b64encode(value.tobytes()).decode()]

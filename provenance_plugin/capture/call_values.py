@@ -1,0 +1,193 @@
+"""Records calls' parameters and replies, and writes them to their topic within a memory budget.
+
+Each value is spelled as JSON at once, since the app may change it afterwards.
+"""
+
+import asyncio
+import secrets
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import faust
+
+from provenance_plugin.calls.adapter import Adapter, Request
+from provenance_plugin.capture.recorder import Step
+from provenance_plugin.capture.run import Capture, logger
+from provenance_plugin.faust_private import hooks
+from provenance_plugin.formats import call_values, exact_json
+from provenance_plugin.formats.call_values import MAX_VALUE_BYTES, spell_part, spell_request
+from provenance_plugin.formats.calls import VALUES
+from provenance_plugin.formats.objects import TooLargeError
+from provenance_plugin.formats.topology import PE
+from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.kafka.topics import journal_config
+from provenance_plugin.kafka.writer import TopicWriter
+from provenance_plugin.settings import Topics, number_setting
+
+_BATCH_BYTES = 256 << 10
+_BATCH_OVERHEAD = 100
+_FLUSH_SECONDS = 0.3
+_CLOSE_SECONDS = 5
+
+
+class ValueLog:
+    """One run's values. It shares the recorder's lock, so its batches end at exact seqs."""
+
+    def __init__(self, capture: Capture, key: str, budget_bytes: int) -> None:
+        self.lock = capture.recorder.lock
+        self.batches: deque[bytes] = deque()
+        self._recorder, self._keyed = capture.recorder, call_values.keyed_digest(key)
+        self._room = budget_bytes
+        self._rows: list[str] = []
+        self._ports: set[int] = set()
+        self._size = self._calls = self._number = self._first = 0
+
+    def begin(self, step: Step, seq: int, adapter: Adapter, request: Request) -> "KeptReply":
+        reads, writes, _, _, _, _, parameters, rest = request
+        system = adapter.system
+        digest, content = spell_request(self._keyed, system, (reads, writes, parameters), rest)
+        self._calls += 1
+        name = f"[{step.id},{self._calls},"
+        self._ports.add(step.port)
+        self.add(
+            f'{name}{seq},{step.port},"{system}","{adapter.link}",{len(writes)},"{digest}",{content}]'
+        )
+        return KeptReply(self, name)
+
+    def add(self, row: str) -> None:
+        """The caller holds the lock."""
+        self._rows.append(row)
+        self._size += len(row)
+        if self._size > _BATCH_BYTES:
+            self._seal()
+
+    def flush(self) -> None:
+        """An empty batch tells the service that the steps since the last one lack nothing."""
+        with self.lock:
+            has_moved = self._number and self._first != self._recorder.seq
+            if self._rows or (has_moved and not self.batches):
+                self._seal()
+
+    def sent(self) -> None:
+        with self.lock:
+            self._room += len(self.batches.popleft()) + _BATCH_OVERHEAD
+
+    def _seal(self) -> None:
+        """Sheds the batch if there is no room. The numbering then shows the hole."""
+        recorder = self._recorder
+        span = range(self._first, recorder.seq)
+        if self._room > 0:
+            pes = {port: recorder.ports[port].pe for port in self._ports}
+            data = call_values.pack(recorder.run, self._number, span, pes, self._rows)
+            self._room -= len(data) + _BATCH_OVERHEAD
+            self.batches.append(data)
+        self._rows, self._ports, self._size = [], set(), 0
+        self._number, self._first = self._number + 1, span.stop
+
+
+class KeptReply:
+    """Parts wait for the call's end, so that most replies are one row."""
+
+    __slots__ = ("_log", "_name", "_parts", "_room")
+
+    def __init__(self, log: ValueLog, name: str) -> None:
+        self._log, self._name, self._room = log, name, MAX_VALUE_BYTES
+        self._parts: str | None = ""  # None once the call has ended
+
+    def add(self, part: object) -> None:
+        if self._room < 0:
+            return
+        try:
+            text = spell_part(part, self._room)
+        except Exception as error:
+            self._room, self._parts = -1, None
+            is_large = isinstance(error, TooLargeError)
+            self._write(f'"{call_values.TOO_LARGE if is_large else call_values.NOT_PLAIN}"')
+            return
+        self._room = max(0, self._room - len(text) - 1)
+        if self._parts is None:
+            self._write(f"null,{text}")
+        else:
+            self._parts += f",{text}"
+
+    def end(self, error: BaseException | None) -> None:
+        parts, self._parts = self._parts or "", None
+        if error is None:
+            self._write(f'""{parts}')
+        else:
+            kind = type(error)  # its text can quote a URL or a password
+            self._write(exact_json.dumps(f"{kind.__module__}:{kind.__qualname__}"))
+
+    def _write(self, fields: str) -> None:
+        with self._log.lock:
+            self._log.add(f"{self._name}{fields}]")
+
+
+class CallValues:
+    """The extension of capture for FAUST_PROVENANCE_CALLS=values."""
+
+    def __init__(self) -> None:
+        self._log: ValueLog | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+        self._is_failing = False
+
+    def check(self, app: faust.App, pes: list[PE]) -> None: ...
+
+    def declared(self) -> dict[str, Any]:
+        return {}
+
+    def start(self, capture: Capture) -> None:
+        if capture.calls != VALUES:
+            return
+        capture.call_key = secrets.token_hex(16)
+        budget_bytes = int(number_setting("BUDGET_MB", 64, 0.001) * 2**20)
+        capture.call_values = self._log = log = ValueLog(capture, capture.call_key, budget_bytes)
+        servers, auth = hooks.producer_connection(capture.app)
+        connection = Connection(tuple(servers), auth)
+        writer = TopicWriter(connection, Topics.named().calls, journal_config(), self._warn)
+        sending = asyncio.create_task(self._send(log, writer))
+        self._tasks = [sending, asyncio.create_task(_flush(capture, log, sending))]
+
+    async def stop(self) -> None:
+        if (log := self._log) is not None:
+            log.flush()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    while log.batches and not self._is_failing:
+                        await asyncio.sleep(0.01)
+                        log.flush()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _send(self, log: ValueLog, writer: TopicWriter) -> None:
+        try:
+            while True:
+                while log.batches:
+                    await writer.send([log.batches[0]])
+                    log.sent()
+                    self._is_failing = False
+                await asyncio.sleep(_FLUSH_SECONDS / 6)  # any thread may seal a batch
+        finally:
+            await writer.close()
+
+    def _warn(self, cause: str) -> None:
+        if not self._is_failing:
+            self._is_failing = True
+            logger.warning(
+                "Provenance cannot write calls' values to %s: %s. The app and its journal are not "
+                "affected. Values wait within the budget, and past it `why --wrote` and replay "
+                "will have gaps.",
+                Topics.named().calls,
+                cause,
+            )
+
+
+async def _flush(capture: Capture, log: ValueLog, sending: asyncio.Task[None]) -> None:
+    """Until the run ends, which may be without `stop` if capture fails."""
+    with capture.guard():
+        while vars(capture.app).get("provenance_capture") is capture:
+            log.flush()
+            await asyncio.sleep(_FLUSH_SECONDS)
+    sending.cancel()
