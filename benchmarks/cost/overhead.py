@@ -27,7 +27,7 @@ class _Collector(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def _collector():
+def collector():
     with ThreadingHTTPServer(("127.0.0.1", 0), _Collector) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/v1/traces"
@@ -40,6 +40,7 @@ def start_worker(rig, load, variant, otlp=""):
     env |= {
         "capture": {"FAUST_PROVENANCE": "1"},
         "uncompiled": {"FAUST_PROVENANCE": "1", "FAUST_PROVENANCE_COMPILED": "0"},
+        "calls-off": {"FAUST_PROVENANCE": "1", "FAUST_PROVENANCE_CALLS": "off"},
         "opentelemetry": {"BENCH_OTLP": otlp},
         "annotation": {"BENCH_ANNOTATED": "1"},
     }.get(variant, {})
@@ -49,32 +50,39 @@ def start_worker(rig, load, variant, otlp=""):
 def compare(broker, folder, load, variants, scale=1.0, seed=1, check=True):
     """For each variant: µs of CPU for each record, records a second, and memory in MB."""
     values, causes = generate(load, scale, seed)
-    warm_outputs = max(1, int(len(causes) * _WARM_UP))
-    warm_records = max(causes[warm_outputs - 1]) + 1
-    with Rig(broker, folder) as rig, _collector() as otlp:
-        (source,) = rig.topics("in")
+    with Rig(broker, folder) as rig, collector() as otlp:
+        rig.topics("in")
         workers = {variant: start_worker(rig, load, variant, otlp) for variant in variants}
-        for worker in workers.values():
-            machine.pin(worker.wait_ready().child.pid, machine.WORKER_CORE)
-        rig.kafka.produce(source, values[:warm_records])
-        _finish(rig, workers, warm_outputs)
-
-        _signal(workers, signal.SIGSTOP)
-        rig.kafka.produce(source, values[warm_records:])
-        before = {name: machine.cpu_seconds(worker.child.pid) for name, worker in workers.items()}
-        started = time.monotonic()
-        _signal(workers, signal.SIGCONT)
-        records, results = len(values) - warm_records, {}
-        for name, (cpu, ended) in _finish(rig, workers, len(causes)).items():
-            results[name] = {
-                "cpu_us": (cpu - before[name]) / records * 1e6,
-                "rate": records / (ended - started),
-                "memory_mb": machine.resident_mb(workers[name].child.pid),
-            }
+        results = race(rig, workers, values, causes)
         if check and "capture" in workers:
             workers["capture"].stop()
             results["capture"] |= _check(rig, causes, len(values))
         return results
+
+
+def race(rig, workers, values, causes):
+    """Each worker reads the topic `in`, and writes to `NAME-out`."""
+    source = rig.named("in")
+    warm_outputs = max(1, int(len(causes) * _WARM_UP))
+    warm_records = max(causes[warm_outputs - 1]) + 1
+    for worker in workers.values():
+        machine.pin(worker.wait_ready().child.pid, machine.WORKER_CORE)
+    rig.kafka.produce(source, values[:warm_records])
+    _finish(rig, workers, warm_outputs)
+
+    _signal(workers, signal.SIGSTOP)
+    rig.kafka.produce(source, values[warm_records:])
+    before = {name: machine.cpu_seconds(worker.child.pid) for name, worker in workers.items()}
+    started = time.monotonic()
+    _signal(workers, signal.SIGCONT)
+    records, results = len(values) - warm_records, {}
+    for name, (cpu, ended) in _finish(rig, workers, len(causes)).items():
+        results[name] = {
+            "cpu_us": (cpu - before[name]) / records * 1e6,
+            "rate": records / (ended - started),
+            "memory_mb": machine.resident_mb(workers[name].child.pid),
+        }
+    return results
 
 
 def _signal(workers, number):

@@ -8,7 +8,7 @@ import wrapt
 
 from provenance_plugin.calls.adapter import Adapter, Replies, Request, is_replaying
 from provenance_plugin.calls.clients import web
-from provenance_plugin.calls.clients.missing import not_recorded
+from provenance_plugin.calls.clients.replaying import not_recorded
 from provenance_plugin.calls.clients.origin import is_machinery
 
 adapter = Adapter(web.SYSTEM, "httpx")
@@ -21,7 +21,7 @@ class _Unread(httpx.SyncByteStream, httpx.AsyncByteStream):
     def __iter__(self) -> Iterator[bytes]:
         not_recorded(adapter, "a streamed body")
 
-    def __aiter__(self) -> AsyncIterator[bytes]:  # type: ignore[override]
+    def __aiter__(self) -> AsyncIterator[bytes]:
         not_recorded(adapter, "a streamed body")
 
 

@@ -12,7 +12,7 @@ import wrapt
 from redis.commands.core import AsyncScript, Script
 
 from provenance_plugin.calls.adapter import Adapter, Call, Replies, Request, is_replaying
-from provenance_plugin.calls.clients.missing import not_recorded
+from provenance_plugin.calls.clients.replaying import not_recorded
 from provenance_plugin.calls.clients.offline import in_replay
 from provenance_plugin.calls.clients.redis_commands import (
     COMMANDS,
@@ -230,5 +230,5 @@ _install(redis.client, redis.cluster)
 _install(redis.asyncio.client, redis.asyncio.cluster)
 wrapt.wrap_function_wrapper(Script, "__call__", _call_script)
 wrapt.wrap_function_wrapper(AsyncScript, "__call__", _call_script)
-in_replay(redis.cluster.CommandsParser, "initialize")
+in_replay(vars(redis.cluster)["CommandsParser"], "initialize")  # its module differs by version
 in_replay(redis.asyncio.cluster.RedisCluster, "initialize", do=lambda client, *_, **__: client)

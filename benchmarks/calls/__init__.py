@@ -1,0 +1,1 @@
+"""What following calls costs a worker."""
