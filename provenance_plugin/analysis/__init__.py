@@ -68,15 +68,20 @@ def _spot(entry: roots.EntryPoint) -> Spot:
 
 
 def _describe(world: AppModel, entries: list[roots.EntryPoint]) -> list[PE]:
-    starts = [_start(world, Root(e.pe.name, e.pe.kind == "agent"), _spot(e)) for e in entries]
+    starts = [_start(world, _root(entry.pe), _spot(entry)) for entry in entries]
     readings: list[_RootReader] = [(at, e.read) for at, e in zip(starts, entries, strict=True)]
     _settle(world, readings)
     rest = functools.partial(outsiders.read, found=outsiders.find(world))
     _settle(world, [*readings, (_start(world, Root(""), Spot("", 0)), rest)])
+    found = [at.found for at in starts]
     return [
-        verdict.conclude(world, at.context.root, replace(entry.pe, **at.spot._asdict()))
+        verdict.conclude(world, at.context.root, replace(entry.pe, **at.spot._asdict()), found)
         for at, entry in zip(starts, entries, strict=True)
     ]
+
+
+def _root(pe: PE) -> Root:
+    return Root(pe.name, pe.kind == "agent", takes_data=pe.kind in ("page", "window"))
 
 
 def _world(

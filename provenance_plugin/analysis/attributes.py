@@ -3,7 +3,17 @@
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
-from provenance_plugin.analysis import calls, framework, library, listing, objects, peek
+from provenance_plugin.analysis import (
+    calls,
+    client_types,
+    clients,
+    drivers,
+    framework,
+    library,
+    listing,
+    objects,
+    peek,
+)
 from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import FAUST, SHAPELESS, Kind
 from provenance_plugin.analysis.refs import EVERY, ITEMS, Arguments, Ref, Refs, Spot, unique
@@ -35,7 +45,12 @@ def _attribute(at: Cursor, ref: Ref, name: str) -> Refs:
         inherited = _from_class(at, objects.whole(ref), name, after=ref.detail)
         return [_member(at, objects.whole(ref), name)] if inherited is None else inherited
     if ref.kind is Kind.MEMBER:
-        ref = objects.whole(ref)
+        outer, ref = ref.detail, objects.whole(ref)
+        if ref.kind is Kind.CLIENT:
+            setting = outer.partition(".")[0]
+            if setting in library.CLIENT_SETTINGS:
+                return [world.derived(Kind.MEMBER, ref, f"{setting}.{name}")]
+            clients.member(at, ref, name)
         if ref.kind not in SHAPELESS:
             listing.member_of_member(at, ref, name)
             return [world.derived(Kind.MEMBER, ref, name)]
@@ -59,8 +74,12 @@ def _attribute(at: Cursor, ref: Ref, name: str) -> Refs:
         return []
     if (special := framework.attribute(at, ref, name)) is not None:
         return special
-    if ref.kind is Kind.CONSTANT:
+    if ref.kind in (Kind.CONSTANT, Kind.MODEL):
         return [_member(at, ref, name)]
+    if traced := clients.traced_method(at, ref, name):
+        return [traced]
+    if _is_django_settings(ref):
+        at.trust("django.conf.settings")
     at.read(ref, name)
     found = world.held(ref, name)
     if ref.kind not in (Kind.CONTAINER, Kind.ITERATOR, Kind.FROZEN, Kind.STREAM, Kind.TABLE):
@@ -72,6 +91,8 @@ def _attribute(at: Cursor, ref: Ref, name: str) -> Refs:
             found += _from_class(at, ref, name, cls=cls) or []
         return [*found, _member(at, ref, name)]
     own = _attributes(world, ref) if ref.kind is not Kind.CLASS else {}
+    if ref.kind is Kind.CLIENT and not _is_own_attribute(world, ref, name):
+        own = {}
     if name in own:
         at.found.constants[ref, name] = part = world.part(ref, own[name], f".{name}")
         found.append(part)
@@ -86,12 +107,35 @@ def _attribute(at: Cursor, ref: Ref, name: str) -> Refs:
         return found + _library_class_attribute(at, ref, name)
     if ref.kind is Kind.FROZEN:
         found += objects.items(at, [ref])  # a named tuple's field
-    is_plain = ref.kind is Kind.INSTANCE and peek.lookup(ref.cls or object, name) is peek.MISSING
+    is_plain = (
+        ref.kind in (Kind.INSTANCE, Kind.APP)
+        and peek.lookup(ref.cls or object, name) is peek.MISSING
+    )
     return found if is_plain else [*found, _member(at, ref, name)]
 
 
+def _is_django_settings(ref: Ref) -> bool:
+    return ref.kind is Kind.INSTANCE and peek.class_name(ref.cls or object) == _DJANGO_SETTINGS
+
+
+def _is_own_attribute(world: AppModel, client: Ref, name: str) -> bool:
+    """The rest of what a client holds is its library's affair."""
+    is_given = any(
+        name in peek.names_in(function.__code__)
+        for method in own_methods(world, client.cls or object)
+        for function in calls.hidden_functions(world, peek.lookup(client.cls or object, method))
+    )
+    return is_given and name not in library.CLIENT_SETTINGS
+
+
+def _manager(thing: object) -> object:
+    """What `Shop.objects` gives."""
+    is_manager = peek.class_name(type(thing)) == "django.db.models.manager.ManagerDescriptor"
+    return peek.instance_dict(thing)["manager"] if is_manager else thing
+
+
 def _library_class_attribute(at: Cursor, cls: Ref, name: str) -> Refs:
-    thing = peek.lookup(cls.value, name)
+    thing = _manager(peek.lookup(cls.value, name))
     if peek.lookup(type(thing), "__get__") is peek.MISSING:
         return [at.world.part(cls, thing, f".{name}")]
     return [_member(at, cls, name)]
@@ -99,6 +143,8 @@ def _library_class_attribute(at: Cursor, cls: Ref, name: str) -> Refs:
 
 def _member(at: Cursor, ref: Ref, name: str) -> Ref:
     listing.member(at, ref, name)
+    if ref.kind is Kind.CLIENT or ref.client:
+        clients.member(at, ref, name)
     return at.world.derived(Kind.MEMBER, ref, name)
 
 
@@ -107,6 +153,8 @@ def _attributes(world: AppModel, ref: Ref) -> dict[str, Any]:
         return {}
     if ("attributes", ref) not in world.memo:
         found = ref.value if ref.kind is Kind.MODULE else peek.attributes(ref.value)
+        if _is_django_settings(ref):
+            found = drivers.django_settings(ref.value)
         world.memo["attributes", ref] = found
     names: dict[str, Any] = world.memo["attributes", ref]
     return names
@@ -135,7 +183,7 @@ def _from_class(
 
 
 def _bind(at: Cursor, ref: Ref, owner: Ref, name: str, thing: Any, cls: Ref) -> Refs:
-    world = at.world
+    world, thing = at.world, _manager(client_types.unwrapped(thing))
 
     def part(inner: object) -> Ref:
         return world.part(owner, inner, f".{name}")
@@ -169,6 +217,9 @@ def _bind(at: Cursor, ref: Ref, owner: Ref, name: str, thing: Any, cls: Ref) -> 
     if not ref.is_live:
         # A model's field. Every instance that omits it shares its default.
         return [_member(at, ref, name), part(peek.instance_dict(thing).get("default"))]
+    if ref.kind is Kind.CLASS and found.kind in (Kind.OPAQUE, Kind.CLIENT):
+        # Another ORM's manager, say. The standard library's descriptors hold nothing.
+        return [found] * library.is_third_party(peek.class_name(type(thing)).lstrip("_"))
     return objects.items(at, [ref]) if ref.kind is Kind.FROZEN else []
 
 
@@ -229,6 +280,9 @@ def set_attribute(at: Cursor, refs: Refs, name: str, values: Refs) -> None:
             ref.kind is Kind.HARMLESS and library.among(peek.class_name(ref.cls or object), _QUIET)
         ):
             continue
+        if ref.kind is Kind.CLIENT and not _has_setter(at, ref, name):
+            clients.configure(at, ref, name, values)
+            continue
         at.world.renames_topics |= ref.kind is Kind.CHANNEL and name in ("topics", ITEMS)
         for cls in classes_of(at, ref, name):
             thing = peek.lookup(cls, name)
@@ -242,4 +296,9 @@ def set_attribute(at: Cursor, refs: Refs, name: str, values: Refs) -> None:
         at.write(ref, name, values)
 
 
+def _has_setter(at: Cursor, ref: Ref, name: str) -> bool:
+    return any(name in own_methods(at.world, cls) for cls in classes_of(at, ref))
+
+
 _QUIET = frozenset(["logging"])
+_DJANGO_SETTINGS = "django.conf.LazySettings"

@@ -8,6 +8,8 @@ from typing import Any
 
 from provenance_plugin.analysis import (
     attributes,
+    client_types,
+    clients,
     kinds,
     library,
     library_calls,
@@ -35,6 +37,7 @@ from provenance_plugin.analysis.world import AppModel
 RESULT = "<result>"
 YIELDED = "<yielded>"
 CALLABLE = (Kind.FUNCTION, Kind.BOUND, Kind.PARTIAL)
+_OF_LIBRARIES = (Kind.OPAQUE, Kind.CLIENT, Kind.MODEL, Kind.HARMLESS, Kind.METRIC)
 
 
 def call(at: Cursor, callees: Refs, arguments: Arguments) -> Refs:
@@ -77,7 +80,7 @@ def _call(at: Cursor, callee: Ref, arguments: Arguments) -> Refs:
             return call(at, functions, merged)
         case Kind.CLASS if world.own.cls(thing):
             return _construct(at, callee, arguments)
-        case Kind.LIBRARY if inner := hidden_functions(world, thing):
+        case Kind.LIBRARY if not callee.client and (inner := hidden_functions(world, thing)):
             return _decorated(at, callee, inner, arguments)
         case Kind.CLASS | Kind.LIBRARY:
             return library_calls.function(at, callee, arguments)
@@ -88,7 +91,7 @@ def _call(at: Cursor, callee: Ref, arguments: Arguments) -> Refs:
     found = attributes.special_method(at, [callee], "__call__", arguments)
     if callee.kind in SHAPELESS:  # what a library's decorator made of a function
         found += call(at, [r for r in world.held(callee, ITEMS) if r.kind in CALLABLE], arguments)
-    if callee.kind not in (*SHAPELESS, Kind.OPAQUE, Kind.HARMLESS, Kind.METRIC):
+    if callee.kind not in (*SHAPELESS, *_OF_LIBRARIES):
         return found
     return found + library_calls.method(at, callee, "__call__", arguments)
 
@@ -162,7 +165,10 @@ def _partial(world: AppModel, ref: Ref) -> tuple[Refs, Arguments]:
 def _construct(at: Cursor, cls: Ref, arguments: Arguments) -> Refs:
     world = at.world
     kind = kinds.of_instances(cls.value, world.own)
-    made = at.make(kind, cls=cls.value)
+    reach = clients.reach_of(at, cls) if kind is Kind.CLIENT else None
+    if reach and client_types.is_django_model(cls.value):
+        kind = Kind.DATA  # a row, like those that a query gives
+    made = at.make(kind, cls=cls.value, client=reach and clients.bound(at, reach, "", arguments))
     found = [made]
     if world.own.cls(type(cls.value)):
         at.gap("its metaclass decides what a call returns", cls.name)
@@ -233,7 +239,7 @@ def _enter(
     frame, scope = _frame(at, function, node, parent), world.scope(node)
     inside = Cursor(world, frame, at.context, node)
     _pass_arguments(inside, function, node, arguments)
-    if at.first_time(frame):
+    if at.first_time(frame, bool(at.found.catching)):
         world.reached.add(node)
         at.found.code.add(scope.digest)
         statements.run(inside, scope.body)

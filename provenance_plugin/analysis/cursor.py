@@ -4,11 +4,13 @@ import ast
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from provenance_plugin.analysis.drivers import Reach
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
     ITEMS,
     CallFrame,
     Context,
+    Made,
     Observations,
     Ref,
     Refs,
@@ -17,7 +19,7 @@ from provenance_plugin.analysis.refs import (
     variable,
 )
 from provenance_plugin.analysis.world import AppModel
-from provenance_plugin.formats.topology import Variable
+from provenance_plugin.formats.topology import Site, Variable
 
 _MERGED = (Kind.DATA, Kind.CONTAINER, Kind.FROZEN, Kind.ITERATOR)
 
@@ -55,10 +57,16 @@ class Cursor(NamedTuple):
         self.found.done.add(key)
         return True
 
-    def make(self, kind: Kind, items: Refs | None = None, cls: type | None = None) -> Ref:
+    def make(
+        self,
+        kind: Kind,
+        items: Refs | None = None,
+        cls: type | None = None,
+        client: Reach | None = None,
+    ) -> Ref:
         """The ref for whatever this expression makes."""
         context = self.context
-        key: Hashable = (self.frame, context, self.node, kind, id(cls))
+        key: Hashable = (self.frame, context, self.node, kind, id(cls), client)
         is_brief = context.steps or context.outsider or not context.root.is_agent
         if (
             self.world.is_coarse
@@ -66,10 +74,11 @@ class Cursor(NamedTuple):
             and kind in _MERGED
             and (cls is None or not self.world.own.cls(cls))
         ):
-            key, kind, cls = context, Kind.DATA, None
+            key, kind, cls = (context, client), Kind.DATA, None
         if key not in self.world.memo:
             place = f"{context.root.name}:{self.frame.locals.key}"
-            self.world.memo[key] = Ref(kind, place, "", self.spot, cls=cls, born=self.context)
+            made = Ref(kind, place, "", self.spot, cls=cls, born=context, client=client)
+            self.world.memo[key] = made
         ref: Ref = self.world.memo[key]
         self.world.hold(ref, ITEMS, items or [])
         return ref
@@ -97,7 +106,8 @@ class Cursor(NamedTuple):
         if self.outlived_by(ref) and id(ref.value) not in self.world.declared:
             cache = ref.born.cache if ref.born else None
             cell = (cache, ITEMS) if cache else (ref, name)
-            self.found.writes.append((cell, Write(self.context, self.spot)))
+            write = Write(self.context, self.spot, isinstance(values, Made))
+            self.found.writes.append((cell, write))
 
     def text(self) -> str:
         """The expression, short enough to serve as a name."""
@@ -119,3 +129,18 @@ class Cursor(NamedTuple):
     def gap(self, reason: str, name: str = "") -> None:
         noted = self.note(name or self.text(), reason)
         self.found.opaque.setdefault(noted.id, noted)
+        self.found.explained_lines.update(self.lines())
+
+    def sink(self, reason: str, name: str = "") -> None:
+        noted = self.note(name or self.text(), reason)
+        self.found.sinks.setdefault(noted.id, noted)
+        self.found.explained_lines.update(self.lines())
+
+    def trust(self, dotted: str) -> None:
+        self.found.pure_calls.setdefault(dotted, Site(dotted, *self.spot))
+        self.found.trusted_lines.update(self.lines())
+
+    def lines(self) -> list[tuple[str, int]]:
+        first = self.spot.line
+        last = getattr(self.node, "end_lineno", None) or first
+        return [(self.frame.file, line) for line in range(first, last + 1)]

@@ -3,10 +3,11 @@
 import ast
 import builtins
 
-from provenance_plugin.analysis import attributes, calls, objects, peek, source, statements
+from provenance_plugin.analysis import attributes, calls, objects, peek, slots, source, statements
 from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import MUTABLE, Kind
 from provenance_plugin.analysis.refs import (
+    ITEMS,
     Argument,
     Arguments,
     CallFrame,
@@ -23,9 +24,9 @@ def evaluate(at: Cursor, node: ast.expr | None) -> Refs:
     at = at.on(node)
     found = unique(_evaluate(at, node))
     for ref in found:
-        if ref.kind is Kind.OPAQUE and not ref.name:
+        if ref.kind in (Kind.OPAQUE, Kind.CLIENT) and not ref.name:
             ref.name = at.text()
-    return objects.notice(at, found)
+    return objects.notice(at, found, is_value=True)
 
 
 def use(at: Cursor, *nodes: ast.expr | None) -> Refs:
@@ -71,10 +72,14 @@ def _evaluate(at: Cursor, node: ast.expr) -> Refs:
         case ast.BinOp():
             return combine(at, use(at, node.left, node.right))
         case ast.Compare(ops=[ast.Is() | ast.IsNot()]):
-            evaluate(at, node.left)
-            evaluate(at, node.comparators[0])
+            slots.tested(at, evaluate(at, node.left) + evaluate(at, node.comparators[0]))
             return []
-        case ast.Compare() | ast.JoinedStr() | ast.FormattedValue() | ast.Slice():
+        case ast.Compare():
+            refs = use(at, node.left, *node.comparators)
+            holders = [ref for ref in refs if ref.kind is Kind.CONTAINER]
+            slots.tested(at, refs + [x for ref in holders for x in at.world.held(ref, ITEMS)])
+            return []
+        case ast.JoinedStr() | ast.FormattedValue() | ast.Slice():
             use(at, *(n for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr)))
             return []
         case ast.List() | ast.Set() | ast.Tuple():
@@ -109,6 +114,7 @@ def _is_future(cls: type) -> bool:
 def test(at: Cursor, node: ast.expr | None) -> Refs:
     """Evaluates an expression for its truth."""
     refs = evaluate(at, node)
+    slots.tested(at.on(node) if node else at, refs)
     objects.consume(at, [ref for ref in refs if objects.whole(ref).kind is Kind.TABLE])
     for name in ("__bool__", "__len__"):
         attributes.special_method(at, refs, name)
@@ -179,7 +185,7 @@ def _call(at: Cursor, node: ast.Call) -> Refs:
     if isinstance(node.func, ast.Attribute):
         receivers = evaluate(at, node.func.value) or [at.world.live("", "text", "text")]
         callees = attributes.attribute(at.on(node.func), receivers, mangled(at, node.func.attr))
-        objects.notice(at, callees)
+        objects.notice(at.on(node.func), callees, is_value=True)
     else:
         callees = evaluate(at, node.func)
     arguments, is_spread = Arguments(), False

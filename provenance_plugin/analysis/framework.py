@@ -4,7 +4,7 @@ from typing import Any
 
 from faust.serializers import codecs
 
-from provenance_plugin.analysis import attributes, calls, listing, objects, peek
+from provenance_plugin.analysis import attributes, calls, clients, listing, objects, peek
 from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import FAUST, MUTABLE, Kind
 from provenance_plugin.analysis.refs import (
@@ -16,7 +16,7 @@ from provenance_plugin.analysis.refs import (
 from provenance_plugin.formats.topology import Site
 
 _SENDS = ("send", "send_soon", "cast", "ask", "ask_nowait", "map", "kvmap", "join", "kvjoin", "put")
-_UNTRACED = ("producer", "consumer", "transport", "http_client", "cache", "monitor")
+_UNTRACED = ("producer", "consumer", "transport", "cache", "monitor")
 _FORMATS = ("schema", "key_type", "value_type", "key_serializer", "value_serializer")
 _NO_STREAM = "takes events without a stream, which capture does not see"
 
@@ -93,6 +93,8 @@ def attribute(at: Cursor, ref: Ref, name: str) -> Refs | None:
     """None, unless the attribute is special."""
     if name == "app" and ref.kind is Kind.STREAM:
         return [app(at)]
+    if ref.kind is Kind.APP and name == "http_client":
+        return [clients.app_session(at)]
     if ref.kind is Kind.APP and name in _UNTRACED:
         at.gap("capture does not see what passes through it", f"app.{name}")
         return []

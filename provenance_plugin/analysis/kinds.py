@@ -14,7 +14,7 @@ from types import (
     WrapperDescriptorType,
 )
 
-from provenance_plugin.analysis import library, peek
+from provenance_plugin.analysis import client_types, library, peek
 from provenance_plugin.analysis.app_code import AppCode
 
 
@@ -27,6 +27,8 @@ class Kind(Enum):
     ITERATOR = auto()  # reading it changes it
     INSTANCE = auto()  # its state is its attributes
     OPAQUE = auto()
+    CLIENT = auto()  # of a library that has an adapter
+    MODEL = auto()  # fitted before start-up, and trusted if it is only asked to predict
     MODULE = auto()
     CLASS = auto()
     FUNCTION = auto()  # the app's own
@@ -79,7 +81,7 @@ _BY_FAMILY = (
     (library.IMMUTABLE - {"typing"}, Kind.CONSTANT),
     (library.HARMLESS, Kind.HARMLESS),
     (library.METRICS, Kind.METRIC),
-    (library.CONTAINERS, Kind.CONTAINER),
+    (library.CONTAINERS | library.FRAMES, Kind.CONTAINER),
     (library.RECORDS, Kind.INSTANCE),
 )
 
@@ -105,7 +107,21 @@ def of_object(thing: object, own: AppCode) -> Kind:
         or is_cython_function(thing)
     ):
         return Kind.LIBRARY
-    return of_instances(type(thing), own)
+    kind = of_instances(type(thing), own)
+    return Kind.MODEL if kind is Kind.OPAQUE and _is_fitted_model(thing, own) else kind
+
+
+def _is_fitted_model(thing: object, own: AppCode) -> bool:
+    """PyTorch's layers learn from what they are shown, until `eval()` is called."""
+    return (
+        is_among(type(thing), library.FITTED_MODELS)
+        and not own.cls(type(thing))
+        and peek.instance_dict(thing).get("training") is not True
+    )
+
+
+def is_among(cls: type | None, names: frozenset[str]) -> bool:
+    return cls is not None and any(peek.class_name(base) in names for base in peek.mro(cls))
 
 
 def of_instances(cls: type, own: AppCode) -> Kind:
@@ -113,9 +129,17 @@ def of_instances(cls: type, own: AppCode) -> Kind:
     for name in bases:
         if name in _BY_CLASS:
             return _BY_CLASS[name]
+    if own.cls(cls) and client_types.is_orm_model(cls) and not client_types.is_django_model(cls):
+        return Kind.INSTANCE
+    if client_types.family_of_class(cls):
+        return Kind.CLIENT
+    if not own.cls(cls) and client_types.traced_by_user(cls):
+        return Kind.CLIENT
     if not own.cls(cls):
         package = bases[0].partition(".")[0]
-        if library.among(bases[0], library.OUTSIDE):
+        if library.among(bases[0], library.VALUES):
+            return Kind.CONSTANT
+        if library.among(bases[0], library.OUTSIDE) and not peek.derives(cls, BaseException):
             return Kind.OPAQUE
         if package == "typing":
             return Kind.CONSTANT

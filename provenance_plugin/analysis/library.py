@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import functools
 import re
 import sys
 
@@ -41,10 +42,55 @@ CONTAINERS = _words("""
     asyncio.futures asyncio.Task asyncio.locks.Event threading.Event queue io.StringIO io.BytesIO
     os.Environ cachetools sortedcontainers mode.utils.collections mode.utils.queues
 """)
+FRAMES = _words("pandas.core.generic.NDFrame")
+FRAME_CHANGES = _words("insert pop update __setitem__ __delitem__")
 FROZEN = _words("builtins.tuple builtins.frozenset builtins.mappingproxy")
 RECORDS = _words("""
     types.SimpleNamespace argparse.Namespace thread.local faust.models.base.Model
-    pydantic.main.BaseModel builtins.BaseException
+    pydantic.main.BaseModel builtins.BaseException django.conf.LazySettings
+""")
+# The parts of client libraries that only describe a request, and never change.
+VALUES = _words("""
+    sqlalchemy.sql sqlalchemy.engine.url sqlalchemy.engine.row sqlalchemy.orm.attributes
+    sqlalchemy.orm.strategy_options sqlalchemy.orm.util sqlalchemy.orm.decl_api
+    sqlalchemy.dialects.postgresql.dml sqlalchemy.dialects.sqlite.dml sqlite3.Row psycopg.sql
+    psycopg.types psycopg.rows psycopg2.sql psycopg2.json pymongo.operations bson
+    aiohttp.client.ClientTimeout aiohttp.helpers.BasicAuth httpx.config httpx.urls httpx.Timeout
+    httpx.Limits httpx.URL requests.auth.HTTPBasicAuth urllib3.util.retry.Retry
+    django.db.models.expressions django.db.models.query_utils django.db.models.aggregates
+    django.db.models.functions django.db.models.enums
+""")
+# The functions and methods of clients that give a connection or the like, and no reply.
+GIVES_CLIENT = _words("""
+    connect create_pool from_url from_pool create_engine create_async_engine session Session cursor
+    acquire getconn connection raw_connection begin begin_nested transaction atomic pipeline pubsub
+    lock client get_database get_collection get_default_database with_options start_session
+    register_script prepare master_for slave_for execution_options initialize get_redis_connection
+    __aenter__ __enter__
+""")
+QUERY_SETS = _words("""
+    all filter exclude order_by using select_related prefetch_related annotate values values_list
+    only defer distinct get_queryset
+""")
+CLIENT_SETTINGS = _words("headers cookies cookie_jar params proxies info")
+CLOSES = _words("close aclose stop dispose disconnect terminate")
+CALLS_AT_ONCE = _words("transaction with_transaction run_sync get_or_set")
+SOUNDS_LIKE_WRITING = re.compile(
+    r"(write|send|put|post|publish|produce|index|insert|upsert|update|set|save|store|execute|commit|"
+    r"flush|close|emit|push|upload|add|append|delete|remove|create|log|notify|record|bulk|dump|"
+    r"login|starttls|quit|system|run|check_call)(lines|many|mail|_|$)"
+)
+LOG_LEVELS = _words("debug info warning warn error exception critical")
+FITTED_MODELS = _words("""
+    sklearn.base.BaseEstimator xgboost.core.Booster lightgbm.basic.Booster catboost.core.CatBoost
+    onnxruntime.capi.onnxruntime_inference_collection.InferenceSession spacy.language.Language
+    torch.nn.modules.module.Module keras.src.models.model.Model
+    statsmodels.base.wrapper.ResultsWrapper
+""")
+PREDICTS = _words("""
+    predict predict_proba predict_log_proba decision_function score_samples score transform
+    inverse_transform kneighbors inplace_predict predict_on_batch forecast run get_inputs
+    get_outputs get_feature_names_out forward pipe __call__ tolist item index
 """)
 # Bases that bring no hidden data to a class of the app's.
 PLAIN_BASES = _words("""
@@ -55,7 +101,8 @@ PLAIN_BASES = _words("""
 PURE = _words("""
     numpy scipy pandas faust mode provenance_plugin orjson ujson simplejson msgpack yaml fastavro
     avro dateutil pytz pydantic attr attrs jsonschema toolz more_itertools yarl aiohttp.web
-    aiohttp.web_response aiohttp.web_exceptions async_timeout typing_extensions
+    aiohttp.web_response aiohttp.web_exceptions async_timeout typing_extensions pydantic_settings
+    ciso8601
 """)
 CHANGES_ARGUMENT = re.compile(
     r"heapq\.heap|bisect\.insort|.*\.shuffle$|struct\.pack_into|"
@@ -72,7 +119,8 @@ OUTSIDE = _words("""
     requests httpx urllib3 aiohttp.client aiofiles websockets grpc redis aioredis psycopg psycopg2
     asyncpg pymysql aiomysql aiosqlite sqlalchemy pymongo motor cassandra elasticsearch boto3
     botocore aiobotocore django.db django.core.cache aiokafka kafka confluent_kafka rocksdict
-    compression.zstd.zstdfile concurrent.interpreters wfdb.io provenance_plugin.client
+    compression.zstd.zstdfile concurrent.interpreters wfdb.io pyarrow.dataset pyarrow.parquet
+    pyarrow.csv pyarrow.feather pyarrow.fs
 """)
 # For functions of libraries that are not listed here, the name is the only evidence.
 SOUNDS_OUTSIDE = re.compile(
@@ -128,6 +176,11 @@ DEFERS = _words("""
     call_soon_threadsafe add_done_callback add_signal_handler signal add_job add_reader
 """)
 
+# Of those, the ones that leave the step behind, so that no adapter can place a call.
+UNSEEN = _words("Thread Timer start_new_thread add_job")
+THREAD_POOLS = _words("concurrent.futures.thread.ThreadPoolExecutor")
+PROCESS_POOLS = _words("concurrent.futures.process")
+
 # Methods that may send to Kafka, whatever they are called on.
 SENDS = _words("""
     send send_soon forward cast ask ask_nowait kvmap kvjoin publish_message send_and_wait produce
@@ -165,7 +218,13 @@ def is_third_party(dotted: str) -> bool:
     return package not in ("faust", "mode", "provenance_plugin", "None", *sys.stdlib_module_names)
 
 
-def among(dotted: str, names: frozenset[str]) -> bool:
+@functools.lru_cache(maxsize=4096)
+def prefixes(dotted: str) -> list[str]:
+    """A name and those above it, the longest first."""
     parts = [part.lstrip("_") for part in dotted.split(".")]
     parts[0] = "os" if parts[0] in ("posix", "nt") else parts[0]
-    return any(".".join(parts[:length]) in names for length in range(1, len(parts) + 1))
+    return [".".join(parts[:length]) for length in range(len(parts), 0, -1)]
+
+
+def among(dotted: str, names: frozenset[str]) -> bool:
+    return not names.isdisjoint(prefixes(dotted))

@@ -7,12 +7,16 @@ from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleTy
 from provenance_plugin.analysis import (
     attributes,
     calls,
+    client_types,
+    clients,
     framework,
     kinds,
     library,
     listing,
     objects,
     peek,
+    slots,
+    trusted,
 )
 from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import FAUST, MUTABLE, SHAPELESS, Kind
@@ -30,6 +34,7 @@ _BY_HAND = "events are taken from it by hand, so any local may carry one to the 
 _UPDATES = ("update", "pop", "clear", "setdefault", "add", "append", "remove", "discard")
 _COPIES = ("copy", "replace", "derive", "asdict", "model_copy")
 _FORWARDS = library.DEFERS | {"run", "reduce"}  # these pass their own arguments to a callback
+_ADAPTS = ("asgiref.sync.sync_to_async", "asgiref.sync.async_to_sync")
 _BLIND = frozenset(f"builtins.{name}" for name in ("isinstance", "id", "callable", "hasattr"))
 
 
@@ -43,7 +48,12 @@ def function(at: Cursor, callee: Ref, arguments: Arguments) -> Refs:
     dotted = _dotted(callee)
     if (found := _builtin(at, dotted, arguments)) is not None:
         return found
-    if callee.kind is Kind.CLASS and not among(dotted, library.OUTSIDE):
+    if (found := clients.function(at, callee, dotted, arguments)) is not None:
+        return found
+    if among(dotted, library.VALUES):
+        return _apply(at, "", [], arguments, Kind.DATA)
+    is_error = callee.kind is Kind.CLASS and peek.derives(thing, BaseException)
+    if is_error or (callee.kind is Kind.CLASS and not among(dotted, library.OUTSIDE)):
         return _instance(at, callee, arguments)
     return _by_name(at, dotted, arguments)
 
@@ -69,7 +79,7 @@ def _by_name(at: Cursor, dotted: str, arguments: Arguments) -> Refs:
     if among(dotted, library.DYNAMIC):
         at.gap("runs code or looks up names at run time")
         return [at.frame.module]
-    is_quiet = among(dotted, library.HARMLESS)
+    is_quiet = among(dotted, library.HARMLESS) or dotted == "builtins.print"
     is_known = is_quiet or _is_known(dotted) or among(dotted, library.METRICS)
     if (
         among(dotted, library.OUTSIDE)
@@ -95,9 +105,16 @@ def _by_name(at: Cursor, dotted: str, arguments: Arguments) -> Refs:
 
 def _outside(at: Cursor, dotted: str, arguments: Arguments) -> Refs:
     _apply(at, "", [], arguments, Kind.DATA)
+    _calls_back(at, arguments)
     made = at.make(Kind.OPAQUE)
     made.detail = "what " + dotted.lstrip("_").removeprefix("builtins.") + " returns"
     return [made]
+
+
+def _calls_back(at: Cursor, arguments: Arguments, name: str = "") -> None:
+    """What capture cannot see into may hand its data to a function, though it returns none."""
+    if any(is_callback(at, ref, "") and ref.kind is not Kind.LIBRARY for ref in arguments.every()):
+        at.gap("may pass data from elsewhere to the function that it is given", name)
 
 
 def _escape(at: Cursor, refs: Refs) -> None:
@@ -111,6 +128,10 @@ def _escape(at: Cursor, refs: Refs) -> None:
         )
         if ref.kind in FAUST or has_methods or (ref.kind in calls.CALLABLE and ref not in refs):
             at.unlist()  # it may send, or call code that is not read as a callback
+        if ref.kind is Kind.CLIENT:
+            clients.handed_to_library(at, ref)
+        elif ref.kind is Kind.MODEL:
+            at.world.changed.add(ref)
         if ref.kind in (*MUTABLE, Kind.FROZEN) and at.first_time("escape", ref):
             is_enum = any(peek.class_module(base) == "enum" for base in peek.mro(ref.cls or object))
             if not is_enum and ref.kind is not Kind.STORED:
@@ -130,7 +151,14 @@ def _instance(at: Cursor, cls: Ref, arguments: Arguments) -> Refs:
     if kind is Kind.OPAQUE:
         if _is_known(cls.key):
             return _by_name(at, cls.key, arguments)
+        if ("builder", cls) not in at.world.memo:
+            at.world.memo["builder", cls] = trusted.only_builds_values(cls.value, at.world.own)
+        if at.world.memo["builder", cls]:
+            at.trust(cls.key)
+            _escape(at, arguments.every())
+            return _apply(at, last, [], arguments, Kind.UNKNOWN)
         _apply(at, last, [], arguments, Kind.DATA)
+        _calls_back(at, arguments)
         return [at.make(kind, cls=cls.value)]
     if kind in FAUST:
         at.unlist()
@@ -156,6 +184,7 @@ def _builtin(at: Cursor, dotted: str, arguments: Arguments) -> Refs | None:
         if dotted == "builtins.hasattr":
             for ref in first:
                 at.read(ref, _literal(at, 1) or EVERY)
+                slots.tested(at, at.world.held(ref, _literal(at, 1) or EVERY))
         return []
     match dotted:
         case "builtins.getattr":
@@ -186,6 +215,8 @@ def _builtin(at: Cursor, dotted: str, arguments: Arguments) -> Refs | None:
             )
             made.detail = first, rest_given
             return [made]
+        case _ if dotted in _ADAPTS and arguments.positional:
+            return first
         case "copy.deepcopy":
             at.found.is_listed &= not any(ref.kind in FAUST for ref in first)
             framework.hand_over(at, first)
@@ -224,16 +255,27 @@ def method(at: Cursor, ref: Ref, name: str, arguments: Arguments) -> Refs:
     """Calls a method that a library defines."""
     if name in ("__anext__", "__next__"):
         return _advance(at, [ref])
+    if ref.kind is Kind.CLIENT:
+        return clients.method(at, ref, name, arguments)
     listing.method(at, ref, name, arguments)
     if (found := framework.method(at, ref, name, arguments)) is not None:
         return found
     if ref.kind is Kind.CLASS:
         return _class_method(at, ref, name, arguments)
-    if name in library.OUTSIDE_METHODS and (ref.kind is not Kind.INSTANCE or ref.is_live):
+    if ref.kind is Kind.MODEL and name not in library.PREDICTS:
+        at.world.changed.add(ref)
+    elif ref.kind is Kind.OPAQUE:
+        _calls_back(at, arguments, ref.name)
+    elif ref.client and at.context.unseen:
+        clients.requested(at, ref.client, is_used=True)
+    is_known = ref.client or (ref.kind is Kind.INSTANCE and not ref.is_live)
+    if name in library.OUTSIDE_METHODS and not is_known:
         return _outside(at, name, arguments)
     if ref.kind is Kind.METRIC and name not in library.METRIC_WRITES:
         at.gap("reads a metric, which earlier events changed", ref.name)
     if ref.kind in (Kind.METRIC, Kind.HARMLESS) and name != "shuffle":
+        if _is_process_pool(ref):
+            at = at.within(unseen="a process pool")
         found = _apply(at, name, [], arguments, Kind.DATA, is_quiet=name not in library.DEFERS)
         return [ref] if ref.kind is Kind.METRIC or name in ("bind", "getChild") else found
     if name in ("shuffle", "at", "readinto", "pack_into"):
@@ -241,7 +283,8 @@ def method(at: Cursor, ref: Ref, name: str, arguments: Arguments) -> Refs:
     if ref.kind is Kind.UNKNOWN:
         _use(at, ref)
         _escape(at, arguments.every())
-    if _changes_receiver(ref, name):
+        at.found.trusted_lines.update(at.lines())
+    if _changes_receiver(ref, name, arguments):
         kept = arguments.every()
         if name.endswith(("update", "extend", "extendleft", "__init__")):
             kept = objects.items(at, kept) + Arguments(keywords=arguments.keywords).every()
@@ -256,7 +299,14 @@ def method(at: Cursor, ref: Ref, name: str, arguments: Arguments) -> Refs:
     return _apply(at, name, [ref], arguments, result)
 
 
-def _changes_receiver(ref: Ref, name: str) -> bool:
+def _is_process_pool(ref: Ref) -> bool:
+    return ref.cls is not None and among(peek.class_name(ref.cls), library.PROCESS_POOLS)
+
+
+def _changes_receiver(ref: Ref, name: str, arguments: Arguments) -> bool:
+    if kinds.is_among(ref.cls, library.FRAMES):
+        may_be_in_place = "inplace" in arguments.keywords or arguments.has_spread
+        return may_be_in_place or name in library.FRAME_CHANGES or name in _UPDATES
     if ref.kind is Kind.INSTANCE:
         return name.startswith(("__set", "__del", *_UPDATES))
     return ref.kind in MUTABLE and name not in library.READS_ONLY
@@ -266,13 +316,15 @@ def _class_method(at: Cursor, cls: Ref, name: str, arguments: Arguments) -> Refs
     if name == "__new__":
         made = [ref.value for ref in arguments.at(0) if ref.kind is Kind.CLASS]
         return [at.make(kinds.of_instances(each, at.world.own), cls=each) for each in made]
+    is_model = client_types.is_django_model(cls.value)
+    if clients.reach_of(at, cls) and (is_model or not _is_instance_method(cls.value, name)):
+        return clients.method(at, cls, name, arguments)
     definer = next((b for b in peek.mro(cls.value) if name in peek.namespace(b)), None)
     if definer is None:
         if kinds.of_instances(cls.value, at.world.own) is Kind.OPAQUE:
             return _outside(at, f"{cls.key}.{name}", arguments)
         return _apply(at, name, [], arguments, Kind.DATA)
-    descriptor = peek.class_name(type(peek.namespace(definer)[name]))
-    if not any(word in descriptor for word in ("classmethod", "staticmethod", "builtin_function")):
+    if _is_instance_method(cls.value, name):
         rest = Arguments(
             arguments.positional[1:], arguments.keywords, arguments.spread, arguments.has_spread
         )
@@ -283,6 +335,14 @@ def _class_method(at: Cursor, cls: Ref, name: str, arguments: Arguments) -> Refs
         return _outside(at, f"{cls.key}.{name}", arguments)
     at.world.add_data_class(cls.value)
     return _by_name(at, f"{peek.class_name(definer)}.{name}", arguments)
+
+
+def _is_instance_method(cls: type, name: str) -> bool:
+    found = client_types.unwrapped(peek.lookup(cls, name))
+    descriptor = peek.class_name(type(found))
+    return found is not peek.MISSING and not any(
+        word in descriptor for word in ("classmethod", "staticmethod", "builtin_function")
+    )
 
 
 def _apply(
@@ -298,9 +358,11 @@ def _apply(
     data = [ref for ref in receiver + given if ref.kind not in FAUST]
     parts = objects.iterate(at, data)
     if name in _COPIES:
+        # A change to the table's value is then none to what the copy holds.
+        parts = [at.make(Kind.STORED) if ref.kind is Kind.STORED else ref for ref in parts]
         parts += attributes.any_attribute(at, [r for r in data if r.kind is Kind.INSTANCE])
     parts += objects.items(at, [ref for ref in given if ref.kind is Kind.TABLE])
-    callbacks = [ref for ref in given if _is_callback(at, ref, name)]
+    callbacks = [ref for ref in given if is_callback(at, ref, name)]
     for ref in given:
         is_uncalled = (
             ref.kind is Kind.MEMBER and ref.detail in library.SENDS and ref not in callbacks
@@ -308,6 +370,10 @@ def _apply(
         if is_uncalled or (name in _COPIES and ref.kind in FAUST):
             at.unlist()
     later = at.within(outsider=f"code passed to {name}") if name in library.DEFERS else at
+    if name in library.UNSEEN:
+        later = later.within(unseen="a thread of its own")
+    elif name == "run_in_executor" and not all(map(_is_thread_pool, arguments.at(0))):
+        later = later.within(unseen="a process pool")
     offered = [ref for ref in data if ref not in callbacks] if name in _FORWARDS else parts
     if callbacks:
         offered = unique([*offered, *streams, at.make(Kind.DATA)])
@@ -324,12 +390,18 @@ def _apply(
     return found + returned * (name in _FORWARDS)
 
 
-def _is_callback(at: Cursor, ref: Ref, name: str) -> bool:
+def _is_thread_pool(ref: Ref) -> bool:
+    return ref.kind is Kind.CONSTANT or kinds.is_among(ref.cls, library.THREAD_POOLS)
+
+
+def is_callback(at: Cursor, ref: Ref, name: str) -> bool:
     if ref.kind is Kind.MEMBER:
         # Any attribute of an event is a member too, so only names that are surely methods count.
         owner = objects.whole(ref)
         if owner.kind in SHAPELESS:
             return ref.detail in (*_UPDATES, "extend")
+        if owner.kind in (Kind.CLIENT, Kind.MODEL):
+            return name in (*library.DEFERS, "map", "starmap")
         return owner.kind in (Kind.CONTAINER, Kind.TABLE, Kind.CHANNEL, Kind.AGENT) and (
             ref.detail != "data"
         )

@@ -149,6 +149,7 @@ def use(at: Cursor, ref: Ref) -> None:
     is_declared = ref.is_live and id(thing) in world.declared and not peek.is_scalar(thing)
     if is_declared:
         at.found.declared.setdefault(ref.name, Site(ref.name, *at.spot))
+        at.found.explained_lines.update(at.lines())
     if ref.kind is Kind.HARMLESS and ref.cls:
         if _is_faust_machinery(peek.class_name(ref.cls)):
             at.unlist()
@@ -215,4 +216,4 @@ def library_function(at: Cursor, dotted: str) -> None:
     if _is_faust_machinery(dotted):
         at.unlist()
     elif library.is_third_party(dotted) and not at.world.own.module(dotted.partition(".")[0]):
-        at.found.pure_calls.setdefault(dotted, Site(dotted, *at.spot))
+        at.trust(dotted)

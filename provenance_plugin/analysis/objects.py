@@ -2,7 +2,18 @@
 
 from collections import defaultdict, deque
 
-from provenance_plugin.analysis import attributes, calls, framework, listing, peek
+from provenance_plugin.analysis import (
+    attributes,
+    calls,
+    client_types,
+    clients,
+    framework,
+    kinds,
+    library,
+    listing,
+    peek,
+    sinks,
+)
 from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import FAUST, MUTABLE, SHAPELESS, Kind
 from provenance_plugin.analysis.refs import (
@@ -31,13 +42,27 @@ def whole(ref: Ref) -> Ref:
     return ref.parent if ref.kind in (Kind.MEMBER, Kind.SUPER) and ref.parent else ref
 
 
-def notice(at: Cursor, refs: Refs) -> Refs:
-    """Called on whatever an expression yields."""
+def notice(at: Cursor, refs: Refs, *, is_value: bool = False) -> Refs:
+    """Called on whatever an expression yields, or reaches on its way if not `is_value`."""
     for ref in refs:
         listing.use(at, ref)
-        if ref.kind is Kind.OPAQUE:
+        if ref.kind is Kind.CLASS:
+            if client_types.is_orm_model(ref.value):
+                clients.notice_model(at, ref)
+        elif ref.kind is Kind.CLIENT or (ref.client and ref.kind is Kind.DATA):
+            clients.notice(at, ref, is_value)
+        elif ref.kind is Kind.MEMBER and whole(ref).kind is Kind.CLIENT:
+            clients.notice(at, whole(ref), is_value)
+        if ref.kind in (Kind.OPAQUE, Kind.MODEL):
             what = peek.class_name(ref.cls).removeprefix("builtins.") if ref.cls else ref.detail
-            at.gap(f"{what} may hold data from elsewhere", ref.name)
+            reason = f"{what} may hold data from elsewhere"
+            if ref.kind is Kind.MODEL:
+                at.found.models.setdefault(ref, at.note(ref.name, reason))
+                at.trust(what)
+            elif is_value:
+                sinks.unseen(at, reason, ref.name, is_object=ref.cls is not None)
+            else:
+                at.gap(reason, ref.name)
         elif ref.kind in (Kind.TABLE, Kind.CHANNEL):
             framework.touch(at, ref)
         elif ref.kind in HOLDERS:
@@ -90,6 +115,10 @@ def items(at: Cursor, refs: Refs, key: object = peek.MISSING) -> Refs:
         if ref.kind in FAUST:
             found += framework.items(at, ref, key) if given is ref else []
             continue
+        if ref.kind is Kind.CLIENT:
+            found += clients.items(at, ref) + world.held(ref, ITEMS)
+        elif ref.kind is Kind.MODEL:
+            found.append(ref)
         if ref.kind is Kind.CLASS and world.own.cls(ref.value):  # an enum
             members = [x for x in peek.namespace(ref.value).values() if type(x) is ref.value]
             found += [world.part(ref, member, "[...]") for member in members]
@@ -114,7 +143,7 @@ def items(at: Cursor, refs: Refs, key: object = peek.MISSING) -> Refs:
 
 
 def subscript(at: Cursor, refs: Refs, index: Refs, key: object) -> Refs:
-    found = items(at, refs, key)
+    found = items(at, [ref for ref in refs if ref.kind is not Kind.CLIENT], key)
     for name in ("__getitem__", "__missing__"):
         found += attributes.special_method(at, refs, name, Arguments([index]))
     for ref in refs:
@@ -129,8 +158,10 @@ def subscript(at: Cursor, refs: Refs, index: Refs, key: object) -> Refs:
         elif ref.cls and peek.class_name(ref.cls) == "numpy.ndarray" and ref.kind in MUTABLE:
             if not ref.is_live or ref.value.ndim > 1 or type(key) is slice:
                 found.append(ref)  # a view
-        elif ref.kind in (Kind.CLASS, Kind.OPAQUE):
+        elif ref.kind in (Kind.CLASS, Kind.OPAQUE) or kinds.is_among(ref.cls, library.FRAMES):
             found.append(ref)
+        elif ref.kind is Kind.CLIENT:
+            found += clients.method(at, ref, "__getitem__", Arguments([index]))
     return found
 
 
@@ -152,6 +183,10 @@ def change(at: Cursor, refs: Refs, values: Refs) -> None:
             if ref.kind is Kind.STORED:
                 framework.hand_over(at, values)
             at.write(ref, ITEMS, values)
+        elif ref.kind is Kind.CLIENT and (given is not ref or at.world.own.cls(ref.cls or object)):
+            clients.configure(at, ref, ITEMS, values)
+        elif ref.kind is Kind.MODEL:
+            at.world.changed.add(ref)
         elif given.detail == "__dict__":
             at.write(ref, ITEMS, values)
 

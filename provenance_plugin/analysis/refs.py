@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from provenance_plugin.analysis import peek
+from provenance_plugin.analysis.drivers import Reach
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.source import Scope
 from provenance_plugin.formats.topology import Site, Variable
@@ -32,6 +33,7 @@ class Ref:
     born: "Context | None" = None  # None if it exists at start-up
     parent: "Ref | None" = None
     detail: Any = None
+    client: Reach | None = None  # of a client, and of what one returned
 
     @property
     def is_live(self) -> bool:
@@ -51,6 +53,10 @@ class Argument(list[Ref]):
         self.origins = tuple(origins)
 
 
+class Made(list[Ref]):
+    """What an assignment gives, if it only sets or clears a client."""
+
+
 @dataclass(eq=False)
 class Observations:
     """What one reading of a root saw."""
@@ -61,12 +67,20 @@ class Observations:
     outputs: set[str] = field(default_factory=set)
     code: set[str] = field(default_factory=set)
     constants: dict[HeapCell, Ref] = field(default_factory=dict)
-    carried: list[tuple[Variable, Refs]] = field(default_factory=list)
+    carried: list[tuple[Variable, HeapCell]] = field(default_factory=list)
     early_reads: list[Variable] = field(default_factory=list)
     writes: list[tuple[HeapCell, "Write"]] = field(default_factory=list)
     table_sites: dict[str, Site] = field(default_factory=dict)
     declared: dict[str, Site] = field(default_factory=dict)
     pure_calls: dict[str, Site] = field(default_factory=dict)
+    trusted_lines: set[tuple[str, int]] = field(default_factory=set)  # the lines of those calls
+    calls: dict[str, Site] = field(default_factory=dict)
+    sinks: dict[str, Variable] = field(default_factory=dict)
+    explained_lines: set[tuple[str, int]] = field(default_factory=set)  # where I/O is no surprise
+    models: dict[Ref, Variable] = field(default_factory=dict)  # each is a gap if it is changed
+    tested: set[Ref] = field(default_factory=set)  # clients whose being there decides something
+    data_locals: set[HeapCell] = field(default_factory=set)  # those given more than a client
+    catching: int = 0  # how many handlers that put a failure to use enclose the reading
     # listing.py fills these, and destinations.py reads them.
     addressees: set[Hashable] = field(default_factory=set)
     repartitions: set[tuple[Ref, Hashable]] = field(default_factory=set)
@@ -87,6 +101,7 @@ class Root:
 
     name: str
     is_agent: bool = False
+    takes_data: bool = False  # as a page does, though it has no stream loop
     found: Observations = field(default_factory=Observations)
 
 
@@ -95,11 +110,13 @@ class Context(NamedTuple):
     steps: tuple[ast.AST, ...] = ()  # the stream loops that enclose this code
     outsider: str = ""  # what runs this code, if no step does
     cache: Ref | None = None  # the cached function that this code computes
+    unseen: str = ""  # where this code runs, if no adapter can place its calls
 
 
 class Write(NamedTuple):
     context: Context
     spot: Spot
+    is_made: bool = False
 
 
 @dataclass(eq=False)

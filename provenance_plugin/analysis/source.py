@@ -117,6 +117,10 @@ class Scope:
         self.is_generator = any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes)
 
     @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in in_scope(self.body) for child in ast.iter_child_nodes(node)}
+
+    @cached_property
     def digest(self) -> str:
         """Blind to position, comments and the docstring."""
         first = self.body[0]

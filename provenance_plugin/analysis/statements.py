@@ -3,24 +3,31 @@
 import ast
 import importlib.util
 import sys
+from contextlib import suppress
 
 from provenance_plugin.analysis import (
     attributes,
     calls,
+    client_types,
     expressions,
     framework,
     liveness,
     objects,
+    sinks,
+    slots,
     source,
 )
 from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
     Arguments,
+    Made,
     Refs,
     Spot,
 )
 from provenance_plugin.faust_private import inventory
+
+_NAMED_EARLY = (Kind.OPAQUE, Kind.CLIENT)
 
 
 def run(at: Cursor, body: list[ast.stmt]) -> None:
@@ -38,12 +45,13 @@ def _statement(at: Cursor, node: ast.stmt) -> None:
             for target, value in zip(targets, values, strict=True):
                 assign(at, target, expressions.evaluate(at, value))
         case ast.Assign():
-            refs = expressions.evaluate(at, node.value)
+            refs = slots.assigned(at, node, expressions.evaluate(at, node.value))
             for target in node.targets:
                 assign(at, target, refs)
         case ast.AnnAssign():
             if node.value:
-                assign(at, node.target, expressions.evaluate(at, node.value))
+                refs = slots.assigned(at, node, expressions.evaluate(at, node.value))
+                assign(at, node.target, refs)
         case ast.AugAssign():
             old, given = expressions.use(at, node.target), expressions.use(at, node.value)
             # Arithmetic with a literal is on a number, if the other side came from a table.
@@ -66,7 +74,10 @@ def _statement(at: Cursor, node: ast.stmt) -> None:
                 _enter(at.on(item.context_expr), item)
             run(at, node.body)
         case ast.Try() | ast.TryStar():
+            decides = sinks.decides(node.handlers)
+            at.found.catching += decides
             run(at, node.body)
+            at.found.catching -= decides
             for handler in node.handlers:
                 expressions.evaluate(at, handler.type)
                 if handler.name:
@@ -96,10 +107,11 @@ def _christen(refs: Refs, name: str, at: Cursor) -> None:
     for ref in refs:
         if ref.born and not ref.name:
             ref.name = name
-        elif ref.kind is Kind.OPAQUE and ref.born and ref.spot == at.spot and ref.name != name:
-            at.found.opaque.pop(at.note(ref.name, "").id, None)
-            ref.name = name
-            objects.notice(at, [ref])
+        elif ref.kind in _NAMED_EARLY and ref.born and ref.spot == at.spot and ref.name != name:
+            old, ref.name = at.note(ref.name, "").id, name
+            for findings, note in ((at.found.opaque, at.gap), (at.found.sinks, at.sink)):
+                if noted := findings.pop(old, None):
+                    note(noted.reason, name)
 
 
 def bind(at: Cursor, name: str, refs: Refs) -> None:
@@ -107,6 +119,8 @@ def bind(at: Cursor, name: str, refs: Refs) -> None:
     scope, is_own = expressions.holder(at, name)
     if is_own:
         at.world.hold(scope, name, refs)
+        if not isinstance(refs, Made):
+            at.found.data_locals.add((scope, name))
     else:
         at.write(scope, name, refs)
 
@@ -173,8 +187,8 @@ def _stream_loop(at: Cursor, node: ast.AsyncFor, streams: Refs) -> None:
     for name in world.memo["carried", node]:
         mentions = (n for n in source.in_scope(scope.body) if isinstance(n, ast.Name))
         line = min((n.lineno for n in mentions if n.id == name), default=node.lineno)
-        noted = at.carry(name, "carried from one event to the next", Spot(at.frame.file, line))
-        at.found.carried.append((noted, world.held(at.frame.locals, name)))
+        noted = at.note(name, "carried from one event to the next", Spot(at.frame.file, line))
+        at.found.carried.append((noted, (at.frame.locals, name)))
 
 
 def _enter(at: Cursor, item: ast.withitem) -> None:
@@ -217,6 +231,9 @@ def _import(at: Cursor, node: ast.Import | ast.ImportFrom) -> None:
 
 
 def _module(at: Cursor, name: str) -> Refs:
+    if client_types.is_client_package(name) and not at.world.own.unloaded(name):
+        with suppress(Exception):  # the app is about to import it anyway
+            importlib.import_module(name)
     if sys.modules.get(name) is not None:
         return [at.world.live(sys.modules[name], name, name)]
     if at.world.own.unloaded(name):

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from provenance_plugin.analysis import destinations, library, peek
+from provenance_plugin.analysis import destinations, library, peek, slots
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
     EVERY,
     ITEMS,
     HeapCell,
+    Observations,
     Ref,
     Refs,
     Root,
@@ -25,15 +26,26 @@ from provenance_plugin.formats.topology import PE, Variable
 _KEPT = "keeps a table's value and changes it later, which capture does not see"
 
 
-def conclude(world: AppModel, root: Root, pe: PE) -> PE:
+def conclude(world: AppModel, root: Root, pe: PE, readings: list[Observations]) -> PE:
+    """`readings` are those of every PE."""
     found = root.found
     variables, opaque = dict(found.variables), dict(found.opaque)
-    kept = list(found.carried)
+    sinks = dict(found.sinks)
+    kept = []
+    for noted, cell in found.carried:
+        if cell in found.data_locals or not slots.holds_only_clients(world, cell, readings, True):
+            variables.setdefault(noted.id, noted)
+            kept.append((noted, world.held(*cell)))
+    opaque |= {noted.id: noted for model, noted in found.models.items() if model in world.changed}
     assigned: set[Ref] = set()
     in_tables = {r for t in world.heap if t.kind is Kind.TABLE for r in world.held(t, ITEMS)}
     cells = sorted(_cells(world, root), key=lambda pair: pair[0][0].born is not None)
     for cell, spot in cells:
         writes = world.writes[cell]
+        if all(write.is_made for write in writes):
+            by_events = any(w.context.steps or w.context.root.takes_data for w in writes)
+            if slots.holds_only_clients(world, cell, readings, by_events):
+                continue
         noted = _variable(cell, writes, spot)
         if outsider := next((write for write in writes if write.context.outsider), None):
             reason = f"changed by {outsider.context.outsider}, outside any step"
@@ -52,7 +64,7 @@ def conclude(world: AppModel, root: Root, pe: PE) -> PE:
     if found.has_loop:
         opaque |= {noted.id: noted for noted in reversed(found.early_reads)}
     destinations.resolve(world, found)
-    is_fully_listed = found.is_listed and not opaque
+    is_fully_listed = found.is_listed and not opaque and not sinks
     return replace(
         pe,
         outputs=tuple(sorted(found.outputs)),
@@ -63,9 +75,16 @@ def conclude(world: AppModel, root: Root, pe: PE) -> PE:
         table_sites=tuple(sorted(found.table_sites.values())),
         constants=tuple(sorted(found.declared.values())),
         pure_calls=tuple(sorted(found.pure_calls.values())),
+        calls=tuple(sorted(found.calls.values())),
+        sinks=_in_order([_as_sink(noted) for noted in sinks.values() if noted.id not in opaque]),
         is_fully_listed=is_fully_listed,
         hands_off=found.hands_off or not is_fully_listed,
     )
+
+
+def _as_sink(noted: Variable) -> Variable:
+    reason = noted.reason.replace("may hold data from elsewhere", "may take data elsewhere")
+    return replace(noted, reason=reason)
 
 
 def _in_order(variables: list[Variable]) -> tuple[Variable, ...]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from provenance_plugin.analysis import kinds, library, peek
+from provenance_plugin.analysis import client_types, kinds, library, peek
 from provenance_plugin.analysis.app_code import AppCode
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
@@ -31,6 +31,7 @@ from provenance_plugin.analysis.source import FunctionNode, Scope, Source
 FINE_LIMIT = 100_000
 WORK_LIMIT = 500_000
 _FEW = 8  # constants matter only as topic names, so a cell stops taking them past this size
+_DECLARABLE = (*kinds.MUTABLE, Kind.OPAQUE, Kind.CLIENT, Kind.MODEL, Kind.FROZEN)
 
 
 class TooLargeError(Exception):
@@ -109,17 +110,21 @@ class AppModel:
 
     def live(self, thing: Any, key: str, name: str, spot: Spot | None = None) -> Ref:
         if id(thing) not in self.known:
-            kind = kinds.of_object(thing, self.own)
+            given, thing = thing, client_types.unwrapped(thing)
+            traced = client_types.function_traced_by_user(given)
+            kind = Kind.LIBRARY if traced else kinds.of_object(thing, self.own)
             if kind is Kind.MODULE:
                 self.known[id(thing)] = self.module(peek.instance_dict(thing))
                 return self.known[id(thing)]
-            if id(thing) in self.declared and kind in (*kinds.MUTABLE, Kind.OPAQUE, Kind.FROZEN):
+            if id(thing) in self.declared and kind in _DECLARABLE:
                 kind = Kind.CONSTANT
             key, name, spot = self._globals.get(id(thing), (key, name, spot))
             if kind is Kind.CLASS:
                 key = peek.class_name(thing)
                 name = key.rpartition(".")[2]
-            self.known[id(thing)] = Ref(kind, key, name, spot, thing, type(thing))
+            ref = Ref(kind, key, name, spot, thing, type(thing), client=traced)
+            ref.detail = None if given is thing else given  # the adapter's wrapper
+            return self.known.setdefault(id(given), ref)
         return self.known[id(thing)]
 
     def part(self, whole: Ref, thing: Any, suffix: str) -> Ref:

@@ -1,4 +1,4 @@
-"""Runs the table of small apps in cases.txt, and in cases_3_14.txt on Python 3.14."""
+"""Runs the tables of small apps in cases*.txt. One is for Python 3.14 alone."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 from provenance_plugin.analysis import describe, world
 
 AGENT = "@app.agent(source)\nasync def main(stream):"
-FILES = ["cases.txt", "cases_3_14.txt"] if sys.version_info >= (3, 14) else ["cases.txt"]
+FILES = ["cases.txt", "cases_calls.txt"] + ["cases_3_14.txt"] * (sys.version_info >= (3, 14))
 CASES = [
     case.partition("\n")[::2]
     for file in FILES
@@ -20,7 +20,7 @@ CASES = [
 def test_case(write_app, monkeypatch, heading, text):
     text = text.replace("---", AGENT).replace("...>", f"{AGENT}\n    async for v in stream:")
     sample = write_app(text)
-    expected = {"cell": [], "gap": []}
+    expected = {"cell": [], "gap": [], "sink": [], "calls": []}
     for outcome in heading.partition(": ")[2].split(", "):
         word, *names = outcome.split()
         if word != "exact":
@@ -28,7 +28,7 @@ def test_case(write_app, monkeypatch, heading, text):
 
     def found():
         (pe,) = (pe for pe in describe(sample.app) if pe.name == sample.main.name)
-        both = {"cell": pe.variables, "gap": pe.opaque}
+        both = {"cell": pe.variables, "gap": pe.opaque, "sink": pe.sinks, "calls": pe.calls}
         return {word: sorted(" ".join(v.name for v in both[word]).split()) for word in both}
 
     assert found() == expected
@@ -38,3 +38,5 @@ def test_case(write_app, monkeypatch, heading, text):
     coarse = found()
     assert set(expected["gap"]) <= set(coarse["gap"])
     assert set(expected["cell"]) <= {*coarse["cell"], *coarse["gap"]}
+    assert set(expected["sink"]) <= {*coarse["sink"], *coarse["gap"]}
+    assert set(expected["calls"]) <= set(coarse["calls"])

@@ -21,7 +21,7 @@ async def noting(stream):
         SEEN.add(v)
 @app.timer(1)
 async def saving():
-    open("seen", "w").write(str(SEEN))
+    SEEN.update(open("seen"))
 """
 
 
@@ -63,10 +63,10 @@ def test_json_is_all_that_is_printed(check, name):
 
 
 def test_a_declared_constant_lifts_its_gap(check, tmp_path):
-    agent = "@app.agent()\nasync def main(stream):\n    yield db.execute('')\n"
-    imports = "import sqlite3\nfrom provenance_plugin import Provenance\n"
+    agent = "@app.agent()\nasync def main(stream):\n    yield db.get('')\n"
+    imports = "import shelve\nfrom provenance_plugin import Provenance\n"
     for name, declare in (("plain", ""), ("declared", "Provenance(app).constant")):
-        made = f"db = {declare}(sqlite3.connect(':memory:'))\n"
+        made = f"db = {declare}(shelve.Shelf({{}}))\n"
         (tmp_path / f"{name}.py").write_text(APP.format("") + imports + made + agent)
     assert check("plain")[1].startswith("App shop: 1 partial")
     assert check("declared")[1].startswith("App shop: 1 exact")

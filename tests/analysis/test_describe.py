@@ -106,9 +106,7 @@ def test_a_change_in_the_module_that_defines_an_imported_object_is_a_gap(write_a
 
 
 def test_a_declared_constant_is_neither_state_nor_gap(write_app):
-    sample = write_app(
-        f"db, memo = sqlite3.connect(':memory:'), {{}}\n{MAIN}        memo[v] = db.execute(v)"
-    )
+    sample = write_app(f"db, memo = shelve.Shelf({{}}), {{}}\n{MAIN}        memo[v] = db.get(v)")
     assert "db" in names(by_name(sample.app)["main"].opaque)
     pe = by_name(sample.app, [sample.db, sample.memo])["main"]
     assert pe.variables == pe.opaque == ()
@@ -120,7 +118,12 @@ LIBRARY = """
         _memo[v] = 1
     def make():
         return Model()
-    class Model: ...
+    class Model:
+        def get(self, v):
+            return open(v).read()
+    class Label:
+        def get(self, v):
+            return str(v)
 """
 
 
@@ -129,7 +132,9 @@ LIBRARY = """
     [
         ("pass", "vendor.scale(v)", [], []),
         ("pass", "vendor.scale(CONFIG)", ["CONFIG"], []),
-        ("pass", "model = vendor.Model()", [], ["model"]),
+        ("pass", "model = vendor.Model(); yield model.get(v)", [], ["model"]),
+        ("pass", "label = vendor.Label(); yield label.get(v)", [], []),
+        ("label = vendor.Label()", "yield label.get(v)", [], ["label"]),
         ("model = vendor.make()", "model.get(v)", [], ["model"]),
         ("pass", "SEEN.append(v)", ["SEEN"], []),
     ],

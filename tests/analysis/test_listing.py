@@ -76,6 +76,7 @@ def main(sample, *constants):
         ("await stream.current_event.forward(out)", ("out",)),
         ("await faust.current_event().forward('out')", ("out",)),
         ("await functools.partial(out.send, key=1)()", ("out",)),
+        ("await out.send(value=sqlite3.connect('').execute(v).fetchone())", ("out",)),
     ],
 )
 def test_an_ordinary_send_is_listed(write_app, body, outputs):
@@ -154,7 +155,8 @@ RENAME = "@app.timer(1)\nasync def rename():\n    global NAME\n    NAME = f'{tim
         ("vendor.scale([table])", ""),
         ("vendor.scale([emit_to])", ""),
         ("vendor.scale(sender)", SENDER),
-        ("db.execute(v)", "db = sqlite3.connect(':memory:')"),
+        ("db.get(v)", "db = shelve.Shelf({})"),
+        ("db.update(v)", "db = shelve.Shelf({})"),
     ],
 )
 def test_what_may_hide_a_send_or_a_table_is_not_listed(write_app, monkeypatch, body, before):
