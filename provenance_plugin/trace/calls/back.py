@@ -1,12 +1,13 @@
 """From reads of a store back to the captured writes that they may have seen."""
 
 from collections import defaultdict
+from functools import cached_property
 
 import numpy as np
 
 from provenance_plugin.formats import ops
 from provenance_plugin.index.operations import Operations
-from provenance_plugin.index.rows import Ints, Rows, Seen, covered, distinct, has, ints
+from provenance_plugin.index.rows import Ints, Rows, Seen, among, covered, distinct, has, ints
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace.calls import naming
 from provenance_plugin.trace.calls.callers import Callers, Use
@@ -21,6 +22,7 @@ class WritesBehind:
         self._lineage, self._index = lineage, lineage.index
         self._reads: dict[str, list[Rows]] = defaultdict(list)  # by system
         self._seen: dict[int, Seen] = defaultdict(Seen)
+        self._targets = naming.Targets(lineage)
         self._history: dict[tuple[str, int], Rows] = {}
 
     def __bool__(self) -> bool:
@@ -41,22 +43,25 @@ class WritesBehind:
         found: dict[int, list[Rows]] = defaultdict(list)
         while self._reads:
             system, parts = self._reads.popitem()
-            reads, by_family = Rows.join(parts), defaultdict(list)
-            self._load(system, distinct(reads.cell).tolist())
-            for cell, rows in reads.groups("cell"):
+            reads = Rows.join(parts)
+            is_written = among(reads.cell, self._load(system, distinct(reads.cell).tolist()))
+            linked = [reads[~is_written].plus(since_ms=0)]
+            for cell, rows in reads[is_written].groups("cell"):
                 self._lineage.pace()
-                rows = rows.plus(since_ms=self._link(system, cell, rows, found))
-                endpoint = self._index.catalog.endpoints[int(rows.endpoint[0])]
-                by_family[naming.family_at(self._lineage, endpoint, rows)].append(rows)
-            known = Callers(self._index)
-            for family, same in by_family.items():
-                check_writers(self._lineage, known, Use(system, True, family), Rows.join(same))
+                linked.append(rows.plus(since_ms=self._link(system, cell, rows, found)))
+            for family, same in self._targets.by_family(Rows.join(linked)):
+                check_writers(self._lineage, self._callers, Use(system, True, family), same)
         batch = [(self._index.runs[run], Rows.join(parts)) for run, parts in found.items()]
         for run, writes in batch:
             naming.add_calls(self._lineage, run, writes)
         return batch
 
-    def _load(self, system: str, cells: list[int]) -> None:
+    @cached_property
+    def _callers(self) -> Callers:
+        return Callers(self._index)
+
+    def _load(self, system: str, cells: list[int]) -> Ints:
+        """Gives those that have writes."""
         wanted = {cell for cell in cells if (system, cell) not in self._history}
         if ANY_CELL in wanted:
             self._history[system, ANY_CELL] = self._index.call_writes(system, None)
@@ -66,13 +71,11 @@ class WritesBehind:
             for cell in wanted:
                 own = by_cell.get(cell)
                 self._history[system, cell] = Rows.join([own, anywhere]) if own else anywhere
+        return ints(cell for cell in cells if self._history[system, cell])
 
-    def _link(
-        self, system: str, cell: int, reads: Rows, found: dict[int, list[Rows]]
-    ) -> Ints | int:
+    def _link(self, system: str, cell: int, reads: Rows, found: dict[int, list[Rows]]) -> Ints:
         """Adds to `found`, and gives each read's `since_ms`."""
-        if not len(writes := self._history[system, cell]):
-            return 0
+        writes = self._history[system, cell]
         visible = visibility(self._index.catalog, writes, reads, is_one_target=cell != ANY_CELL)
         for run, own, low, high in visible.spans:
             own = own[covered(low, high, len(own))]

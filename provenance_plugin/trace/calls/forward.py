@@ -1,6 +1,7 @@
 """From affected writes to a store on to the captured reads that may have seen them."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class ReadsAhead:
     def __init__(self, lineage: Lineage, affected: Affected) -> None:
         self._lineage, self._index, self._affected = lineage, lineage.index, affected
         self._writes: dict[str, list[Rows]] = defaultdict(list)  # by system
+        self._targets = naming.Targets(lineage)
         self._seen: dict[int, Seen] = defaultdict(Seen)
 
     def __bool__(self) -> bool:
@@ -44,25 +46,11 @@ class ReadsAhead:
         found: dict[int, list[Rows]] = defaultdict(list)
         while self._writes:
             system, parts = self._writes.popitem()
-            writes = Rows.join(parts)
-            cells = distinct(writes.cell)
-            is_any = ANY_CELL in cells
-            reads = self._index.call_reads(system, None if is_any else ints([*cells, ANY_CELL]))
-            reads = reads[~has(reads.outcome, ops.GONE)]
-            by_cell, anywhere = dict(reads.groups("cell")), reads[reads.cell == ANY_CELL]
-            # Only a key can be replaced, so only then do the other writes matter.
-            history = dict(self._index.replaceable_writes(system, cells).groups("cell"))
-            for cell, own in writes.groups("cell"):
-                self._lineage.pace()
-                readers = reads if cell == ANY_CELL else by_cell.get(cell, reads[:0])
-                seen = self._follow(own, history.get(cell, own), readers)
-                if cell != ANY_CELL and len(anywhere):
-                    seen = Rows.join([seen, self._follow(own, own, anywhere)])
+            for seen in self._through(system, Rows.join(parts)):
                 for number, rows in seen.groups("run"):
                     if len(rows := rows[self._seen[number].add(rows.seq)]):
                         found[number].append(rows)
                         naming.went_through(self._lineage, system)
-                self._note_stored(system, own, history.get(cell, own))
         batch = []
         for number, parts in found.items():
             run = self._index.runs[number]
@@ -74,28 +62,62 @@ class ReadsAhead:
             )
         return batch
 
-    def _follow(self, affected: Rows, history: Rows, reads: Rows) -> Rows:
-        if not len(reads := reads[reads.until_ms >= affected.after_ms.min()]):
-            return reads
-        is_keyed = history is not affected
-        visible = visibility(self._index.catalog, history, reads, is_one_target=is_keyed)
-        return reads[np.any([_sees(span, affected) for span in visible.spans], axis=0)]
+    def _through(self, system: str, writes: Rows) -> Iterator[Rows]:
+        cells = distinct(writes.cell)
+        wanted = None if ANY_CELL in cells else ints([*cells.tolist(), ANY_CELL])
+        reads = self._index.call_reads(system, wanted)
+        reads = reads[~has(reads.outcome, ops.GONE)]
+        yield self._seeing(writes, None, reads[reads.cell == ANY_CELL])
+        yield self._seeing(writes[writes.cell == ANY_CELL], None, reads)
+        # Only a key can be replaced, so only then do its other writes matter.
+        history = self._index.replaceable_writes(system, cells[cells != ANY_CELL])
+        replaced = distinct(history.cell[~has(history.code, ops.SEES)])
+        by_cell = dict(history[among(history.cell, replaced)].groups("cell"))
+        readers = dict(reads[reads.cell != ANY_CELL].groups("cell"))
+        is_plain = ~among(writes.cell, ints([*by_cell, *readers]))
+        held = [writes[is_plain].plus(held_ms=NEVER)]
+        for cell, own in writes[~is_plain].groups("cell"):
+            self._lineage.pace()
+            if cell in readers:
+                yield self._seeing(own, by_cell.get(cell), readers[cell])
+            held.append(own.plus(held_ms=self._replaced_ms(own, by_cell.get(cell))))
+        for family, rows in self._targets.by_family(Rows.join(held)):
+            known = self._affected.stored.get((system, family), StoredValue(NEVER, 0))
+            self._affected.stored[system, family] = StoredValue(
+                int(rows.after_ms.min(initial=known.after_ms)),
+                int(rows.held_ms.max(initial=known.until_ms)),
+            )
 
-    def _note_stored(self, system: str, writes: Rows, history: Rows) -> None:
-        endpoint = self._index.catalog.endpoints[int(writes.endpoint[0])]
-        name = system, naming.family_at(self._lineage, endpoint, writes)
-        after_ms, until_ms = int(writes.after_ms.min()), _replaced_ms(writes, history)
-        if known := self._affected.stored.get(name):
-            after_ms, until_ms = min(after_ms, known.after_ms), max(until_ms, known.until_ms)
-        self._affected.stored[name] = StoredValue(after_ms, until_ms if endpoint.server else NEVER)
+    def _seeing(self, affected: Rows, history: Rows | None, reads: Rows) -> Rows:
+        """`history` has all writes to the one target, if some of them replace it."""
+        if not len(reads := reads[reads.until_ms >= affected.after_ms.min(initial=NEVER)]):
+            return reads
+        writes, catalog = history or affected, self._index.catalog
+        spans = visibility(catalog, writes, reads, is_one_target=bool(history)).spans
+        return (
+            reads[np.any([_sees(span, affected) for span in spans], axis=0)] if spans else reads[:0]
+        )
+
+    def _replaced_ms(self, affected: Rows, history: Rows | None) -> int:
+        """An append time by which one write had replaced them all on their server, or NEVER."""
+        server, *others = distinct(affected.endpoint).tolist()
+        is_named = self._index.catalog.endpoints[server].server
+        if not history or others or not is_named or has(affected.outcome, ops.MAYBE).any():
+            return NEVER
+        later = history[~has(history.code, ops.SEES) & ~has(history.outcome, ops.MAYBE)]
+        later = later[later.endpoint == server]
+        for run, rows in affected.groups("run"):
+            is_later = later.after_ms > rows.until_ms.max()
+            later = later[np.where(later.run == run, later.seq > rows.end.max(), is_later)]
+        return int(later.until_ms.min(initial=NEVER))
 
     def _check_topics(self, run: Run, writes: Rows) -> None:
         """Such a record has no stamp and no journaled address, so its readers cannot be found."""
         lineage, runs = self._lineage, self._index.runs.values()
         read = {t for each in runs if each.topology for pe in each.topology.pes for t in pe.inputs}
         for seq, cell in writes.unique("cell").tuples("seq", "cell"):
-            topic = naming.target_of(lineage, run, seq, cell).decode(errors="replace")
-            if topic in read or topic == ANY_TARGET:
+            topic = self._targets.text(run.id, seq, cell)
+            if topic in (*read, ANY_TARGET) or topic.endswith("…"):
                 message = (
                     f"{run.app} sent records to {topic} through a producer of its own, and they "
                     "cannot be followed to the agents that read it. Send through a Faust topic."
@@ -108,17 +130,3 @@ def _sees(span: Span, affected: Rows) -> Mask:
     counts = np.concatenate([[0], np.cumsum(is_affected)])
     seen: Mask = counts[span.high] > counts[span.low]
     return seen
-
-
-def _replaced_ms(affected: Rows, history: Rows) -> int:
-    """An append time by which one write had replaced them all on their server, or NEVER."""
-    if has(affected.outcome, ops.MAYBE).any() or len(distinct(affected.endpoint)) > 1:
-        return NEVER
-    later = history[~has(history.code, ops.SEES) & ~has(history.outcome, ops.MAYBE)]
-    later = later[(later.endpoint == affected.endpoint[0]) & (later.cell != ANY_CELL)]
-    for run, rows in affected.groups("run"):
-        is_own = later.run == run
-        later = later[
-            np.where(is_own, later.seq > rows.end.max(), later.after_ms > rows.until_ms.max())
-        ]
-    return int(later.until_ms.min(initial=NEVER))

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.gaps import GapKind
-from provenance_plugin.formats.keys import start_of
 from provenance_plugin.index.rows import Rows, has
 from provenance_plugin.index.runs import Run
-from provenance_plugin.trace.calls.naming import target_of
+from provenance_plugin.trace.calls.naming import Targets
 from provenance_plugin.trace.lineage import Lineage, merged
 
-MAX_LISTED = 10_000
+MAX_LISTED = 100_000
 
 
 class CallGroup(NamedTuple):
@@ -45,11 +44,6 @@ def call_groups(lineage: Lineage, *, writes: bool) -> Iterator[CallGroup]:
                 yield CallGroup(run, port, pe, system, lineage.context.shows_calls(run, pe), part)
 
 
-def target_text(lineage: Lineage, run: Run, seq: int, cell: int) -> str:
-    start = start_of(target := target_of(lineage, run, seq, cell))
-    return start.decode(errors="backslashreplace") + ("" if start == target else "…")
-
-
 def external(lineage: Lineage, *, writes: bool) -> list[dict[str, Any]]:
     counts, sure = Counter[_Name](), set[_Name]()
     places: dict[_Name, tuple[int, int]] = {}  # a run and a seq at which to find the target
@@ -62,14 +56,13 @@ def external(lineage: Lineage, *, writes: bool) -> list[dict[str, Any]]:
     if len(counts) > MAX_LISTED:
         message = f"The calls have {len(counts):,} targets, and only {MAX_LISTED:,} are listed."
         lineage.gap(GapKind.LIMIT, message, about="calls")
-    entries = []
+    entries, targets = [], Targets(lineage)
     # In the journal's order, since each batch has its own keys.
     for name in sorted(places, key=places.__getitem__)[:MAX_LISTED]:
-        run, seq = lineage.index.runs[places[name][0]], places[name][1]
         entry = {
             "system": name.system,
             "operation": "write" if writes else "read",
-            "target": None if name.cell is None else target_text(lineage, run, seq, name.cell),
+            "target": None if name.cell is None else targets.text(*places[name], name.cell),
             "agent": name.agent or "(unknown)",
             "app": name.app,
             "count": counts[name],

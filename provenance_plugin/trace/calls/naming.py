@@ -1,11 +1,17 @@
 """Adds calls to a lineage, with what is taken on trust of each system."""
 
-from provenance_plugin.formats.calls import BY_KEY, BY_TABLE, KAFKA, Endpoint
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from provenance_plugin.formats.calls import ANY_TARGET, BY_KEY, BY_TABLE, KAFKA
+from provenance_plugin.formats.keys import start_of
 from provenance_plugin.index.calls import family_of
 from provenance_plugin.index.rows import Rows, distinct
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace.lineage import Lineage
 
+_MOST_FAMILIES = 256
 _TRUSTED = {
     "": ("service", "No reply of {} depends on a call that a captured step made earlier."),
     BY_TABLE: ("store", "In {}, no view, trigger or other program copies between two tables."),
@@ -39,11 +45,37 @@ def went_through(lineage: Lineage, system: str) -> None:
     )
 
 
-def target_of(lineage: Lineage, run: Run, seq: int, cell: int) -> bytes:
-    return lineage.index.key_of(run, seq, cell) or b"*"
+class Targets:
+    """Spells calls' targets. Each batch has its own, so it is quickest in the journal's order."""
 
+    def __init__(self, lineage: Lineage) -> None:
+        self._lineage, self._index = lineage, lineage.index
+        self._batch: Mapping[int, bytes] = {}
 
-def family_at(lineage: Lineage, endpoint: Endpoint, calls: Rows) -> str:
-    """Of calls to one target, which have `run`."""
-    run, seq, cell = next(calls.tuples("run", "seq", "cell"))
-    return family_of(endpoint, target_of(lineage, lineage.index.runs[run], seq, cell))
+    def of(self, run: int, seq: int, cell: int) -> bytes:
+        if cell not in self._batch:
+            self._lineage.pace()
+            self._batch = self._index.keys_beside(self._index.runs[run], seq)
+        return self._batch.get(cell, ANY_TARGET.encode())
+
+    def text(self, run: int, seq: int, cell: int) -> str:
+        start = start_of(target := self.of(run, seq, cell))
+        return start.decode(errors="backslashreplace") + ("" if start == target else "…")
+
+    def by_family(self, calls: Rows) -> Iterator[tuple[str, Rows]]:
+        """Takes calls to one system, with `run`."""
+        if not len(calls):
+            return
+        endpoint, numbers = self._index.catalog.endpoints[int(calls.endpoint[0])], dict[str, int]()
+        first = calls.unique("cell")
+        places, of_cell = first.plus(at=np.arange(len(first))), np.zeros(len(first), np.int64)
+        for run, seq, cell, at in sorted(places.tuples("run", "seq", "cell", "at")):
+            family = family_of(endpoint, self.of(run, seq, cell))
+            if family not in numbers and len(numbers) >= _MOST_FAMILIES:
+                family = ANY_TARGET
+            of_cell[at] = numbers.setdefault(family, len(numbers))
+        names = list(numbers)
+        for number, rows in calls.plus(family=of_cell[first.cell.searchsorted(calls.cell)]).groups(
+            "family"
+        ):
+            yield names[number], rows
