@@ -17,7 +17,8 @@ from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.key_names import key_text
 from provenance_plugin.index.columns import cell_ids
 from provenance_plugin.index.rows import Ints, Rows, among, distinct, firsts, ranges_of, union
-from provenance_plugin.trace.calls.listing import CallGroup, call_groups, target_text
+from provenance_plugin.trace.calls.listing import CallGroup, call_groups
+from provenance_plugin.trace.calls.naming import Targets
 from provenance_plugin.trace.lineage import (
     INFERRED,
     MAX_SHOWN_RANGES,
@@ -51,6 +52,7 @@ class Graph:
         self._taken: dict[str, dict[int, dict[int, list[Rows]]]] = defaultdict(dict)
         self._cells: dict[str, list[Edges]] = defaultdict(list)
         self._calls: dict[str, list[CallGroup]] = defaultdict(list)
+        self._asked: dict[int, Ints] = {}  # the writes that are roots, by run
         self._targets: dict[
             tuple[str, int | None], int
         ] = {}  # numbers, since a hash tells a target
@@ -82,12 +84,15 @@ class Graph:
         return name
 
     def add_writes(self, run: int, seqs: Ints) -> set[str]:
-        """The nodes of these calls, which the lineage has."""
+        """Nodes for these calls alone, or what led to them would seem to have read them."""
+        self._asked[run] = union([self._asked.get(run, seqs), seqs])
         return {
-            self._add_calls(group._replace(rows=part))
+            store
             for group in call_groups(self._lineage, writes=True)
             if group.run.id == run
-            for _, part in self._parts(group.rows[among(group.rows.seq, seqs)], "port")
+            for store in self._link_calls(
+                group, group.rows[among(group.rows.seq, seqs)], is_write=True, suffix="/written"
+            )
         }
 
     def build(self) -> tuple[list[Node], list[dict[str, str]]]:
@@ -117,12 +122,10 @@ class Graph:
                     ] = None
         for is_write in (True, False):
             for group in call_groups(lineage, writes=is_write):
-                for port, part in self._parts(group.rows, "port"):
-                    step = self.add_steps(group.run.id, port, part)
-                    store = self._add_calls(group._replace(rows=part))
-                    self._edges[
-                        (step, store, OBSERVED) if is_write else (store, step, OBSERVED)
-                    ] = None
+                rows = group.rows
+                if group.run.id in self._asked:
+                    rows = rows[~among(rows.seq, self._asked[group.run.id])]
+                self._link_calls(group, rows, is_write=is_write)
         for (app, run), steps in lineage.lost.items():
             self._add_lost(app, run, steps)
         for node in self._nodes.values():
@@ -135,8 +138,18 @@ class Graph:
             ],
         )
 
-    def _add_calls(self, group: CallGroup) -> str:
-        name = f"external:{group.system}"
+    def _link_calls(
+        self, group: CallGroup, rows: Rows, *, is_write: bool, suffix: str = ""
+    ) -> list[str]:
+        stores = []
+        for port, part in self._parts(rows, "port"):
+            step = self.add_steps(group.run.id, port, part)
+            stores.append(store := self._add_calls(group._replace(rows=part), suffix))
+            self._edges[(step, store, OBSERVED) if is_write else (store, step, OBSERVED)] = None
+        return stores
+
+    def _add_calls(self, group: CallGroup, suffix: str) -> str:
+        name = f"external:{group.system}{suffix}"
         if self._full:
             target = group.system, int(group.rows.cell[0]) if group.is_shown else None
             name += f"/{self._targets.setdefault(target, len(self._targets))}"
@@ -232,7 +245,7 @@ class Graph:
         for group in groups:
             for seq, cell in group.rows.unique("cell")[:_SHOWN_KEYS].tuples("seq", "cell"):
                 if cell not in found and len(found) < _SHOWN_KEYS:
-                    found[cell] = target_text(self._lineage, group.run, seq, cell)
+                    found[cell] = Targets(self._lineage).text(group.run.id, seq, cell)
         return sorted(found.values())
 
     def _variables(self, accesses: list[Edges], cells: Ints) -> list[dict[str, Any]]:
