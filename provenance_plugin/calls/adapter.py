@@ -170,8 +170,15 @@ class Adapter:
     ) -> Callable[..., Any]:
         # A coroutine's call begins when it is made, so it keeps its step if a task awaits it later.
         def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+            if (listener := _Listening.listener) is None:
+                return wrapped(*args, **kwargs)
             given = args if instance is None else (instance, *args)
-            if (call := self.begin(describe, *given, **kwargs)) is None:
+            try:  # as `begin` does, which would copy the arguments once more
+                request = describe(*given, **kwargs)
+            except Exception as error:
+                self.report(error)
+                request = _UNKNOWN
+            if request is None or (call := listener.begin(self, request)) is None:
                 return wrapped(*args, **kwargs)
             return run(call, replies, wrapped, given, args, kwargs)
 
@@ -187,7 +194,8 @@ class Adapter:
         except BaseException as error:
             call.end(error)
             raise
-        self.keep(call, replies.dump, reply)
+        if call.keeps_reply:
+            self.keep(call, replies.dump, reply)
         call.end()
         return reply
 
@@ -207,7 +215,8 @@ class Adapter:
         except BaseException as error:
             call.end(error)
             raise
-        self.keep(call, replies.dump, reply)
+        if call.keeps_reply:
+            self.keep(call, replies.dump, reply)
         call.end()
         return reply
 

@@ -12,6 +12,7 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.calls import Endpoint
 
 _MOST_SERVERS = 1000
+_CHANGE = ops.CALL_WRITE | ops.SEES
 
 
 class CallListener:
@@ -43,22 +44,25 @@ def _step_for_stray(capture: Capture, adapter: Adapter, request: Request) -> Ste
 class JournaledCall:
     """Its targets are journaled before the request goes out, so no reader can see it sooner."""
 
+    __slots__ = (
+        *("_capture", "_count", "_endpoint", "_reader", "_reply", "_request", "_seq", "_step"),
+        "keeps_reply",
+    )
     is_replayed = False
 
     def __init__(self, capture: Capture, step: Step, adapter: Adapter, request: Request) -> None:
         self._capture, self._step, self._request = capture, step, request
-        endpoint = capture.endpoints.get((adapter, request.server))
+        reads, writes, replaces, tells, is_partial, server, _, _ = request
+        endpoint = capture.endpoints.get((adapter, server))
         if endpoint is None:
-            endpoint = _new_endpoint(capture, adapter, request.server)
+            endpoint = _new_endpoint(capture, adapter, server)
         self._endpoint = endpoint
-        reads, writes, code = request.reads, request.writes, ops.CALL_WRITE
         # The last step that is journaled to have read all that the reply can tell.
         self._reader: Step | None = None if writes else step
-        if request.tells and not sites.is_discarded(sys._getframe(), adapter.library):  # noqa: SLF001
+        if tells and not sites.is_discarded(sys._getframe(), adapter.library):  # noqa: SLF001
             reads, self._reader = (*reads, *writes), step
-        if not request.replaces:
-            code |= ops.SEES
-        loose = ops.LOOSE if request.is_partial else 0
+        code = ops.CALL_WRITE if replaces else _CHANGE
+        loose = ops.LOOSE if is_partial else 0
         self._count, values = len(reads) + len(writes), capture.call_values
         self._reply: Reply | None = None
         if values is None:
@@ -77,11 +81,11 @@ class JournaledCall:
                 self._capture.fail()
 
     def end(self, error: BaseException | None = None) -> None:
-        capture, request = self._capture, self._request
+        capture = self._capture
         if error is not None and isinstance(error, Exception):
             self.use()  # a key that is taken, say, tells the step what was there
         try:
-            if request.reads or request.writes:
+            if self._count:
                 flags = 0 if error is None else ops.MAYBE
                 capture.recorder.call_ended(self._step, self._seq, self._count, flags)
             if self._reply is not None:

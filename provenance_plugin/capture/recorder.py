@@ -209,17 +209,17 @@ class Recorder:
             if self._latest is not step:
                 self._resume(step)
             first, keys = self._first + (len(self._ops) >> 2), self._keys
-            if reads:
+            if left := len(reads):
                 step.sole = 0
-            for code, targets in ((ops.CALL_READ | flags, reads), (write_code | flags, writes)):
-                for target in targets:
-                    if len(self._ops) >= MAX_INTS or len(keys) >= MAX_KEYS:
-                        self._seal_full()
-                    if isinstance(target, str):
-                        target = target.encode("utf-8", "backslashreplace")
-                    elif type(target) is not bytes:
-                        target = bytes(target)
-                    self._ops += (code, step.id, endpoint, keys.setdefault(target, len(keys)))
+            for target in (*reads, *writes) if writes else reads:
+                if len(self._ops) >= MAX_INTS or len(keys) >= MAX_KEYS:
+                    self._seal_full()
+                if isinstance(target, str):
+                    target = target.encode("utf-8", "backslashreplace")
+                elif type(target) is not bytes:
+                    target = bytes(target)
+                code, left = ops.CALL_READ if left > 0 else write_code, left - 1
+                self._ops += (code | flags, step.id, endpoint, keys.setdefault(target, len(keys)))
             return first
 
     def call_ended(self, step: Step, first: int, count: int, flags: int) -> None:

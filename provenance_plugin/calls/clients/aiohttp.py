@@ -16,8 +16,8 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from provenance_plugin.calls.adapter import Adapter, Call, Request
 from provenance_plugin.calls.clients import web
-from provenance_plugin.calls.clients.missing import not_recorded
 from provenance_plugin.calls.clients.origin import is_machinery
+from provenance_plugin.calls.clients.replaying import not_recorded
 
 adapter = Adapter(web.SYSTEM, "aiohttp")
 adapter.untraced = frozenset(("ws_connect", "ClientWebSocketResponse", "WebSocketResponse"))

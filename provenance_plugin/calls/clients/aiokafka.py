@@ -15,9 +15,8 @@ from aiokafka.structs import RecordMetadata, TopicPartition
 
 from provenance_plugin.calls.adapter import Adapter, Call, Request
 from provenance_plugin.calls.clients import producers, web
-from provenance_plugin.calls.clients.missing import not_recorded
-from provenance_plugin.calls.clients.offline import in_replay
 from provenance_plugin.calls.clients.origin import is_machinery
+from provenance_plugin.calls.clients.replaying import in_replay, not_recorded
 from provenance_plugin.formats.calls import KAFKA
 
 adapter = Adapter(KAFKA, "aiokafka")
@@ -113,8 +112,8 @@ def _blind_to(thing: object) -> str | None:
 
 
 adapter.blind_to = _blind_to
-in_replay(AIOKafkaProducer, "start", "flush", *producers.TRANSACTING)
-in_replay(AIOKafkaProducer, "stop", do=lambda producer: setattr(producer, "_closed", True))
-in_replay(AIOKafkaProducer, "partitions_for", do=lambda *_: not_recorded(adapter, "partitions"))
+producers.idle_in_replay(AIOKafkaProducer, "start", "flush")
+in_replay(AIOKafkaProducer, "stop", lambda producer: setattr(producer, "_closed", True))
+in_replay(AIOKafkaProducer, "partitions_for", lambda *_: not_recorded(adapter, "partitions"))
 wrapt.wrap_function_wrapper(AIOKafkaProducer, "__init__", _meet)
 wrapt.wrap_function_wrapper(AIOKafkaProducer, "start", _meet)

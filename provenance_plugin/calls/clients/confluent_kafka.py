@@ -10,9 +10,8 @@ from confluent_kafka import cimpl
 
 from provenance_plugin.calls.adapter import Adapter, Replies, Request, is_replaying
 from provenance_plugin.calls.clients import producers
-from provenance_plugin.calls.clients.missing import not_recorded
-from provenance_plugin.calls.clients.offline import in_replay
 from provenance_plugin.calls.clients.origin import is_machinery
+from provenance_plugin.calls.clients.replaying import in_replay, not_recorded
 from provenance_plugin.formats.calls import KAFKA
 
 adapter = Adapter(KAFKA, "confluent_kafka")
@@ -98,7 +97,8 @@ def _stand_in() -> None:
 
 
 adapter.blind_to = _blind_to
-in_replay(Producer, *producers.TRANSACTING)
-in_replay(Producer, "poll", "flush", do=lambda *_, **__: 0)
-in_replay(Producer, "list_topics", do=lambda *_, **__: not_recorded(adapter, "a list of topics"))
+producers.idle_in_replay(Producer)
+in_replay(Producer, "poll", lambda *_, **__: 0)
+in_replay(Producer, "flush", lambda *_, **__: 0)
+in_replay(Producer, "list_topics", lambda *_, **__: not_recorded(adapter, "a list of topics"))
 _stand_in()

@@ -8,8 +8,8 @@ import wrapt
 
 from provenance_plugin.calls.adapter import Adapter, Replies, Request, is_replaying
 from provenance_plugin.calls.clients import web
-from provenance_plugin.calls.clients.replaying import not_recorded
 from provenance_plugin.calls.clients.origin import is_machinery
+from provenance_plugin.calls.clients.replaying import not_recorded
 
 adapter = Adapter(web.SYSTEM, "httpx")
 adapter.untraced = frozenset(("handle_request", "handle_async_request"))

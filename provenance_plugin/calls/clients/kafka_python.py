@@ -10,8 +10,7 @@ from kafka.producer.future import RecordMetadata
 
 from provenance_plugin.calls.adapter import Adapter, Request
 from provenance_plugin.calls.clients import producers
-from provenance_plugin.calls.clients.missing import not_recorded
-from provenance_plugin.calls.clients.offline import in_replay
+from provenance_plugin.calls.clients.replaying import in_replay, not_recorded
 from provenance_plugin.formats.calls import KAFKA
 
 adapter = Adapter(KAFKA, "kafka")
@@ -65,7 +64,7 @@ def _make_empty(producer: Any, **config: Any) -> None:
 
 
 wrapt.wrap_function_wrapper(KafkaProducer, "send", _send)
-in_replay(KafkaProducer, "__init__", do=_make_empty)
-in_replay(KafkaProducer, "flush", "close", *producers.TRANSACTING)
-in_replay(KafkaProducer, "bootstrap_connected", do=lambda producer: True)
-in_replay(KafkaProducer, "partitions_for", do=lambda *_: not_recorded(adapter, "partitions"))
+in_replay(KafkaProducer, "__init__", _make_empty)
+producers.idle_in_replay(KafkaProducer, "flush", "close")
+in_replay(KafkaProducer, "bootstrap_connected", lambda producer: True)
+in_replay(KafkaProducer, "partitions_for", lambda *_: not_recorded(adapter, "partitions"))

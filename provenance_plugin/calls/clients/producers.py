@@ -5,14 +5,22 @@ from typing import Any
 
 from provenance_plugin.calls.adapter import Request
 from provenance_plugin.calls.clients import web
+from provenance_plugin.calls.clients.replaying import in_replay, nothing
 
-TRANSACTING = (
+_TRANSACTING = (
     "init_transactions",
     "begin_transaction",
     "send_offsets_to_transaction",
     "commit_transaction",
     "abort_transaction",
 )
+
+
+def idle_in_replay(producer: type, *names: str) -> None:
+    """There these methods do nothing, and nor do those of transactions, if it has them."""
+    for name in (*names, *_TRANSACTING):
+        if hasattr(producer, name):
+            in_replay(producer, name, nothing)
 
 
 def request(topic: str | bytes, key: Any, value: Any, partition: Any, headers: Any) -> Request:

@@ -12,17 +12,17 @@ import wrapt
 from redis.commands.core import AsyncScript, Script
 
 from provenance_plugin.calls.adapter import Adapter, Call, Replies, Request, is_replaying
-from provenance_plugin.calls.clients.replaying import not_recorded
-from provenance_plugin.calls.clients.offline import in_replay
 from provenance_plugin.calls.clients.redis_commands import (
     COMMANDS,
     LOGINS,
+    ONE_KEY,
     PRIVATE,
     Words,
     learn_script,
     spelled_out,
     use_of,
 )
+from provenance_plugin.calls.clients.replaying import in_replay, not_recorded, nothing, ready
 from provenance_plugin.formats.calls import BY_KEY
 
 adapter = Adapter("redis", "redis", link=BY_KEY)
@@ -35,9 +35,10 @@ adapter.untraced = frozenset(
 
 # After one of these a connection may be in another database, or may drop what it is sent.
 _STATEFUL = frozenset(("SELECT", "MULTI", "RESET"))
-_USUAL = {name: COMMANDS[name] for name in COMMANDS.keys() - LOGINS - PRIVATE - _STATEFUL}
 _LOCAL = ("localhost", "127.", "::1", "0.0.0.0", "/")
 _NOTE = "provenance_place"
+_BYTES = (bytes, bytearray, memoryview)
+_new = tuple.__new__
 
 
 class _Place(NamedTuple):
@@ -78,24 +79,26 @@ def _place_of(client: Any, commands: Iterable[Words], options: dict[str, Any]) -
     if (pool := getattr(client, "connection_pool", None)) is None:
         return _cluster_place(client, options)
     place: _Place = vars(pool).get(_NOTE) or _pool_place(pool)
-    if any(words[0] in _STATEFUL for words in commands):
-        place = vars(pool)[_NOTE] = place._replace(server="")
+    for words in commands:
+        if words[0] in _STATEFUL:
+            place = vars(pool)[_NOTE] = place._replace(server="")
     return place
 
 
 def _targets(keys: Iterable[Any], encoding: str | None) -> tuple[str | bytes, ...]:
     """As redis-py's `Encoder` sends them, so that 7, "7" and b"7" are one key."""
 
-    def target(key: Any) -> str | bytes:
+    targets: dict[str | bytes, None] = {}
+    for key in keys:
         if isinstance(key, str):
-            return key.encode(encoding, "replace") if encoding else str.__str__(key)
-        return bytes(key) if isinstance(key, bytes | bytearray | memoryview) else repr(key)
+            targets[key.encode(encoding, "replace") if encoding else str.__str__(key)] = None
+        else:
+            targets[bytes(key) if isinstance(key, _BYTES) else repr(key)] = None
+    return tuple(targets)
 
-    return tuple(dict.fromkeys(map(target, keys)))
 
-
-def _request(commands: Sequence[Words], place: _Place, parameters: object) -> Request:
-    """All of its reads count as coming before all of its writes, which can only add causes."""
+def _together(commands: Sequence[Words], place: _Place) -> Request:
+    """Its reads all count as coming before its writes, which can only add causes."""
     uses = [use_of(words) for words in commands]
     reads = _targets((key for use in uses for key in use.reads), place.encoding)
     writes = _targets((key for use in uses for key in use.writes), place.encoding)
@@ -106,7 +109,9 @@ def _request(commands: Sequence[Words], place: _Place, parameters: object) -> Re
     kinds = {use[2:4] for use in uses if use.writes}
     is_mixed = len(kinds) > 1 or (len(uses) > 1 and bool(reads and writes))
     is_partial = is_mixed or any(use.is_partial for use in uses)
-    return Request(reads, writes, replaces, tells, is_partial, place.server, parameters)
+    return Request(
+        reads, writes, replaces, tells, is_partial, place.server, [*map(_shown, commands)]
+    )
 
 
 def _shown(words: Words) -> Words:
@@ -116,21 +121,26 @@ def _shown(words: Words) -> Words:
 @adapter.traces(redis.cluster.RedisCluster, "execute_command")
 @adapter.traces(redis.asyncio.cluster.RedisCluster, "execute_command")
 def _any_command(client: Any, /, *words: Any, **options: Any) -> Request | None:
-    words = spelled_out(words)
+    if words[0] not in COMMANDS:
+        words = spelled_out(words)
     if words[0] in PRIVATE:
         return None
-    return _request([words], _place_of(client, [words], options), _shown(words))
+    server, encoding = _place_of(client, (words,), options)
+    reads, writes, *flags = use_of(words)
+    targets = _targets(reads, encoding), _targets(writes, encoding)
+    return _new(Request, (*targets, *flags, server, _shown(words), None))
 
 
 @adapter.traces(redis.Redis, "execute_command")
 @adapter.traces(redis.asyncio.Redis, "execute_command")
 def _command(client: Any, /, *words: Any, **options: Any) -> Request | None:
-    """The same as `_any_command`, but quicker for a usual command with one key of text."""
-    find, place = _USUAL.get(words[0]), client.connection_pool.__dict__.get(_NOTE)
-    if find and place and not place[1]:
-        use = find(words)
-        if len(keys := use[0] or use[1]) == 1 and type(keys[0]) is str and not (use[0] and use[1]):
-            return tuple.__new__(Request, (*use, place[0], words, None))
+    """The same as `_any_command`, but quicker for a command with one key of text."""
+    use, place = ONE_KEY.get(words[0]), client.connection_pool.__dict__.get(_NOTE)
+    if use and place and not place[1] and len(words) > 1 and type(words[1]) is str:
+        reads, writes, replaces, tells, is_partial = use
+        key = (words[1],)
+        fields = reads and key, writes and key, replaces, tells, is_partial, place[0], words, None
+        return _new(Request, fields)
     return _any_command(client, *words, **options)
 
 
@@ -148,7 +158,7 @@ def _queued(pipeline: Any) -> list[Words]:
 
 def _pipeline(pipeline: Any, /, raise_on_error: bool = True, *_: Any, **__: Any) -> Request:
     commands = _queued(pipeline)
-    request = _request(commands, _place_of(pipeline, commands, {}), [*map(_shown, commands)])
+    request = _together(commands, _place_of(pipeline, commands, {}))
     # Errors that are among the results can mean that a write did not happen.
     return request if raise_on_error else request._replace(replaces=False, is_partial=True)
 
@@ -212,7 +222,7 @@ def _install(client: Any, cluster: Any) -> None:
         wrapt.wrap_function_wrapper(pipeline, "execute", _execute)
         adapter.traced.add(f"{pipeline.__module__}.{pipeline.__name__}.execute")
     wrapt.wrap_function_wrapper(client.Redis, "__init__", _make_client)
-    in_replay(cluster.NodesManager, "initialize")
+    in_replay(cluster.NodesManager, "initialize", nothing)
     if transaction := getattr(cluster, "TransactionStrategy", None):
         # Commands between WATCH and MULTI. The methods above this one run in another thread.
         adapter.traces(transaction, "_get_connection_and_send_command")(
@@ -221,7 +231,7 @@ def _install(client: Any, cluster: Any) -> None:
         in_replay(
             transaction,
             "execute_command",
-            do=lambda *_, **__: not_recorded(adapter, "a transaction in a cluster"),
+            lambda *_, **__: not_recorded(adapter, "a transaction in a cluster"),
         )
 
 
@@ -230,5 +240,5 @@ _install(redis.client, redis.cluster)
 _install(redis.asyncio.client, redis.asyncio.cluster)
 wrapt.wrap_function_wrapper(Script, "__call__", _call_script)
 wrapt.wrap_function_wrapper(AsyncScript, "__call__", _call_script)
-in_replay(vars(redis.cluster)["CommandsParser"], "initialize")  # its module differs by version
-in_replay(redis.asyncio.cluster.RedisCluster, "initialize", do=lambda client, *_, **__: client)
+in_replay(vars(redis.cluster)["CommandsParser"], "initialize", nothing)
+in_replay(redis.asyncio.cluster.RedisCluster, "initialize", lambda client, *_, **__: ready(client))

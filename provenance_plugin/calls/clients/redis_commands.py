@@ -30,7 +30,8 @@ class Use(NamedTuple):
 _ANY = (ANY_TARGET,)
 _UNKNOWN = Use(_ANY, _ANY, is_partial=True)
 COMMANDS: dict[str, Callable[[Words], Use]] = {}
-_ONE_KEY = {"SET": True}  # the commands that can have no key but the first, and if they write
+# The commands that can have no key but their first argument, with a use that is true of any key.
+ONE_KEY: dict[str, Use] = {}
 # By SHA-1: whether a script that names only its declared keys writes them. None for any other.
 _scripts: dict[str, bool | None] = {}
 
@@ -86,11 +87,11 @@ def _add(
     flags = replaces, tells, not (whole or replaces)
 
     def find(words: Words) -> Use:
-        return tuple.__new__(Use, (reads(words), writes(words), *flags))
+        return Use(reads(words), writes(words), *flags)
 
     COMMANDS.update(dict.fromkeys(names.split(), find))
     if {reads, writes} == {_NONE, _FIRST}:
-        _ONE_KEY.update(dict.fromkeys(names.split(), writes is _FIRST))
+        ONE_KEY.update(dict.fromkeys(names.split(), find(("", "key"))))
 
 
 _add(
@@ -165,6 +166,8 @@ _add("FCALL_RO", lambda words: (*_counted(2)(words), ANY_TARGET))
 
 
 def _set(words: Words) -> Use:
+    if len(words) == 3:
+        return Use((), words[1:2], replaces=True)
     options = {word for word in map(str.upper, map(text, words[3:])) if not word.isdigit()}
     replaces = options <= {"EX", "PX", "EXAT", "PXAT", "GET"}
     return Use((), words[1:2], replaces, "GET" in options or not replaces, not replaces)
@@ -192,10 +195,14 @@ def _writes_declared_keys(source: str) -> bool | None:
     reaches = "|".join(("redis", "server", "KEYS", "_G", "getfenv", "load", "loadstring", *names))
     if re.search(rf"\b(?:{reaches})\b", rest):
         return None
-    alone = {**_ONE_KEY, "DEL": True, "UNLINK": True, "EXISTS": False}
-    calls = call.findall(source)
-    writes = [(alone if end == ")" else _ONE_KEY).get(name.upper()) for name, end in calls]
-    return None if None in writes else any(writes)
+    writes = False
+    for name, end in call.findall(source):
+        name = name.upper()
+        is_alone = end == ")" and name in ("DEL", "UNLINK", "EXISTS")
+        if not (is_alone or name in ONE_KEY or name == "SET"):
+            return None
+        writes |= bool(use_of((name, "key")).writes)
+    return writes
 
 
 def _script(words: Words) -> Use:

@@ -11,8 +11,8 @@ from requests.utils import get_encoding_from_headers
 
 from provenance_plugin.calls.adapter import Adapter, Replies, Request
 from provenance_plugin.calls.clients import web
-from provenance_plugin.calls.clients.missing import not_recorded
 from provenance_plugin.calls.clients.origin import is_machinery
+from provenance_plugin.calls.clients.replaying import not_recorded
 
 adapter = Adapter(web.SYSTEM, "requests")
 adapter.untraced = frozenset(("get_adapter",))
