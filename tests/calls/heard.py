@@ -4,9 +4,11 @@ import contextlib
 import copy
 import datetime
 import decimal
+import os
 import uuid
 from collections import defaultdict, deque
 from contextvars import ContextVar
+from unittest import mock
 
 from provenance_plugin.calls import adapter, builtin, threads
 
@@ -49,7 +51,7 @@ class Heard:
         self.parts.append(plain(part, lambda _: setattr(self, "is_kept", False)))
 
     def end(self, error=None):
-        self.error, self.ends = error, self.ends + 1
+        self.error, self.ends = error and type(error), self.ends + 1
 
     def use(self):
         self.users.add(STEP.get())
@@ -67,7 +69,7 @@ class Answered:
         if self.heard is None or not self.heard.is_kept:
             raise NoReplyError
         if self.heard.error is not None:
-            raise self.heard.error
+            raise self.heard.error("")
         return copy.deepcopy(self.heard.parts)
 
     def add(self, part): ...
@@ -111,8 +113,10 @@ def listening(listener):
     before = adapter._Listening.listener
     adapter.listen(listener)
     threads.CARRIED.append(STEP)
+    mode = "values" if listener.is_replaying or listener.keeps_replies else "names"
     try:
-        yield listener
+        with mock.patch.dict(os.environ, FAUST_PROVENANCE_CALLS=mode):
+            yield listener
     finally:
         threads.CARRIED.remove(STEP)
         adapter.listen(before)

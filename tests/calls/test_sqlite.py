@@ -40,7 +40,7 @@ def work(connect, path):
     try:
         db.execute("INSERT INTO t VALUES ('a', 2)")
     except sqlite3.IntegrityError as error:
-        seen.append(str(error))
+        seen.append(type(error))
     cursor = db.cursor()
     cursor.execute("SELECT k, v FROM t WHERE k > %s ORDER BY k", ("",))
     seen += [cursor.description, cursor.fetchone(), cursor.fetchmany(2), list(cursor)]

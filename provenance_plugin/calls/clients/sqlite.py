@@ -7,7 +7,7 @@ from functools import partial, wraps
 from typing import Any
 
 from provenance_plugin.calls.adapter import Adapter, Request, is_replaying
-from provenance_plugin.calls.clients.missing import not_recorded
+from provenance_plugin.calls.clients.replaying import not_recorded
 from provenance_plugin.calls.clients.sql.cursors import (
     MISSED,
     TracedCursor,

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from provenance_plugin.calls.adapter import Adapter, Request, is_replaying
-from provenance_plugin.calls.clients.missing import not_recorded
+from provenance_plugin.calls.clients.replaying import not_recorded
 from provenance_plugin.calls.clients.sql.execution import Execution
 from provenance_plugin.formats.calls import ANY_TARGET
 

@@ -4,7 +4,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from typing import Any, NamedTuple, NoReturn
 
 from provenance_plugin.calls.adapter import Adapter, Request, is_replaying
-from provenance_plugin.calls.clients.missing import not_recorded
+from provenance_plugin.calls.clients.replaying import not_recorded
+from provenance_plugin.calls.clients.sql import offline
 from provenance_plugin.calls.clients.sql.statement import UNREADABLE, statement_of
 
 _MOST_STREAMED = 10_000
@@ -13,7 +14,7 @@ DESCRIBE = "describe"  # as `how`: only the columns are asked for, so no table i
 # What SQLAlchemy, Django and pools ask of a new or idle connection. A replay connects in another
 # step than the worker did, so these are never recorded, and get the usual answer.
 _GREETINGS: dict[str, object] = {
-    "select pg_catalog.version()": "PostgreSQL 16.0",
+    "select pg_catalog.version()": f"PostgreSQL {offline.VERSION}",
     "select current_schema()": "public",
     "show transaction isolation level": "read committed",
     "show standard_conforming_strings": "on",
@@ -72,6 +73,10 @@ class Execution:
         shape = self.statement.shape.lower()
         return shape.startswith(("select", "show", "with")) or " returning " in shape
 
+    @property
+    def is_copy_in(self) -> bool:
+        return "from stdin" in self.statement.shape.lower()
+
     def keep(self, dump: Callable[..., object], *args: Any) -> None:
         if self.call is not None:
             self.adapter.keep(self.call, dump, *args)
@@ -83,8 +88,6 @@ class Execution:
     def end(self, error: BaseException | None = None) -> None:
         if self.call is None:
             return
-        if isinstance(error, Exception) and self.statement.may_hold_secret:
-            error = _without_text(error)
         self.call.end(error)
         if self._streamed is not None and (call := self.adapter.begin(self._what_was_streamed)):
             call.add(None)
@@ -145,15 +148,6 @@ class Execution:
         return Request(
             (), statement.writes, is_partial=True, parameters=self._streamed, rest=statement.shape
         )
-
-
-def _without_text(error: Exception) -> Exception:
-    """A server's message may quote the statement."""
-    text = "The message is not recorded, since it may quote a password."
-    try:
-        return type(error)(text)
-    except Exception:
-        return Exception(text)
 
 
 def listed(rows: object) -> object:
