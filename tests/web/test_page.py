@@ -58,10 +58,13 @@ def site(module_rig):
         "pairs",
         "ticks",
         "count",
+        "visits",
+        "bills",
     ]
     topics = SimpleNamespace(**dict(zip(names, rig.topics(*names), strict=True)))
     agent = rig.serve("-A", APP, env={"FAUST_PROVENANCE_WEB_TOKEN": TOKEN}, wait=False)
-    worker = rig.worker(APP, env={"FAUST_PROVENANCE_DISCARD_SECONDS": "0.5"}, wait=False)
+    settings = {"FAUST_PROVENANCE_DISCARD_SECONDS": "0.5", "FAUST_PROVENANCE_CALLS": "values"}
+    worker = rig.worker(APP, env=settings, wait=False)
     amounts = [
         Message(value, key, timestamp_ms=(NOON + 60 * minute) * 1000)
         for minute, (key, value) in enumerate(
@@ -71,13 +74,16 @@ def site(module_rig):
     rig.kafka.produce(topics.amounts, amounts)
     rig.kafka.produce(topics.strips, strips())
     rig.kafka.produce(topics.numbers, [{"n": n, "value": 10 + n} for n in range(4)])
+    rig.kafka.produce(topics.visits, [{"id": f"V-{n}", "hours": n} for n in (1, 2, 3)])
     agent.wait_ready()
     write_counter(rig, topics.ticks, topics.count, MILLION)
     worker.wait_ready()
     for topic, count in ((topics.audits, 5), (topics.peaks, 1), (topics.pairs, 2)):
         rig.kafka.read(topic, count)
     wait_until(lambda: not rig.kafka.read(topics.doubles), "the inner records to be discarded")
-    return SimpleNamespace(url=f"http://127.0.0.1:{port_of(agent)}/", **vars(topics))
+    reference = rig.kafka.read(topics.bills, 3)[1].json["reference"]
+    url = f"http://127.0.0.1:{port_of(agent)}/"
+    return SimpleNamespace(url=url, reference=reference, **vars(topics))
 
 
 @pytest.fixture(scope="module")
@@ -302,6 +308,83 @@ def test_doubt_cells_and_assumptions_are_shown(page, site):
 
     page.goto(f"/#find?topic={site.amounts}")
     expect(page.locator(".record", has_text="aborted").locator(".address")).to_have_text(["0:0"])
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def expect_calls(place, *rows):
+    expect(place.locator(".calls td")).to_have_text([cell for row in rows for cell in row])
+
+
+def test_calls_and_variables_in_the_topology_and_in_both_directions(page, site):
+    page.goto("/")
+    expect(card(page, ".bill")).to_contain_text("calls sqlite")
+    card(page, ".bill").click()
+    expect(page.locator("dl")).to_contain_text(re.compile(r"sqlite \(\S*ward.py:\d+\)"))
+    expect(page.locator("dl")).to_contain_text("With their values")
+
+    page.goto(f"/#why?record={site.bills}:0:1")
+    expect(page.locator(".verdict")).to_contain_text("2 source records and 2 outside reads")
+    expect_calls(page, ["sqlite", "fees", "bill", "2"])
+    expect(card(page, "external:sqlite")).to_contain_text("fees")
+    expect(card(page, ".bill")).to_contain_text("2 steps · owed")
+    card(page, ".bill").locator(".face").click()
+    expect(page.locator(".detail dl")).to_contain_text(re.compile(r"owed \(\S*ward.py:\d+\)"))
+
+    page.goto(f"/#impact?record={site.visits}:0:1")
+    expect(page.locator(".verdict")).to_contain_text("2 derived records and 2 outside writes")
+    card(page, "external:sqlite").locator(".face").click()
+    expect(page.locator(".detail h2").first).to_have_text("sqlite")
+    expect_calls(page, ["sqlite", "<img src=x onerror=alert(1)>", "bill", "2"])
+    assert page.locator("main img").count() == 0
+
+    page.goto(f"/#find?topic={site.bills}")
+    page.locator(f"[data-address='{site.bills}:0:0'] > summary .address").click()
+    expect_calls(page.locator(".opened"), ["sqlite", "fees", "bill", "1"])
+
+
+def test_asking_by_a_written_value_and_by_a_reference(page, site):
+    page.goto("/")
+    question = page.get_by_label("A record's address")
+    question.fill("V-1")
+    page.get_by_role("button", name="Why written").click()
+    expect(page).to_have_url(f"{site.url}#why?wrote=V-1")
+    expect(page.locator("h1")).to_have_text("wrote V-1")
+    expect(page.locator(".external small")).to_have_text(["fees", "<img src=x onerror=alert(1)>"])
+    expect_records(page, f"{site.visits}:0:0")
+
+    question.fill(site.reference)
+    question.press("Enter")
+    expect(page.locator("h1")).to_have_text(site.reference)
+    expect(page.locator(".tabs a")).to_have_text(["Why", "Impact"])
+    expect_records(page, f"{site.visits}:0:0", f"{site.visits}:0:1")
+
+    page.goto("/#why?wrote=V-3&target=<img src=x onerror=alert(1)>")
+    expect(page.locator("h1")).to_have_text("wrote V-3 to <img src=x onerror=alert(1)>")
+    expect(page.locator(".verdict")).to_contain_text("3 source records")
+
+
+def test_a_long_list_of_calls_and_withheld_targets(page, site):
+    """The service's answer gets what a cache would add."""
+
+    def with_a_cache(route):
+        answer = route.fetch().json()
+        if answer.get("kind") == "impact":
+            write = answer["external"][0] | {"system": "redis"}
+            answer["external"] = [write | {"target": f"k{n}", "count": 1} for n in range(5000)]
+            hidden = {"target": None, "withheld": True, "doubtful": True, "count": 7}
+            answer["external"].append(write | hidden)
+            next(n for n in answer["nodes"] if n["kind"] == "external")["targets"] = []
+        route.fulfill(json=answer)
+
+    page.route("**/query", with_a_cache)
+    page.goto(f"/#impact?record={site.visits}:0:1")
+    expect(page.locator(".verdict")).to_contain_text("5,007 outside writes (7 doubtful)")
+    expect(card(page, "external:sqlite")).to_contain_text("1 target (withheld)")
+    rows = page.locator(".calls tbody tr")
+    expect(rows).to_have_count(10)
+    expect(rows.first).to_have_text("redisdoubtfulwithheld by the operatorbill7")
+    page.get_by_role("button", name="Show more").click()
+    expect(rows).to_have_count(100)
     page.unroute_all(behavior="ignoreErrors")
 
 

@@ -1,5 +1,8 @@
-"""The tally, with packed samples under a rule, and a group."""
+"""The tally, with packed samples under a rule, a group, and an agent that uses a database."""
 
+import sqlite3
+
+import provenance_plugin
 from provenance_plugin import Provenance, between
 from provenance_plugin.typed import each, typed_topic
 from tests.support.app import named
@@ -10,6 +13,11 @@ peaks, numbers, doubles, pairs = (
     app.topic(named(name)) for name in ("peaks", "numbers", "doubles", "pairs")
 )
 halves = app.Table("halves", default=int)
+visits, bills = app.topic(named("visits")), app.topic(named("bills"))
+
+db = sqlite3.connect(":memory:")
+db.execute("create table fees as select 20 as fee")
+db.execute('create table "<img src=x onerror=alert(1)>" (id, total)')
 
 
 @app.agent(strips)
@@ -32,6 +40,16 @@ async def pair(stream):
         halves[doubled["n"] // 2] += doubled["twice"]
         if doubled["n"] % 2:
             await pairs.send(value={"sum": halves[doubled["n"] // 2]})
+
+
+@app.agent(visits)
+async def bill(stream):
+    owed = 0
+    async for visit in stream:
+        (fee,) = db.execute("select fee from fees").fetchone()
+        owed += fee * visit["hours"]
+        db.execute('insert into "<img src=x onerror=alert(1)>" values (?, ?)', (visit["id"], owed))
+        await bills.send(value={"owed": owed, "reference": provenance_plugin.reference()})
 
 
 prov = Provenance(app)

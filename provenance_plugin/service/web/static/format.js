@@ -78,6 +78,10 @@ export function lastName(pe) {
   return pe.split(".").at(-1);
 }
 
+export function namedAt({ name, file, line }) {
+  return `${name} (${file}:${line})`;
+}
+
 export function sum(numbers) {
   return numbers.reduce((total, each) => total + each, 0);
 }

@@ -1,12 +1,14 @@
 // The answer to why or impact: its verdict, its graph, and the records of the chosen card.
 
 import { ask, rulesField } from "./api.js";
+import { callList, callsFound, targetText } from "./calls.js";
 import { facts, h, later, link, notice, put, select, verdict } from "./dom.js";
 import {
   counted,
   jsonOrText,
   lastName,
   moment,
+  namedAt,
   number,
   numberOf,
   short,
@@ -26,8 +28,9 @@ const BASES = {
 };
 
 export async function lineageView(kind, parameters) {
-  const { record, table, app, key, time } = parameters;
-  const subject = record ? { record } : { table, app, key: jsonOrText(key), time };
+  const { record, table, app, key, time, wrote, target } = parameters;
+  const cell = { table, app, key: jsonOrText(key), time };
+  const subject = record ? { record } : wrote ? { wrote, target } : cell;
   const [answer, topology] = await Promise.all([
     ask({ kind, ...subject, packed: true, values: true, ...rulesField() }),
     ask({ kind: "topology" }),
@@ -100,7 +103,8 @@ function verdictOf(answer, ends) {
   const found =
     counted(sum(ends.map(({ count }) => count)), forwards ? "derived record" : "source record") +
     (topics > 1 ? ` on ${topics} topics` : "") +
-    (doubtfulIn(ends) ? ` (${number(doubtfulIn(ends))} doubtful)` : "");
+    (doubtfulIn(ends) ? ` (${number(doubtfulIn(ends))} doubtful)` : "") +
+    callsFound(answer);
   if (answer.status !== "complete") {
     return verdict(
       "partial",
@@ -150,8 +154,10 @@ function cardsOf(answer, ends) {
 
 function face(main, nodes, ends) {
   if (main.table) return { kind: "table", title: main.table, notes: [keysOf(main)] };
+  if (main.kind === "external")
+    return { kind: "external", title: main.system, notes: [targetsOf(main)] };
   if (main.kind === "steps") {
-    const tables = nodes.filter((node) => node.table).map((node) => node.table);
+    const tables = nodes.filter((node) => node.table).flatMap(namesOf);
     const note =
       (main.lost ? "not seen" : counted(main.count, "step")) +
       (main.relay ? " · repartitioning" : tables.length ? ` · ${tables.join(", ")}` : "");
@@ -177,7 +183,21 @@ function face(main, nodes, ends) {
   return { kind: "topic", title: main.topic, notes: [note + more, ...doubt] };
 }
 
-function keysOf({ keys, count, scanned }) {
+function namesOf({ table, variables }) {
+  return variables?.length ? variables.map(({ name }) => name) : [table];
+}
+
+function targetsOf({ targets, count }) {
+  if (!targets.length) return `${counted(count, "target")} (withheld)`;
+  return count > 2 ? counted(count, "target") : targets.map(targetText).join(", ");
+}
+
+function labelOf({ kind, table }) {
+  return kind === "variables" ? "Variables" : `Table ${table}`;
+}
+
+function keysOf({ keys, count, scanned, variables }) {
+  if (variables?.length) return variables.map(namedAt).join(", ");
   const rest = count - keys.length;
   const parts = [
     ...keys,
@@ -190,14 +210,33 @@ function keysOf({ keys, count, scanned }) {
 function endsDetail(context) {
   const { kind, ends, answer } = context;
   const title = kind === "why" ? "Sources" : "Derived records";
-  if (!ends.length) return [h("h2", title), h("p.muted", "There are none.")];
+  const calls = callsDetail(answer.external ?? [], kind);
+  if (!ends.length) return [calls, h("h2", title), h("p.muted", "There are none.")];
   // Going forwards, what matters first is where the record ended up.
   const final = ends.filter(({ name }) => !answer.edges.some((edge) => edge.from === name));
   const plotted = kind === "impact" && final.length ? final : ends;
-  return streamsDetail(title, [...new Set([...plotted, ...ends])], plotted, context);
+  return [calls, streamsDetail(title, [...new Set([...plotted, ...ends])], plotted, context)];
+}
+
+function callsDetail(calls, kind) {
+  const title = kind === "why" ? "Read from other systems" : "Written to other systems";
+  return calls.length > 0 && [h("h2", title), callList(calls)];
 }
 
 function cardDetail({ main, nodes }, context) {
+  const { external = [] } = context.answer;
+  if (main.kind === "external") {
+    const isAsked = context.answer.roots.includes(main.id);
+    const calls = external.filter(({ system }) => system === main.system && !isAsked);
+    const rest = main.count - main.targets.length;
+    const targets = main.targets.map((target) => h("code", targetText(target)));
+    const more = targets.length ? `${number(rest)} more` : targetsOf(main);
+    return [
+      h("h2", main.system),
+      facts({ Targets: rest > 0 ? [...targets, more] : targets }),
+      callsDetail(calls, context.kind),
+    ];
+  }
   if (main.ranges) {
     // A node lists only its first ranges, and the answer's own entry has them all.
     const whole = (node) =>
@@ -220,9 +259,9 @@ function cardDetail({ main, nodes }, context) {
     .filter((rule) => rule.pe === main.pe);
   const tables = nodes
     .filter((node) => node.table)
-    .map((node) => [`Table ${node.table}`, h("code", keysOf(node))]);
+    .map((node) => [labelOf(node), h("code", keysOf(node))]);
   return [
-    h("h2", main.pe ?? `Table ${main.table}`),
+    h("h2", main.pe ?? labelOf(main)),
     facts({
       App: main.app,
       Steps: main.lost ? "Not in the journal" : main.pe && number(main.count),
@@ -232,6 +271,10 @@ function cardDetail({ main, nodes }, context) {
       "Rules now": rules.map((rule) => h("code", `${rule.topic}: ${rule.select}`)),
       ...Object.fromEntries(tables),
     }),
+    callsDetail(
+      external.filter(({ app, agent }) => app === main.app && agent === main.pe),
+      context.kind,
+    ),
   ];
 }
 

@@ -8,6 +8,7 @@ import { summary, VIEWS } from "./records.js";
 import { verifyView, whatIfView } from "./replay.js";
 import { topologyView } from "./topology.js";
 
+const REFERENCE = /^@[0-9a-f]{11}:/; // names a step, and not a record
 const ANSWERS = new Map([
   ["why", [lineageView, "Tracing its causes…"]],
   ["impact", [lineageView, "Tracing its effects…"]],
@@ -29,7 +30,7 @@ function route() {
     return;
   }
   const [render, waiting] = ANSWERS.get(view);
-  const subject = parameters.record ?? `${parameters.table}[${parameters.key}]`;
+  const subject = subjectOf(parameters);
   document.title = `${VIEWS[view]} ${subject}`;
   put(
     main,
@@ -37,6 +38,11 @@ function route() {
     later(waiting, () => render(view, parameters)),
   );
   scrollTo(0, 0);
+}
+
+function subjectOf({ record, wrote, target, table, key }) {
+  if (record) return record;
+  return wrote ? `wrote ${wrote}${target ? ` to ${target}` : ""}` : `${table}[${key}]`;
 }
 
 function heading(view, subject, record) {
@@ -48,6 +54,7 @@ function heading(view, subject, record) {
   if (record) recordAt(record).then(show, () => {});
   // Replay deals in whole records.
   const target = (name) => (name === "why" || name === "impact" ? record : record.split("#")[0]);
+  const isOffered = ([name]) => name === "why" || name === "impact" || !REFERENCE.test(record);
   const tab = ([name, label]) =>
     h(
       "a",
@@ -59,7 +66,7 @@ function heading(view, subject, record) {
     h("div", h("h1", h("code", subject)), value),
     h(
       "div.row",
-      record && h("nav.tabs", Object.entries(VIEWS).map(tab)),
+      record && h("nav.tabs", Object.entries(VIEWS).filter(isOffered).map(tab)),
       h("button", { click: copyLink }, "Copy link"),
     ),
   );
@@ -80,7 +87,8 @@ async function copyLink({ currentTarget: button }) {
 
 document.querySelector("#jump").addEventListener("submit", (event) => {
   event.preventDefault();
-  const hash = link(event.submitter.value, { record: event.target.elements.record.value.trim() });
+  const [view, field = "record"] = event.submitter.value.split(" ");
+  const hash = link(view, { [field]: event.target.elements.record.value.trim() });
   if (hash === location.hash) route();
   else location.hash = hash;
 });

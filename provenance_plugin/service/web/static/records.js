@@ -1,6 +1,7 @@
 // Lists of records. A row opens to its whole value, and to the records one step further on.
 
 import { ask, rulesField } from "./api.js";
+import { callList } from "./calls.js";
 import { facts, h, later, link, notice, put } from "./dom.js";
 import {
   counted,
@@ -108,7 +109,8 @@ async function oneStep(address, direction) {
     ...rulesField(),
   });
   const gaps = answer.gaps.filter((gap) => gap.kind !== "depth");
-  const notes = caveats({ ...answer, gaps, assumptions: [] });
+  const calls = answer.external ?? [];
+  const notes = [caveats({ ...answer, gaps, assumptions: [] }), callList(calls)];
   const channels = answer.nodes.filter(
     (node) => node.kind === "channel" && !answer.roots.includes(node.id),
   );
@@ -118,7 +120,7 @@ async function oneStep(address, direction) {
   if (!streams.length) {
     const end =
       direction === "why" ? "This record is a source." : "Nothing has come of this record.";
-    return [notes, !answer.gaps.length && h("p.muted", end)];
+    return [notes, !answer.gaps.length && !calls.length && h("p.muted", end)];
   }
   const [near, far, verb] =
     direction === "why" ? ["from", "to", "Made by"] : ["to", "from", "Led, through"];

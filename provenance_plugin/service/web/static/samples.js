@@ -72,7 +72,9 @@ export function seriesIn({ stream, own }, packing) {
   for (const [name, value] of objects.flatMap((each) => fieldsOf(each, stream.fields))) {
     if (name !== clock && !packing.some((part) => part.rate === name)) visit(value, [name]);
   }
-  return { clock, paths };
+  // The first is plotted unasked, and an id makes a poor plot.
+  const isId = ([name]) => /(^|[._])id$/i.test(name);
+  return { clock, paths: new Map([...paths].toSorted((a, b) => isId(a) - isId(b))) };
 }
 
 // Points of x, y, address and `marked`, in a list for each key.

@@ -2,13 +2,14 @@
 
 import { ask } from "./api.js";
 import { facts, h, later, link, notice, put, select } from "./dom.js";
-import { counted, jsonOrText, lastName, moment, sum } from "./format.js";
+import { counted, jsonOrText, lastName, moment, namedAt, sum } from "./format.js";
 import { graph } from "./graph.js";
 import { caveats, recordRow } from "./records.js";
 
 const REFRESH_MS = 3000;
 const FIRST_FOUND = 20;
 const MOST_FOUND = 500;
+const CALL_MODES = { names: "By name", values: "With their values", off: "No" };
 
 export async function topologyView(parameters, left) {
   const [health, drawing, about, search] = [h("div.health"), h("div"), h("div"), h("div")];
@@ -26,8 +27,11 @@ export async function topologyView(parameters, left) {
     const topics = drawn.cards.filter(
       (card) => card.kind === "topic" && !card.title.startsWith("@"),
     );
+    const next = (id) => drawn.edges.filter(({ from }) => from === id).map(({ to }) => to);
     const final =
-      topics.find(({ id }) => !drawn.edges.some((edge) => edge.from === id)) ?? topics[0];
+      topics.find(({ id }) => !next(id).length) ??
+      topics.find(({ id }) => !next(id).flatMap(next).length) ?? // its readers only call
+      topics[0];
     const topic = parameters.topic ?? final?.title;
     chosen ??= `topic:${topic}`;
     const choose = (card) => {
@@ -104,7 +108,7 @@ function cardsOf(apps) {
     };
     for (const pe of app.pes.filter(
       (each) =>
-        each.inputs.length + each.outputs.length > 0 ||
+        each.inputs.length + each.outputs.length + each.calls.length + each.sinks.length > 0 ||
         (each.kind !== "window" && each.tables.length),
     )) {
       const id = `pe:${app.app}/${pe.name}`;
@@ -114,9 +118,11 @@ function cardsOf(apps) {
           .filter(Boolean)
           .join(" · "),
         pe.tables.join(", "),
+        pe.calls.length > 0 && `calls ${pe.calls.map(({ name }) => name).join(", ")}`,
       ];
-      const gap = pe.opaque.length
-        ? `Uses state that capture cannot see into: ${pe.opaque.map(({ name }) => name).join(", ")}`
+      const untraced = [...pe.opaque, ...pe.sinks].map(({ name }) => name);
+      const gap = untraced.length
+        ? `Uses state that capture cannot see into: ${untraced.join(", ")}`
         : null;
       cards.set(id, {
         id,
@@ -140,7 +146,7 @@ function cardsOf(apps) {
 
 function aboutPe(app, pe) {
   const rules = (app.declared.rules?.rules ?? []).filter((rule) => rule.pe === pe.name);
-  const place = ({ name, file, line, reason }) => `${name} (${file}:${line}): ${reason}`;
+  const place = (thing) => `${namedAt(thing)}: ${thing.reason}`;
   const table = select(
     "Table",
     pe.tables.map((name) => [name, name]),
@@ -155,7 +161,10 @@ function aboutPe(app, pe) {
         h("code", `${topic}: ${selector}${when ? ` when ${when}` : ""}`),
       ),
       Variables: pe.variables.map(place),
+      Calls: pe.calls.map(namedAt),
+      "Calls recorded": pe.calls.length ? CALL_MODES[app.calls] : null,
       Untraced: pe.opaque.map(place),
+      "Untraced writes": pe.sinks.map(place),
     }),
     pe.tables.length > 0 &&
       keyForm(field("Table", table), "Time, for a window", {}, "Why this cell?", cell),
