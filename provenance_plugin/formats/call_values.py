@@ -197,7 +197,7 @@ def _number(value: object) -> int:
 
 def _request(row: RequestRow) -> RequestRow:
     _number(row.seq)
-    reads, writes, _ = row.content or ([], [], None)
+    reads, writes, _ = ([], [], None) if row.content is None else row.content
     is_named = all(type(target) is str for target in [*reads, *writes])
     if tuple(map(type, (*row[:-1], reads, writes))) != _REQUEST_FIELDS or not is_named:
         raise ValueError("a field of the wrong type")

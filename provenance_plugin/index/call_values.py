@@ -29,6 +29,10 @@ _CHANGES_AT_ONCE = 50_000
 _ARRIVAL_MS = 3000  # for which a stopped run's last values may trail its journal
 
 
+class DamagedCallsError(FormatError):
+    """It is this table, and not the index, that must be built again."""
+
+
 class Span(NamedTuple):
     """Batches with no hole between them."""
 
@@ -103,11 +107,16 @@ class CallStore:
         return self._listed([b"x"])
 
     def _listed(self, prefixes: list[bytes]) -> Iterator[tuple[Batch, int]]:
-        for page in range(self.start >> _PAGE_BITS, (self.position >> _PAGE_BITS) + 1):
-            leading = _NUMBER.pack(page << _PAGE_BITS)[: -_PAGE_BITS // 8]
-            keys = (key for prefix in prefixes for key, _ in self._store.items(prefix + leading))
-            offsets = sorted({_NUMBER.unpack(key[-_NUMBER.size :])[0] for key in keys})
-            yield from filter(None, map(self._batch, offsets))
+        try:
+            for page in range(self.start >> _PAGE_BITS, (self.position >> _PAGE_BITS) + 1):
+                leading = _NUMBER.pack(page << _PAGE_BITS)[: -_PAGE_BITS // 8]
+                keys = (
+                    key for prefix in prefixes for key, _ in self._store.items(prefix + leading)
+                )
+                offsets = sorted({_NUMBER.unpack(key[-_NUMBER.size :])[0] for key in keys})
+                yield from filter(None, map(self._batch, offsets))
+        except FormatError as error:
+            raise DamagedCallsError(str(error)) from error
 
     def _batch(self, offset: int) -> tuple[Batch, int] | None:
         data = self._store.get(b"b" + _NUMBER.pack(offset))

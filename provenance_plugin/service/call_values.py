@@ -8,11 +8,11 @@ from dataclasses import replace
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.calls import VALUES
 from provenance_plugin.formats.query import Query
-from provenance_plugin.index.call_values import CallStore, RecordedValues
+from provenance_plugin.index.call_values import CallStore, DamagedCallsError, RecordedValues
 from provenance_plugin.service.answerer import Answerer, Handler
 from provenance_plugin.service.optional import OptionalFollower
 from provenance_plugin.service.parts import Options
-from provenance_plugin.trace.context import TraceContext
+from provenance_plugin.trace.context import NotYetError, TraceContext
 
 _LOOK_SECONDS = 0.5
 
@@ -46,7 +46,11 @@ class CallFollower(OptionalFollower[CallStore]):
                 values = RecordedValues(
                     self.table, asked_ms=asked_ms, is_level=is_level, trouble=self.failure
                 )
-                return work(query, replace(context, call_values=values))
+                try:
+                    return work(query, replace(context, call_values=values))
+                except DamagedCallsError as error:
+                    self.report_damage(error)
+                    raise NotYetError(f"{error} It is being rebuilt.", "error") from error
 
             return await self._answerer.in_threads(attempt)(query)
 

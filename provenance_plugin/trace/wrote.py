@@ -184,13 +184,15 @@ class WriteSearch:
                         if self._query.target in (None, target) or target == ANY_TARGET
                         if is_parameter or wanted & terms.key_terms(row, target)
                     ]
-                    found[batch.run] += [_Match(row, places, appended_ms)] * bool(places)
-                    count += bool(places)
+                    if places:
+                        bare = row._replace(content=[row.reads, row.writes, None])
+                        found[batch.run].append(_Match(bare, places, appended_ms))
+                        count += 1
             if count > MAX_WRITES:
                 message = f"Over {MAX_WRITES:,} writes had this value. Later ones were left out."
                 self._lineage.gap(GapKind.LIMIT, message, about="writes")
                 break
-        return {number: matches for number, matches in found.items() if matches}
+        return found
 
     def _journaled(self, number: int, matches: list[_Match]) -> tuple[Run, Rows] | None:
         lineage, run = self._lineage, self._index.runs.get(number)

@@ -190,7 +190,7 @@ def test_a_new_service_builds_its_table_again_and_withholds(ledger):
     assert not ledger.db.exists(), "A replay opened the database"
     ledger.serve.stop()
     shown = ",".join(map(rig.named, ("file", "*-out")))
-    rig.serve("-A", APP, "--values", shown, env=PATIENT)
+    rig.serve("-A", APP, "--values", shown, env=PATIENT | {"LEDGER_HINTS": "1"})
     assert sources(ledger.ask.why(wrote=17)) == {str(ledger.ins["file"][0])}
     with Client(rig.broker, prefix=rig.name, timeout=0) as hasty:
         answers = [hasty.why(wrote=value) for value in ("A-170", "A-171")]
@@ -198,6 +198,7 @@ def test_a_new_service_builds_its_table_again_and_withholds(ledger):
     assert written == never and kinds(written) == {"withheld"}
     answer = ledger.ask.verify(ledger.outs["large"][0].address)
     assert kinds(answer) == {"unrecorded"} and "blob" not in repr(answer)
+    # This service's copy of the app has gained a `prov.constant`, which changes no code.
     assert ledger.ask.verify(ledger.outs["rate"][1].address)["verified"]
 
 

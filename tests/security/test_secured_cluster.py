@@ -162,6 +162,27 @@ def test_a_group_discards_and_replays_with_the_listed_acls(kafka, tmp_path):
         assert site.cli("verify", last, "--json", "--timeout", 60).json["verified"] is True
 
 
+def test_values_wait_for_their_acls_and_all_else_works_meanwhile(kafka, tmp_path):
+    with Rig(kafka.address, tmp_path) as rig:
+        rig.env["FAUST_PROVENANCE_CALLS"] = "values"
+        site = Site(kafka, rig).start("PLAIN", app="tests.security.charted").with_doses()
+        site.assert_explains(site.total)
+        for program in (site.worker, site.agent):
+            wait_until(lambda p=program: rig.named("calls") in p.output(), "a warning")
+        answer = site.cli("why", "--wrote", PATIENT, "--json", "--timeout", 0).json
+        (gap,) = answer["gaps"]
+        assert gap["kind"] == "unreadable" and "user 'agent' may not" in gap["message"]
+        grant(rig, [a for right in RIGHTS if right.name == "calls" for a in site.acls(right)])
+
+        def explained():
+            answer = site.cli("why", "--wrote", PATIENT, "--json").json
+            return answer["status"] == "complete" and answer
+
+        assert wait_until(explained, "the values")["sources"][0]["ranges"] == [[0, 2]]
+        assert site.worker.output().count("Provenance cannot") == 1
+        assert site.agent.output().count("Cannot keep") == 1
+
+
 def test_topics_are_created_by_a_user_who_may_and_named_otherwise(kafka, tmp_path):
     with Rig(kafka.address, tmp_path) as rig:
         env = signed_in(kafka, "intern")
@@ -171,7 +192,7 @@ def test_topics_are_created_by_a_user_who_may_and_named_otherwise(kafka, tmp_pat
         grant(rig, [acl("intern", "Create", "topic", rig.named(name)) for name in secured.TOPICS])
         rig.serve(env=env)
         made = {name: len(rig.kafka.ends(rig.named(name))) for name in secured.TOPICS}
-    assert made == secured.TOPICS | {"snapshots": 0}
+    assert made == secured.TOPICS | {"snapshots": 0, "calls": 0}
 
 
 def test_a_query_cannot_reach_a_topic_outside_the_topology(site):

@@ -28,6 +28,23 @@ async def test_a_query_means_what_it_does_in_json(wire, confluent, name):
 
 
 @pytest.mark.parametrize(
+    ("schema", "fields"),
+    [
+        (QUERY_SCHEMA, {"wrote": "17", "target": "rows"}),
+        (
+            json.loads((FORMATS / "query-1.avsc").read_text()),
+            {"more": '{"wrote": 17, "target": "rows"}'},
+        ),
+    ],
+    ids=["present", "first"],
+)
+async def test_wrote_can_be_asked_with_either_schema(wire, confluent, name, schema, fields):
+    data = confluent.writer(f"{name}-q", schema)({"id": "q", "kind": "why", **fields})
+    query = await wire.read(data, {})
+    assert (query.wrote, query.target) == ("17", "rows")
+
+
+@pytest.mark.parametrize(
     ("extra", "words"),
     [
         ({"more": "[1]"}, "JSON object"),
@@ -58,6 +75,7 @@ async def test_an_answer_in_parts_loses_nothing(wire, confluent, name):
         derived=[{"topic": "t", "partition": 1, "ranges": ranges, "later": 1}],
         gaps=[{"kind": "shed", "message": "é", "run": "r"}],
         pending=[{"topic": "t"}],
+        external=[{"system": "redis", "operation": "write", "target": None, "withheld": True}],
     )
     payloads = await wire.write(split(answer))
     assert len(payloads) > 1

@@ -63,14 +63,12 @@ class ReplaySegment:
         self.chain: list[Manifest] = []
         if self.start is not None and self.start >= 0 and context.snapshots:
             self.chain = context.snapshots.chain(run.id, unit.name, self.start)
-        # No operation shows a window's clock move, nor what goes on in an opaque object.
+        # No operation shows a window's clock move, nor what goes on in an opaque object. With no
+        # snapshot to keep it short, it is worth trying first whether the clock matters.
+        tables = run.topology.tables if run.topology and self.chain else ()
         unseen = (
             any(pe.opaque for pe in unit.pes)
-            or any(
-                t.window
-                for t in (run.topology.tables if run.topology else ())
-                if t.name in unit.tables
-            )
+            or any(table.window for table in tables if table.name in unit.tables)
             or any(manifest.saved is not None for manifest in self.chain)
         )
         self.slicer = Slicer(takes_all=self.start is not None and (self.thorough or unseen))

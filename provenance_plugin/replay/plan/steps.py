@@ -151,5 +151,9 @@ class Slicer:
                 waiting += self._needs[number]
         return new
 
+    @property
+    def has_skipped(self) -> bool:
+        return len(self._chosen) < len(self.steps)
+
     def chosen(self) -> list[Logged]:
         return [self.steps[number] for number in sorted(self._chosen)]

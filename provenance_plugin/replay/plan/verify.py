@@ -29,7 +29,7 @@ def verify(
     origin = _origin(context, address, log, recorded)
     run, place = context.index.runs[origin.run], (log, address.offset)
     result = Plan(context, watch=True).remake(place, origin)
-    if result.problem and result.problem.kind in VAGUE:
+    if _may_lack_steps(result):
         thorough = Plan(context, watch=True, thorough=True).remake(place, origin)
         result = thorough if thorough.segment else result
     problem, segment = result.problem, result.segment
@@ -66,6 +66,16 @@ def verify(
         difference=difference,
         steps=context.steps_run,
     )
+
+
+def _may_lack_steps(result: Result) -> bool:
+    """A step that was skipped can show as another record, another request or an exception."""
+    lack, segment = result.unanswered, result.segment
+    if lack and not lack.differs:
+        return False
+    if segment and segment.start == -1 and segment.slicer.has_skipped and (result.problem or lack):
+        return True
+    return result.problem is not None and result.problem.kind in VAGUE
 
 
 def _origin(

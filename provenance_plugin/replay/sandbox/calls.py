@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from contextvars import ContextVar
 from typing import Any
 
-from provenance_plugin.calls import adapter, builtin, threads
+from provenance_plugin.calls import threads
 from provenance_plugin.calls.adapter import Adapter, Request
 from provenance_plugin.capture import reference, sites
 from provenance_plugin.errors import FormatError, ProvenanceError, quoted
@@ -77,11 +77,6 @@ class ReplayListener:
 
     def __init__(self) -> None:
         self.outside: Problem | None = None  # a read that was refused outside any step
-
-    def install(self) -> None:
-        """Before the app is imported, which may connect."""
-        builtin.install()
-        adapter.listen(self)
         threads.CARRIED.extend((_STEP, reference.REPLAYED))
 
     def enter(self, calls: StepCalls) -> None:
@@ -94,8 +89,8 @@ class ReplayListener:
             return _Replayed(calls, adapter, request, is_discarded=is_discarded)
         if request.reads:
             message = (
-                f"The app reads from {adapter.system} outside any step, as when it is imported, "
-                "and no such reply is recorded. Read it in the agent's loop."
+                f"The app reads from {adapter.system} outside any step, as above an agent's loop, "
+                "and no such reply is recorded. Read it in the loop."
             )
             self.outside = Problem(GapKind.UNRECORDED.value, message)
         return _Answered(self.outside if request.reads else None)

@@ -1,6 +1,6 @@
 """The warm replay process. It imports the app once, and forks a fresh copy for each replay.
 
-    python -m provenance_plugin.replay.sandbox.child APP DESCRIPTOR MEMORY_BYTES
+    python -m provenance_plugin.replay.sandbox.child APP DESCRIPTOR MEMORY_BYTES [connected]
 
 It and its copies end when the service closes their sockets, or dies.
 """
@@ -20,6 +20,7 @@ import faust
 
 from provenance_plugin import analysis
 from provenance_plugin.analysis.loading import load_app
+from provenance_plugin.calls import adapter, builtin
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.replay.protocol import InputRecord, Recording, Restore, StepToRun
 from provenance_plugin.replay.sandbox import confinement, link, schemas, wiring
@@ -93,21 +94,43 @@ class _RequestLoop:
         return bytes(self.ask("chunk", digest))
 
 
-def main(name: str, descriptor: str, memory_bytes: str) -> None:
+def _load(name: str, listener: ReplayListener, *, is_connected: bool) -> faust.App:
+    """No reply is recorded for a read at import. Such an app is imported as the service does it."""
+    builtin.install()
+    if not is_connected:
+        adapter.listen(listener)
+    try:
+        app = load_app(name)
+    finally:
+        if listener.outside:
+            os.execv(sys.executable, [*sys.orig_argv, "connected"])
+    adapter.listen(listener)
+    return app
+
+
+def _digests(app: faust.App) -> dict[str, list[str]]:
+    """Declaring a constant changes a digest but not the code, so the one without it counts too."""
+    constants, digests = vars(app).get("provenance_constants", ()), dict[str, list[str]]()
+    for declared in (constants, ()) if constants else ((),):
+        for pe in analysis.describe(app, declared):
+            digests.setdefault(pe.name, []).append(pe.code)
+    return digests
+
+
+def main(name: str, descriptor: str, memory_bytes: str, connected: str = "") -> None:
     control = socket.socket(fileno=int(descriptor))
     loop = VirtualTimeLoop()
     asyncio.set_event_loop(loop)
     listener = ReplayListener()
-    listener.install()
     try:
-        app = load_app(name)
-        pes = analysis.describe(app, vars(app).get("provenance_constants", ()))
+        app = _load(name, listener, is_connected=bool(connected))
+        code = _digests(app)
         if schemas.has_schemas(app):
             schemas.relay_registry(
                 app, lambda *request: _RequestLoop.current.ask("schema", *request)
             )
     except ProvenanceError as error:
-        link.send(control, "failed", listener.outside.message if listener.outside else str(error))
+        link.send(control, "failed", str(error))
         return
     logging.disable(logging.CRITICAL)
     driver = Driver(app, loop, listener)
@@ -115,7 +138,7 @@ def main(name: str, descriptor: str, memory_bytes: str) -> None:
     confinement.confine(keep={control.fileno()})
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then clears away ended forks
     gc.freeze()  # or each fork's first collection would copy the whole heap
-    link.send(control, "ready", {pe.name: pe.code for pe in pes})
+    link.send(control, "ready", code)
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if os.fork() == 0:
             try:

@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 import time
+from types import SimpleNamespace
 
 import aiohttp
 import redis
@@ -20,6 +21,10 @@ db = sqlite3.connect(os.environ["LEDGER_DB"])
 db.execute("CREATE TABLE IF NOT EXISTS entries (id TEXT PRIMARY KEY, amount, note)")
 blocking = redis.Redis.from_url(os.environ["LEDGER_REDIS"])
 cache = redis.asyncio.Redis.from_url(os.environ["LEDGER_REDIS"], decode_responses=True)
+
+FALLBACK = SimpleNamespace(factor=1.0)
+if os.environ.get("LEDGER_HINTS"):
+    provenance_plugin.Provenance(app).constant(FALLBACK)
 
 NAMES = ("book", "file", "count", "gather", "batch", "rate", "large", "stamp", "tally", "audit")
 ins = {name: app.topic(named(name)) for name in NAMES}
@@ -84,7 +89,7 @@ async def rate(stream):
         try:
             factor = float(await cache.get(f"rate:{order['currency']}"))
         except Exception:
-            factor = 1.0
+            factor = FALLBACK.factor
         await rated.send(value=order["amount"] * factor)
 
 
