@@ -79,7 +79,7 @@ last_country = app.Table("last_country")
 attempts = (
     app.Table("attempts", default=int)
     .tumbling(timedelta(minutes=10), expires=timedelta(days=60))
-    .relative_to_field(Payment.time)
+    .relative_to_field(Payment.time)  # type: ignore[arg-type]
 )
 
 db = sqlite3.connect(os.environ.get("PAYMENTS_DB", "payments.db"))
