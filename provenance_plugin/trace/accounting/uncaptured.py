@@ -124,8 +124,8 @@ def _account_for(
             _stranger(account, run, part)
         elif interval.is_witnessed:
             notes.uncaptured_worker(lineage, account.app)
-    if interval.until != (0, 1):
-        calls.check_uncaptured_writes(account, pes, is_shown=interval.is_witnessed or bool(rows))
+    is_shown = interval.is_witnessed or (bool(rows) and interval.until != (0, 1))
+    calls.check_uncaptured_writes(account, pes, is_shown=is_shown)
     if len(rows):
         account.affected.is_in_unseen_variable |= ops.VARIABLES in tables
         if interval.until_ms == NEVER:  # nobody has recovered what it wrote yet

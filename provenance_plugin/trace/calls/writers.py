@@ -59,5 +59,5 @@ def _check_unknown_workers(lineage: Lineage, app: str, use: Use, reads: Rows) ->
                 interval.is_witnessed or interval.low < interval.committed < NEVER
             ):
                 callers.unknown_worker_gap(lineage, app, use.system)
-            elif interval.until != (0, 1):
+            else:
                 callers.trust_ownership(lineage, app, use.system)
