@@ -35,6 +35,7 @@ _BYSTANDERS = {
 _CLIENTS = (
     "sqlalchemy.pool.",
     "sqlalchemy.engine.",
+    "sqlalchemy.dialects.",
     "sqlalchemy.sql.compiler.",
     "django.db.backends.",
 )
