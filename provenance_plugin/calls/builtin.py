@@ -21,6 +21,7 @@ CLIENTS = (
     Client("aiosqlite", "sqlite", "aiosqlite"),
     Client("psycopg2", "postgresql", "psycopg2"),
     Client("psycopg", "postgresql", "psycopg"),
+    Client("psycopg_pool", "postgresql", "psycopg_pool"),
     Client("asyncpg", "postgresql", "asyncpg"),
     Client("pymongo", "mongodb", "pymongo"),
     Client("requests", "http", "requests"),

@@ -1,6 +1,6 @@
 """The three clients of PostgreSQL and SQLAlchemy, with a listener in this process.
 
-Each piece of work runs unheard, then recorded, and then replayed with an address that has no server.
+Each piece of work runs unheard, then recorded, and then replayed with an address of no server.
 """
 
 import inspect
@@ -286,4 +286,5 @@ def test_a_connection_that_was_missed_is_reported(url):
     from provenance_plugin.calls.clients.psycopg2 import adapter
 
     assert "Set FAUST_PROVENANCE=1" in adapter.blind_to(psycopg2.extensions.connection(url))
+    assert "called directly" in adapter.blind_to(psycopg2.extras.RealDictCursor)
     assert adapter.blind_to(psycopg2.connect(url)) is None

@@ -62,6 +62,9 @@ a b | | COPY (SELECT * FROM a JOIN b USING (id)) TO STDOUT (FORMAT csv)
 | a b | TRUNCATE TABLE ONLY a, s.b RESTART IDENTITY
 | * | TRUNCATE a CASCADE
 a | | DECLARE c CURSOR WITH HOLD FOR SELECT * FROM a
+* | | SELECT nextval('a_id_seq')
+| a | INSERT INTO a VALUES (nextval('a_id_seq'))
+| a | COPY "s.a" FROM STDIN
 * | | FETCH 10 FROM c
 * | * | CALL settle(1)
 * | * | DO $$ BEGIN DELETE FROM a; END $$

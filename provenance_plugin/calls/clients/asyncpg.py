@@ -34,7 +34,7 @@ _TEXT = asyncpg.types.Type(25, "text", "scalar", "pg_catalog")
 
 
 def _given(method: str, args: Any, kwargs: Any) -> dict[str, Any]:
-    given = dict(zip(_METHODS[method], args, strict=False)) | kwargs
+    given: dict[str, Any] = dict(zip(_METHODS[method], args, strict=False)) | kwargs
     given.setdefault("text", kwargs.get("state"))
     if method == "bind_execute_many" and "args" in given:
         given["rows"] = given.pop("args")

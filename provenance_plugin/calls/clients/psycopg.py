@@ -16,7 +16,7 @@ from psycopg import sql
 
 from provenance_plugin.calls.adapter import Adapter, is_replaying
 from provenance_plugin.calls.clients import psycopg_offline as offline
-from provenance_plugin.calls.clients.replaying import in_replay, not_recorded, nothing, ready
+from provenance_plugin.calls.clients.replaying import in_replay, not_recorded, ready
 from provenance_plugin.calls.clients.sql.cursors import lose_sight
 from provenance_plugin.calls.clients.sql.execution import Execution, Sql, listed
 from provenance_plugin.calls.clients.sql.statement import POSTGRESQL
@@ -46,7 +46,7 @@ def _sql(cursor: Any, query: Any, arguments: Any, how: object) -> Sql:
     if not isinstance(query, str | bytes):
         # Without the connection, so that a replay spells it the same way.
         spell = type(query).as_string if isinstance(query, sql.Composable) else sql.as_string
-        query = spell(query, cursor.adapters)  # type: ignore[operator]
+        query = spell(query, cursor.adapters)
     return Sql(query, _unwrapped(arguments), how)
 
 
@@ -203,7 +203,7 @@ def _start_copy(run: Any, cursor: Any, statement: Any, params: Any = None) -> _S
 
 
 def _write(run: Any, copy: Any, *args: Any, **kwargs: Any) -> Any:
-    if execution := _EXECUTIONS.get(copy.cursor):
+    if (execution := _EXECUTIONS.get(copy.cursor)) and (execution.keeps_reply or is_replaying()):
         for data in (*args, *kwargs.values()):
             execution.sent(_unwrapped(data))
     if is_replaying():
@@ -248,14 +248,6 @@ def _tell(name: str) -> None:
     setattr(home, name, property(lambda it: _use(it) or native.fget(it), doc=native.__doc__))  # type: ignore[func-returns-value]
 
 
-def _hook_pools(library: Any) -> None:
-    """A pool's threads would not outlive the sandbox's fork, so a replay connects on demand."""
-    for pool in (library.ConnectionPool, library.AsyncConnectionPool):
-        in_replay(pool, "getconn", lambda pool, *args, **kwargs: pool._connect())
-        for name in ("_open", "wait", "putconn", "check", "close"):
-            in_replay(pool, name, nothing)
-
-
 _tell("rowcount")
 _tell("statusmessage")
 _wraps(psycopg.Copy, "write", "write_row")(_write)
@@ -263,5 +255,4 @@ _wraps(psycopg.AsyncCopy, "write", "write_row")(_write)
 for _class in (psycopg.ServerCursor, psycopg.AsyncServerCursor):
     in_replay(_class, "scroll", lambda *a, **kw: not_recorded(adapter, "a cursor's scrolling"))
 offline.install(adapter)
-wrapt.register_post_import_hook(_hook_pools, "psycopg_pool")
 adapter.traced.add("psycopg.connect")

@@ -15,6 +15,7 @@ from provenance_plugin.calls.clients.replaying import in_replay, not_recorded, n
 from provenance_plugin.calls.clients.sql import offline
 from provenance_plugin.calls.clients.sql.cursors import (
     MISSED,
+    UNSEEN_CLASS,
     TracedCursor,
     lose_sight,
     with_tracing,
@@ -238,6 +239,8 @@ def _connect(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _blind_to(thing: object) -> str | None:
+    if isinstance(thing, type) and issubclass(thing, extensions.connection | extensions.cursor):
+        return None if issubclass(thing, Connection | Cursor) else UNSEEN_CLASS
     if isinstance(thing, extensions.connection | extensions.cursor):
         return None if isinstance(thing, Connection | Cursor) else MISSED.format("opened")
     if any(kind.__module__ == "psycopg2.pool" for kind in type(thing).__mro__):

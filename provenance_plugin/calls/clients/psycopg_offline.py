@@ -140,7 +140,7 @@ def install(adapter: Adapter) -> None:
             next(steps)
         except StopIteration as done:
             return done.value
-        not_recorded(adapter, "this request")
+        return not_recorded(adapter, "this request")
 
     def connect(cls: Any, *args: Any, context: Any = None, **options: Any) -> Any:
         connection = cls(pgconn := _Pgconn({}))

@@ -10,6 +10,7 @@ from provenance_plugin.calls.adapter import Adapter, Request, is_replaying
 from provenance_plugin.calls.clients.replaying import not_recorded
 from provenance_plugin.calls.clients.sql.cursors import (
     MISSED,
+    UNSEEN_CLASS,
     TracedCursor,
     lose_sight,
     with_tracing,
@@ -25,7 +26,7 @@ _native_connect = sqlite3.connect
 _FACTORY = 4  # its place among the arguments after the database
 
 
-class Cursor(TracedCursor, sqlite3.Cursor):  # type: ignore[misc]
+class Cursor(TracedCursor, sqlite3.Cursor):
     _provenance_changes = 0
 
     def execute(self, *args: Any, **kwargs: Any) -> Any:
@@ -58,7 +59,7 @@ class Cursor(TracedCursor, sqlite3.Cursor):  # type: ignore[misc]
     def fetchall(self) -> Any:
         return self._provenance_fetch(super().fetchall, None, False)
 
-    def _provenance_run(self, execution: Execution, *args: Any) -> Any:  # type: ignore[override]
+    def _provenance_run(self, execution: Execution, *args: Any) -> Any:
         result = super()._provenance_run(execution, *args)
         self._provenance_changes = self._provenance_changes_now()
         return result
@@ -169,6 +170,8 @@ def connect(*args: Any, **kwargs: Any) -> Any:
 def _blind_to(thing: object) -> str | None:
     if thing is _native_connect:
         return MISSED.format("imported")
+    if isinstance(thing, type) and issubclass(thing, sqlite3.Connection | sqlite3.Cursor):
+        return None if issubclass(thing, Connection | Cursor) else UNSEEN_CLASS
     if isinstance(thing, sqlite3.Connection | sqlite3.Cursor):
         return None if isinstance(thing, Connection | Cursor) else MISSED.format("opened")
     return None

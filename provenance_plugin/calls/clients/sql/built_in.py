@@ -29,7 +29,7 @@ _FUNCTIONS = frozenset(
     justify_interval lag last_value lastval lcm lead least left length like ln localtime
     localtimestamp log log10 lower lpad ltrim make_date make_interval make_time make_timestamp
     make_timestamptz masklen max md5 min mod mode nextval not now nth_value ntile nullif
-    num_nonnulls
+    num_nonnulls collate
     num_nulls numeric numrange obj_description octet_length or overlay percent_rank percentile_cont
     percentile_disc pg_backend_pid pg_is_in_recovery pg_notify pg_sleep pg_table_is_visible
     pg_type_is_visible pg_typeof phraseto_tsquery pi plainto_tsquery point position pow power

@@ -18,10 +18,10 @@ MISSED = (
     "it was {} before provenance was set up. Set FAUST_PROVENANCE=1, or put "
     "`from provenance_plugin import Provenance` above that line"
 )
+UNSEEN_CLASS = "its class was called directly. Make it with `connect` or `cursor`"
 
 
-@lru_cache(maxsize=256)
-def with_tracing(factory: type, traced: type) -> type:
+def _with_tracing(factory: type, traced: type) -> type:
     """The app's class, with tracing between it and the client's own class.
 
     A method that calls the client's class by name would pass that by. Then tracing goes on top.
@@ -45,6 +45,9 @@ def with_tracing(factory: type, traced: type) -> type:
         return type(factory.__name__, bases, names)
     except Exception:  # it may refuse subclasses, and then the caller loses sight of it
         return factory
+
+
+with_tracing: Callable[[type, type], type] = lru_cache(maxsize=256)(_with_tracing)
 
 
 def lose_sight(adapter: Adapter, what: str) -> None:

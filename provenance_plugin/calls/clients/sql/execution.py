@@ -43,7 +43,7 @@ class Execution:
     def _request(self, describe: Callable[..., Sql], args: tuple[Any, ...]) -> Request | None:
         text, arguments, how, tells = describe(*args)
         if not isinstance(text, str):
-            text = bytes(text).decode(errors="replace")
+            text = str(text, errors="replace")
         self.statement = statement = statement_of(text, self.adapter.system)
         reads, writes = statement.reads, statement.writes
         if not (reads or writes):

@@ -110,10 +110,15 @@ def _read(shape: str, system: str) -> Statement:
         found.append(UNKNOWN)
     else:
         found.extend(tables_of(part, is_sqlite=system == SQLITE) for part in parts)
-    reads = tuple(sorted({table for tables in found for table in tables.reads}))
-    writes = tuple(sorted({table for tables in found for table in tables.writes}))
+    reads = tuple(sorted({_target(table) for tables in found for table in tables.reads}))
+    writes = tuple(sorted({_target(table) for tables in found for table in tables.writes}))
     is_housekeeping = not (reads or writes) and all(map(_HOUSEKEEPING.match, parts))
     return Statement(shape, reads, writes, is_housekeeping, may_hold_secret)
+
+
+def _target(table: str) -> str:
+    """Versions of psycopg2 differ on whether a dot in the name that COPY is given ends a schema."""
+    return table.rpartition(".")[2] or table
 
 
 def _literal(value: str) -> object:

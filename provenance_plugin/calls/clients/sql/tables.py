@@ -76,13 +76,13 @@ def tables_of(shape: str, *, is_sqlite: bool) -> Tables:
     )
 
 
-def bare(name: str) -> str:
+def _bare(name: str) -> str:
     """A table's target: its name without a schema or quotes, in small letters."""
     return str(re.findall(_PART, name)[-1]).strip('"`[]').lower()
 
 
 def _listed(tables: str | None) -> list[str]:
-    return [bare(table) for table in re.findall(_TABLE, tables or "") if table.lower() != "only"]
+    return [_bare(table) for table in re.findall(_TABLE, tables or "") if table.lower() != "only"]
 
 
 def _parse(query: str, is_sqlite: bool) -> Tables:
@@ -123,7 +123,8 @@ def _parse(query: str, is_sqlite: bool) -> Tables:
         reads += [table.name.lower() for table in tests if isinstance(table, exp.Column)]
 
     called = {(schema.lower(), name.lower()) for schema, name in _CALLED.findall(query)}
-    if any(name in built_in.ABOUT_EARLIER_WRITES for _, name in called):
+    names = {name for _, name in called}
+    if names & built_in.ABOUT_EARLIER_WRITES or ("nextval" in names and not writes):
         reads.append(ANY_TARGET)
     # A function that an app gives SQLite runs in the step, and its own statements are seen.
     if not is_sqlite and _calls_unknown(tree, called, dialect.parser_class.FUNCTIONS):
