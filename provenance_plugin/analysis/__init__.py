@@ -7,7 +7,7 @@ standing behind its names (world.py), and nothing of the app's is run or changed
 import ast
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import faust
@@ -23,18 +23,48 @@ from provenance_plugin.analysis.refs import (
     Ref,
     Root,
     Spot,
+    TableUse,
     variable,
 )
 from provenance_plugin.analysis.world import WORK_LIMIT, AppModel, TooLargeError
 from provenance_plugin.formats.topology import PE
 
-__all__ = ["describe"]
+__all__ = ["Survey", "describe", "survey"]
 
 _RootReader = tuple[Cursor, Callable[[Cursor], None]]
 
 
+@dataclass(frozen=True)
+class Survey:
+    """The PEs, and what else was seen of each that the topology has no place for."""
+
+    pes: list[PE]
+    table_uses: dict[str, set[TableUse]] = field(default_factory=dict)
+    # The files and lines that call a library on trust, and do no other I/O.
+    trusted_lines: dict[str, set[tuple[str, int]]] = field(default_factory=dict)
+    files: dict[str, str] = field(
+        default_factory=dict
+    )  # the name of each file that was read, by path
+
+
 def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
     """One PE for each agent, timer, task, page and expiring table. It never raises."""
+    return survey(app, constants).pes
+
+
+def survey(app: faust.App, constants: Sequence[object] = ()) -> Survey:
+    found = _survey(app, constants)
+    if not constants:
+        return found
+    # A declared constant is not read. Its code is still the PE's code, and its calls are made.
+    pes = [
+        replace(pe, code=whole.code, calls=whole.calls) if pe.code and whole.code else pe
+        for pe, whole in zip(found.pes, _survey(app, ()).pes, strict=True)
+    ]
+    return replace(found, pes=pes)
+
+
+def _survey(app: faust.App, constants: Sequence[object]) -> Survey:
     entries: list[roots.EntryPoint] = []
     try:
         for entry in roots.entries(app):
@@ -50,7 +80,7 @@ def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
     except Exception as error:
         # Every PE gets the gap, since the code that was not read may change what any of them reads.
         reason = f"the analysis failed with {type(error).__name__}"
-    return [
+    pes = [
         replace(
             entry.pe,
             opaque=(variable(entry.pe.name, entry.pe.name, _spot(entry), reason),),
@@ -58,6 +88,7 @@ def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
         )
         for entry in entries
     ]
+    return Survey(pes)
 
 
 def _spot(entry: roots.EntryPoint) -> Spot:
@@ -67,17 +98,25 @@ def _spot(entry: roots.EntryPoint) -> Spot:
     return Spot(function.__code__.co_filename, function.__code__.co_firstlineno)
 
 
-def _describe(world: AppModel, entries: list[roots.EntryPoint]) -> list[PE]:
+def _describe(world: AppModel, entries: list[roots.EntryPoint]) -> Survey:
     starts = [_start(world, _root(entry.pe), _spot(entry)) for entry in entries]
     readings: list[_RootReader] = [(at, e.read) for at, e in zip(starts, entries, strict=True)]
     _settle(world, readings)
     rest = functools.partial(outsiders.read, found=outsiders.find(world))
-    _settle(world, [*readings, (_start(world, Root(""), Spot("", 0)), rest)])
-    found = [at.found for at in starts]
-    return [
+    readings.append((_start(world, Root(""), Spot("", 0)), rest))
+    _settle(world, readings)
+    found = [at.found for at, _ in readings]
+    pes = [
         verdict.conclude(world, at.context.root, replace(entry.pe, **at.spot._asdict()), found)
         for at, entry in zip(starts, entries, strict=True)
     ]
+    by_name = {pe.name: each for pe, each in zip(pes, found, strict=False)}
+    return Survey(
+        pes,
+        {name: each.table_uses for name, each in by_name.items()},
+        {name: each.trusted_lines - each.explained_lines for name, each in by_name.items()},
+        world.files(),
+    )
 
 
 def _root(pe: PE) -> Root:

@@ -1,5 +1,6 @@
 """Tells the app's own code, which is read, from installed libraries, which are trusted."""
 
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -22,10 +23,11 @@ class AppCode:
     def __init__(self, homes: Iterable[str]) -> None:
         self._packages: set[str] = set()
         self._classes: dict[int, bool] = {}
+        self._installed: dict[str, list[set[str]]] = {}
         for home in homes:
             package = home.partition(".")[0]
             if package not in (*self._packages, *_FRAMEWORK, *sys.stdlib_module_names, "__main__"):
-                self._packages |= {package, *_shipped_with(package, file_of(home))}
+                self._packages |= {package}.union(*self._shipping(home, file_of(home)))
 
     def module(self, name: str, file: str | None = None) -> bool:
         file = file_of(name) if file is None else file
@@ -36,7 +38,15 @@ class AppCode:
             return True
         if any(folder in file for folder in _INSTALLED) or file.startswith(_STANDARD):
             return False
-        return bool(file) or name == "__main__"
+        return (bool(file) and not self._shipping(name, file)) or name == "__main__"
+
+    def _shipping(self, module: str, file: str) -> list[set[str]]:
+        """The top-level names of each distribution that installed a module, in any folder."""
+        package = module.partition(".")[0]
+        above = file.rpartition(f"{os.sep}{package}{os.sep}")[0] or os.path.dirname(file)  # noqa: PTH120
+        if above not in self._installed:
+            self._installed[above] = _distributions(Path(above)) if above else []
+        return [names for names in self._installed[above] if package in names]
 
     def unloaded(self, name: str) -> bool:
         """Whether a module that is not imported yet could be the app's."""
@@ -73,13 +83,11 @@ def file_of(module: str) -> str:
     return str(peek.instance_dict(sys.modules.get(module)).get("__file__") or "")
 
 
-def _shipped_with(package: str, file: str) -> set[str]:
-    """The other top-level names of the distribution that installed a package."""
-    site = next((folder for folder in Path(file).parents if folder.name in _INSTALLED), None)
-    names: set[str] = set()
-    for record in site.glob("*.dist-info/RECORD") if site else ():
+def _distributions(folder: Path) -> list[set[str]]:
+    """The top-level names of each, as pip recorded them."""
+    found = []
+    for record in folder.glob("*.dist-info/RECORD"):
         with suppress(OSError):
-            text = "\n" + record.read_text(errors="replace")
-            if f"\n{package}/" in text or f"\n{package}.py," in text:
-                names |= {line.split("/")[0].split(".")[0] for line in text.split()}
-    return names
+            lines = record.read_text(errors="replace").split()
+            found.append({line.split("/")[0].split(".")[0] for line in lines})
+    return found

@@ -141,7 +141,8 @@ def _decorated(at: Cursor, wrapper: Ref, inner: list[Any], arguments: Arguments)
         )
         thing = peek.instance_dict(thing).get("__wrapped__")
     for maker in filter(library.is_third_party, makers):
-        listing.library_function(at, maker)
+        if not maker.startswith("asgiref.sync."):  # which only changes the thread
+            listing.library_function(at, maker)
     if any(word in maker.lower() for maker in makers for word in ("cache", "lru", "memo")):
         at.read(wrapper, ITEMS)
         at = at.within(cache=wrapper)

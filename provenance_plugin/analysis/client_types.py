@@ -152,7 +152,7 @@ def of_class(cls: type, is_own: bool) -> Reach | None:
         any(last in _KEEPS_DATA for last in lasts)
         or (name == "sqlalchemy" and any(last.endswith(("Session", "_session")) for last in lasts))
         # Another library's subclass may answer from a cache.
-        or not (is_own or family(names[0]) or names[0].startswith(_ADAPTERS_HOME))
+        or (name in drivers.CLIENTS and not is_own and not family(names[0]))
         or any(library.is_third_party(n) and "cache" in n.lower() for n in names if not family(n))
     )
     has_rows = any(word in last for last in lasts for word in ("Cursor", "cursor", "Query"))

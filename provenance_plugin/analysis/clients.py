@@ -5,7 +5,6 @@ it gives is a reply: shapeless data, which carries the client's `Reach` since it
 """
 
 import ast
-from typing import Any
 
 from provenance_plugin.analysis import (
     attributes,
@@ -48,7 +47,9 @@ def notice(at: Cursor, ref: Ref, is_value: bool = False) -> None:
     if ref.kind is Kind.CLIENT:
         if at.first_time("client", ref):
             at.read(ref, ITEMS)
-            _add_own_classes(at, ref.value)
+            # A Django manager's rows have the methods of its class of query.
+            if peek.is_a(queries := peek.lookup(type(ref.value), "_queryset_class"), type):
+                at.world.add_data_class(queries)
         if reach.keeps_data and not at.context.outsider:
             at.write(ref, ITEMS, [])
     _note(at, reach, ref.name if ref.kind is not Kind.DATA else None, is_value)
@@ -67,21 +68,14 @@ def _note(at: Cursor, reach: Reach, name: str | None, is_value: bool) -> None:
             sinks.unseen(at, reason, name)
 
 
-def _add_own_classes(at: Cursor, manager: object) -> None:
-    at.world.add_data_class(_as_class(peek.lookup(type(manager), "_queryset_class")))
-
-
-def _as_class(thing: Any) -> type | None:
-    return thing if peek.is_a(thing, type) else None
-
-
 def notice_model(at: Cursor, cls: Ref) -> None:
     """A reply may be an instance of this ORM's model, or of any other that has its base."""
     if at.first_time("model", cls):
         waiting = [base for base in peek.mro(cls.value) if client_types.is_orm_model(base)]
         for model in waiting:
             at.world.add_data_class(model)
-            waiting += [sub for sub in type.__subclasses__(model) if sub not in waiting]
+            below: list[type] = type.__subclasses__(model)
+            waiting += [sub for sub in below if sub not in waiting]
     if client_types.is_django_model(cls.value):
         notice(at, cls)
 

@@ -101,6 +101,8 @@ class Cursor(NamedTuple):
     def write(self, ref: Ref, name: str, values: Refs) -> None:
         self.world.hold(ref, name, values)
         self.world.changed.add(ref)
+        if ref.kind is Kind.INSTANCE and not isinstance(values, Made):
+            self.found.data_cells.add((ref, ITEMS))
         if ref.kind is Kind.CLASS:
             self.world.changed_classes.add(id(ref.value))
         if self.outlived_by(ref) and id(ref.value) not in self.world.declared:
@@ -142,5 +144,5 @@ class Cursor(NamedTuple):
 
     def lines(self) -> list[tuple[str, int]]:
         first = self.spot.line
-        last = getattr(self.node, "end_lineno", None) or first
+        last = (self.node.end_lineno if isinstance(self.node, ast.expr) else None) or first
         return [(self.frame.file, line) for line in range(first, last + 1)]

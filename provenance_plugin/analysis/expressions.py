@@ -2,6 +2,10 @@
 
 import ast
 import builtins
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
 
 from provenance_plugin.analysis import attributes, calls, objects, peek, slots, source, statements
 from provenance_plugin.analysis.cursor import Cursor
@@ -183,8 +187,9 @@ def _subscript(at: Cursor, node: ast.Subscript) -> Refs:
 
 def _call(at: Cursor, node: ast.Call) -> Refs:
     if isinstance(node.func, ast.Attribute):
-        receivers = evaluate(at, node.func.value) or [at.world.live("", "text", "text")]
-        callees = attributes.attribute(at.on(node.func), receivers, mangled(at, node.func.attr))
+        with _blindly(at, node):
+            receivers = evaluate(at, node.func.value) or [at.world.live("", "text", "text")]
+            callees = attributes.attribute(at.on(node.func), receivers, mangled(at, node.func.attr))
         objects.notice(at.on(node.func), callees, is_value=True)
     else:
         callees = evaluate(at, node.func)
@@ -205,7 +210,27 @@ def _call(at: Cursor, node: ast.Call) -> Refs:
     if not callees:
         at.unlist()
         objects.consume(at, arguments.every())
-    return calls.call(at, callees, arguments)
+    with _blindly(at, node):
+        return calls.call(at, callees, arguments)
+
+
+@contextmanager
+def _blindly(at: Cursor, node: ast.Call) -> Iterator[None]:
+    """`waiting.append(item)` learns nothing of what a global list holds."""
+    match node.func:
+        case ast.Attribute(value=ast.Name(id=name), attr="append" | "add" | "extend"):
+            scope = holder(at, name)[0]
+            thing = scope.value.get(name) if scope.kind is Kind.MODULE else None
+        case _:
+            thing = None
+    if type(thing) not in (list, set, deque):
+        yield
+        return
+    count = len(at.found.reads)
+    yield
+    for cell in list(islice(reversed(at.found.reads), len(at.found.reads) - count)):
+        if cell[0].value is thing:
+            del at.found.reads[cell]
 
 
 def _comprehension(at: Cursor, node: source.Comprehension) -> Refs:

@@ -12,6 +12,7 @@ from provenance_plugin.analysis.refs import (
     Arguments,
     Ref,
     Refs,
+    TableUse,
 )
 from provenance_plugin.formats.topology import Site
 
@@ -138,14 +139,23 @@ def _read(at: Cursor, table: Ref) -> Refs:
     default = at.world.part(table, peek.instance_dict(_table(table)).get("default"), ".default")
     if default.kind is not Kind.CONSTANT and at.first_time("default", table):
         store(at, table, calls.call(at, [default], Arguments()))
+    _note_use(at, table, [])
     return [at.make(Kind.STORED), *at.world.held(table, ITEMS)]
 
 
 def store(at: Cursor, table: Ref, values: Refs) -> None:
     """The memory store keeps the very object, so one that outlives the step stays shared."""
     hand_over(at, values)
+    _note_use(at, table, values)
     lasting = [ref for ref in values if ref.kind in MUTABLE and at.outlived_by(ref)]
     at.world.hold(table, ITEMS, lasting)
+
+
+def _note_use(at: Cursor, table: Ref, values: Refs) -> None:
+    shaped = [ref for ref in values if ref.kind in (Kind.CONTAINER, Kind.FROZEN, Kind.INSTANCE)]
+    function = at.frame.scope.function if at.frame.scope else None
+    stored = tuple(ref.cls or object for ref in shaped)
+    at.found.table_uses.add(TableUse(_table_name(table), function, at.node, stored))
 
 
 def hand_over(at: Cursor, values: Refs) -> None:

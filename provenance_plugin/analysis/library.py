@@ -80,6 +80,7 @@ SOUNDS_LIKE_WRITING = re.compile(
     r"flush|close|emit|push|upload|add|append|delete|remove|create|log|notify|record|bulk|dump|"
     r"login|starttls|quit|system|run|check_call)(lines|many|mail|_|$)"
 )
+FAILURES = _words("BaseException Exception OSError ConnectionError TimeoutError CancelledError")
 LOG_LEVELS = _words("debug info warning warn error exception critical")
 FITTED_MODELS = _words("""
     sklearn.base.BaseEstimator xgboost.core.Booster lightgbm.basic.Booster catboost.core.CatBoost
@@ -102,7 +103,7 @@ PURE = _words("""
     numpy scipy pandas faust mode provenance_plugin orjson ujson simplejson msgpack yaml fastavro
     avro dateutil pytz pydantic attr attrs jsonschema toolz more_itertools yarl aiohttp.web
     aiohttp.web_response aiohttp.web_exceptions async_timeout typing_extensions pydantic_settings
-    ciso8601
+    ciso8601 asgiref.sync
 """)
 CHANGES_ARGUMENT = re.compile(
     r"heapq\.heap|bisect\.insort|.*\.shuffle$|struct\.pack_into|"

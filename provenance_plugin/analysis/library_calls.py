@@ -1,11 +1,11 @@
 """What a call into a library may read, change, call back and return."""
 
-import ast
 import sys
 from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 
 from provenance_plugin.analysis import (
     attributes,
+    builtin_calls,
     calls,
     client_types,
     clients,
@@ -15,7 +15,6 @@ from provenance_plugin.analysis import (
     listing,
     objects,
     peek,
-    slots,
     trusted,
 )
 from provenance_plugin.analysis.cursor import Cursor
@@ -30,12 +29,9 @@ from provenance_plugin.analysis.refs import (
     unique,
 )
 
-_BY_HAND = "events are taken from it by hand, so any local may carry one to the next"
 _UPDATES = ("update", "pop", "clear", "setdefault", "add", "append", "remove", "discard")
 _COPIES = ("copy", "replace", "derive", "asdict", "model_copy")
 _FORWARDS = library.DEFERS | {"run", "reduce"}  # these pass their own arguments to a callback
-_ADAPTS = ("asgiref.sync.sync_to_async", "asgiref.sync.async_to_sync")
-_BLIND = frozenset(f"builtins.{name}" for name in ("isinstance", "id", "callable", "hasattr"))
 
 
 def function(at: Cursor, callee: Ref, arguments: Arguments) -> Refs:
@@ -46,7 +42,7 @@ def function(at: Cursor, callee: Ref, arguments: Arguments) -> Refs:
             owner = objects.notice(at, [at.world.part(callee, receiver, "")])[0]
             return method(at, owner, thing.__name__, arguments)
     dotted = _dotted(callee)
-    if (found := _builtin(at, dotted, arguments)) is not None:
+    if (found := builtin_calls.function(at, dotted, arguments)) is not None:
         return found
     if (found := clients.function(at, callee, dotted, arguments)) is not None:
         return found
@@ -178,83 +174,10 @@ def _instance(at: Cursor, cls: Ref, arguments: Arguments) -> Refs:
     return [made, *views, *(ref for ref in found if ref.kind is Kind.STREAM)]
 
 
-def _builtin(at: Cursor, dotted: str, arguments: Arguments) -> Refs | None:
-    first = arguments.at(0)
-    if dotted in _BLIND:
-        if dotted == "builtins.hasattr":
-            for ref in first:
-                at.read(ref, _literal(at, 1) or EVERY)
-                slots.tested(at, at.world.held(ref, _literal(at, 1) or EVERY))
-        return []
-    match dotted:
-        case "builtins.getattr":
-            if name := _literal(at, 1):
-                return attributes.attribute(at, first, name) + arguments.at(2)
-            return attributes.any_attribute(at, first, methods=True) + arguments.at(2)
-        case "builtins.setattr" | "builtins.delattr":
-            attributes.set_attribute(at, first, _literal(at, 1) or ITEMS, arguments.at(2))
-            return []
-        case "builtins.vars" if arguments.positional:
-            return attributes.attribute(at, first, "__dict__")
-        case "builtins.vars":
-            return _by_name(at, "builtins.locals", arguments)
-        case "builtins.type":
-            return attributes.attribute(at, first, "__class__")
-        case "builtins.super":
-            return _super(at)
-        case "builtins.next" | "builtins.anext":
-            return _advance(at, first) + arguments.at(1)
-        case "builtins.iter" | "builtins.aiter":
-            streams = [ref for ref in first if ref.kind is Kind.STREAM]
-            rest = [ref for ref in first if ref.kind is not Kind.STREAM]
-            return [at.make(Kind.ITERATOR, objects.iterate(at, rest)), *streams]
-        case "functools.partial":
-            made = at.make(Kind.PARTIAL, arguments.every())
-            rest_given = Arguments(
-                arguments.positional[1:], arguments.keywords, arguments.spread, arguments.has_spread
-            )
-            made.detail = first, rest_given
-            return [made]
-        case _ if dotted in _ADAPTS and arguments.positional:
-            return first
-        case "copy.deepcopy":
-            at.found.is_listed &= not any(ref.kind in FAUST for ref in first)
-            framework.hand_over(at, first)
-            return [at.make(Kind.DATA)]
-    return None
-
-
-def _literal(at: Cursor, index: int) -> str:
-    given = at.node.args[index : index + 1] if isinstance(at.node, ast.Call) else []
-    return str(given[0].value) if given and isinstance(given[0], ast.Constant) else ""
-
-
-def _super(at: Cursor) -> Refs:
-    frame = at.frame
-    while frame.parent:
-        frame = frame.parent
-    cell = peek.closure(frame.function.value).get("__class__") if frame.function else None
-    spec = frame.scope.function.args if frame.scope else None
-    if cell is None or spec is None or not (ordered := [*spec.posonlyargs, *spec.args]):
-        at.gap("the class that it refers to is not known")
-        return []
-    selves = at.world.held(frame.locals, ordered[0].arg)
-    return [at.world.derived(Kind.SUPER, objects.whole(ref), peek.contents(cell)) for ref in selves]
-
-
-def _advance(at: Cursor, refs: Refs) -> Refs:
-    for ref in refs:
-        if ref.kind is Kind.STREAM:
-            at.carry("stream", _BY_HAND)
-        elif ref.kind in SHAPELESS:
-            objects.change(at, [ref], [])
-    return objects.iterate(at, refs)
-
-
 def method(at: Cursor, ref: Ref, name: str, arguments: Arguments) -> Refs:
     """Calls a method that a library defines."""
     if name in ("__anext__", "__next__"):
-        return _advance(at, [ref])
+        return builtin_calls.advance(at, [ref])
     if ref.kind is Kind.CLIENT:
         return clients.method(at, ref, name, arguments)
     listing.method(at, ref, name, arguments)
@@ -291,7 +214,7 @@ def method(at: Cursor, ref: Ref, name: str, arguments: Arguments) -> Refs:
         objects.change(at, [ref], kept)
     if name in ("get", "setdefault", "pop") and ref.kind is Kind.CONTAINER:
         objects.consume(at, arguments.at(0))
-        item = objects.items(at, [ref], _literal(at, 0) or peek.MISSING)
+        item = objects.items(at, [ref], builtin_calls.literal(at, 0) or peek.MISSING)
         return item + arguments.at(1, "default")
     if ref.kind is Kind.INSTANCE and name in _COPIES:
         framework.hand_over(at, [ref])

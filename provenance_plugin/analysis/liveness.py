@@ -5,12 +5,15 @@ assigning it. A loop carries the names that it assigns and that are live at its 
 """
 
 import ast
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from provenance_plugin.analysis import source
 
 LiveNames = frozenset[str]
+_IsLog = Callable[[ast.stmt], bool]
 _NONE: LiveNames = frozenset()
+_INERT_CALLS = ("len", "str", "repr", "round", "int")
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,9 @@ class _Exits:
     returned: LiveNames = _NONE
 
 
-def carried(scope: source.Scope, loop: ast.AsyncFor) -> list[str]:
-    liveness = _Liveness(loop)
+def carried(scope: source.Scope, loop: ast.AsyncFor, is_log: _IsLog) -> list[str]:
+    """What only reaches a log is not carried."""
+    liveness = _Liveness(loop, is_log)
     liveness.block(scope.body, _NONE, _Exits())
     inside = set(source.in_scope([loop]))
     # A function that is defined outside the loop can read its names at any time.
@@ -92,9 +96,25 @@ def _branch(test: ast.expr, if_true: LiveNames, if_false: LiveNames) -> LiveName
     return _before(test, if_true | if_false)
 
 
+def _only_logs(node: ast.stmt, is_log: _IsLog) -> bool:
+    if isinstance(node, ast.If):
+        return _is_inert(node.test) and all(_only_logs(n, is_log) for n in node.body + node.orelse)
+    if not isinstance(node, ast.Expr) or not is_log(node):
+        return False
+    return all(map(_is_inert, ast.iter_child_nodes(node.value)))
+
+
+def _is_inert(node: ast.AST) -> bool:
+    return not any(
+        isinstance(part, ast.Await | ast.NamedExpr | ast.Yield)
+        or (isinstance(part, ast.Call) and getattr(part.func, "id", "") not in _INERT_CALLS)
+        for part in ast.walk(node)
+    )
+
+
 class _Liveness:
-    def __init__(self, loop: ast.AsyncFor) -> None:
-        self._loop = loop
+    def __init__(self, loop: ast.AsyncFor, is_log: _IsLog) -> None:
+        self._loop, self._is_log = loop, is_log
         self._heads: dict[ast.AST, LiveNames] = {}
         self.found = _NONE
 
@@ -104,7 +124,11 @@ class _Liveness:
         return live
 
     def _statement(self, node: ast.stmt, live: LiveNames, exits: _Exits) -> LiveNames:
+        if _only_logs(node, self._is_log):
+            return live
         match node:
+            case ast.AugAssign(target=ast.Name(id=name), value=ast.Constant()) if name not in live:
+                return live  # a count that nothing else reads
             case ast.Break():
                 return exits.broken
             case ast.Continue():

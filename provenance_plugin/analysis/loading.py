@@ -6,6 +6,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -13,10 +14,14 @@ import faust
 from faust.cli.base import prepare_app
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
+from provenance_plugin.faust_private import inventory
 
 
-def load_app(name: str) -> faust.App:
-    """The app that "myapp", "pkg.module:app" or "pkg.module.app" names, after autodiscovery."""
+def load_app(name: str, left_out: dict[str, str] | None = None) -> faust.App:
+    """The app that "myapp", "pkg.module:app" or "pkg.module.app" names, after autodiscovery.
+
+    `left_out` gets the error of each module that autodiscovery cannot import.
+    """
     module_name, colon, attribute = name.partition(":")
     if name.endswith(".py") or "/" in name or "\\" in name:
         raise ProvenanceError(
@@ -30,16 +35,34 @@ def load_app(name: str) -> faust.App:
     # It stays on the path, for the imports that the app makes later.
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.insert(0, here)
-    with _blaming_the_app(f"Importing {module_name}"):
+    with _blaming_the_app(f"Importing {module_name}"), _without_main():
         found = _resolve(module_name, attribute)
     if not isinstance(found, faust.App):
         raise ProvenanceError(
             f"{name} gives a {type(found).__name__}, not a faust.App. "
             "Name the app itself, as in -A pkg.module:app."
         )
-    with _blaming_the_app(f"Preparing {name}"):
+    if left_out is not None:
+        inventory.on_discovery_error(found, partial(_leave_out, left_out))
+    with _blaming_the_app(f"Preparing {name}"), _without_main():
         prepare_app(found, name)
     return found
+
+
+def _leave_out(left_out: dict[str, str], module: str) -> None:
+    error = sys.exception()
+    left_out[module] = f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def _without_main() -> Iterator[None]:
+    """An `app.main()` with no guard would hand this command's arguments to Faust's."""
+    main = faust.App.main
+    faust.App.main = lambda app: None  # type: ignore[method-assign,assignment,return-value]
+    try:
+        yield
+    finally:
+        faust.App.main = main  # type: ignore[method-assign]
 
 
 def _resolve(module_name: str, attribute: str) -> object:
@@ -84,7 +107,7 @@ def _blaming_the_app(action: str) -> Iterator[None]:
         raise
     except SystemExit as error:
         raise ProvenanceError(
-            f"{action} tried to exit. If it calls app.main(), "
+            f"{action} tried to exit. If it runs a command, "
             'put that under `if __name__ == "__main__":`.'
         ) from error
     except Exception as error:

@@ -33,6 +33,7 @@ from provenance_plugin.faust_private import inventory
 
 _CALLS = (*calls.CALLABLE, Kind.LIBRARY)
 _PASSIVE = ("faust.models.", "faust.types.models.", "pydantic")
+_BY_COMPUTED_NAME = {"globals", "locals", "vars", "getmembers", "__dict__", "eval", "exec"}
 _SETTERS_UP = ("__init__", "__post_init__", "__new__", "__init_subclass__")
 
 
@@ -41,6 +42,7 @@ def find(world: AppModel) -> list[tuple[Ref, str]]:
     modules = connected_modules(world)
     trees = [world.source(m.value.get("__file__") or "", m.value).tree for m in modules]
     at_import, deferred = _import_time_names(trees)
+    dead = _unmentioned(trees)
     registered: list[Any] = [*inventory.callbacks(world.app), world.app]
     held = [thing for module in modules for thing in module.value.values()]
     found: list[tuple[Ref, str]] = []
@@ -62,6 +64,8 @@ def find(world: AppModel) -> list[tuple[Ref, str]]:
             cls = thing if peek.is_a(thing, type) else type(thing)
             if world.own.cls(cls):
                 found += _methods(world, world.part(module, thing, f".{name}"), cls, deferred)
+            elif name in dead and _is_plain_function(world, thing, name):
+                continue
             elif name in deferred or (name not in at_import and _is_unreached(world, thing)):
                 ref = world.live(thing, f"{module.key}.{name}", name)
                 found += [(ref, "")] * (ref.kind in _CALLS)
@@ -69,6 +73,27 @@ def find(world: AppModel) -> list[tuple[Ref, str]]:
         if ref.kind is Kind.INSTANCE and ref.cls:
             found += _methods(world, ref, ref.cls, deferred)
     return list(dict.fromkeys(found))
+
+
+def _unmentioned(trees: list[ast.Module]) -> set[str]:
+    """The undecorated functions that no name, attribute, import or string leads to."""
+    defined: set[str] = set()
+    words: set[str] = set()
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                (words if node.decorator_list else defined).add(node.name)
+            case ast.Call(func=ast.Name(id="getattr"), args=[_, name, *_]):
+                words.add("" if isinstance(name, ast.Constant) else "globals")
+            case ast.Name(id=word) | ast.Attribute(attr=word) | ast.alias(name=word):
+                words.add(word)
+            case ast.Constant(value=str(text)):
+                words.add(text.replace(":", ".").rpartition(".")[2])
+    return set() if words & _BY_COMPUTED_NAME else defined - words
+
+
+def _is_plain_function(world: AppModel, thing: Any, name: str) -> bool:
+    return world.own.function(thing) and thing.__name__ == name and not name.startswith("__")
 
 
 def _thread_target(thread: object) -> object:

@@ -57,6 +57,15 @@ class Made(list[Ref]):
     """What an assignment gives, if it only sets or clears a client."""
 
 
+class TableUse(NamedTuple):
+    """A read or a write of a table, in the function that makes it."""
+
+    table: str
+    function: ast.AST | None
+    node: ast.AST
+    stored: tuple[type, ...] = ()  # the classes of what it surely may store, other than scalars
+
+
 @dataclass(eq=False)
 class Observations:
     """What one reading of a root saw."""
@@ -71,6 +80,7 @@ class Observations:
     early_reads: list[Variable] = field(default_factory=list)
     writes: list[tuple[HeapCell, "Write"]] = field(default_factory=list)
     table_sites: dict[str, Site] = field(default_factory=dict)
+    table_uses: set[TableUse] = field(default_factory=set)
     declared: dict[str, Site] = field(default_factory=dict)
     pure_calls: dict[str, Site] = field(default_factory=dict)
     trusted_lines: set[tuple[str, int]] = field(default_factory=set)  # the lines of those calls
@@ -79,7 +89,7 @@ class Observations:
     explained_lines: set[tuple[str, int]] = field(default_factory=set)  # where I/O is no surprise
     models: dict[Ref, Variable] = field(default_factory=dict)  # each is a gap if it is changed
     tested: set[Ref] = field(default_factory=set)  # clients whose being there decides something
-    data_locals: set[HeapCell] = field(default_factory=set)  # those given more than a client
+    data_cells: set[HeapCell] = field(default_factory=set)  # those given more than a client
     catching: int = 0  # how many handlers that put a failure to use enclose the reading
     # listing.py fills these, and destinations.py reads them.
     addressees: set[Hashable] = field(default_factory=set)

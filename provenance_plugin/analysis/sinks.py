@@ -56,13 +56,30 @@ def _is_only_named(at: Cursor, is_object: bool) -> bool:
     return False
 
 
-def decides(handlers: list[ast.ExceptHandler]) -> bool:
-    """Whether a failure is put to use. To log it and carry on is not."""
-    return not all(
-        isinstance(node, ast.Pass | ast.Continue | ast.Raise) or is_logging(node)
-        for handler in handlers
-        for node in handler.body
-    )
+def decides(node: ast.Try | ast.TryStar | ast.With | ast.AsyncWith) -> bool:
+    """Whether the block puts a failure to use.
+
+    To log it does not, unless it is a particular refusal, for which other work is then skipped.
+    """
+    if isinstance(node, ast.With | ast.AsyncWith):
+        managers = (item.context_expr for item in node.items)
+        calls = [m for m in managers if isinstance(m, ast.Call) and "suppress" in ast.unparse(m)]
+        return len(node.body) > 1 and any(_is_refusal(kind) for c in calls for kind in c.args)
+    for handler in node.handlers:
+        rest = [part for part in handler.body if not is_logging(part)]
+        if not all(isinstance(part, ast.Pass | ast.Continue | ast.Raise) for part in rest):
+            return True
+        ends = set(map(type, rest))
+        skips = ast.Continue in ends or len(node.body + node.orelse) > 1
+        if skips and ast.Raise not in ends and _is_refusal(handler.type):
+            return True
+    return False
+
+
+def _is_refusal(caught: ast.expr | None) -> bool:
+    if isinstance(caught, ast.Tuple):
+        return any(map(_is_refusal, caught.elts))
+    return caught is not None and ast.unparse(caught).rpartition(".")[2] not in library.FAILURES
 
 
 def is_logging(node: ast.stmt) -> bool:

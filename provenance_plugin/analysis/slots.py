@@ -7,10 +7,10 @@ to the next. It would if an event chose the client, or if more than its making h
 import ast
 from collections.abc import Iterable
 
-from provenance_plugin.analysis import library, source
+from provenance_plugin.analysis import library, peek, source
 from provenance_plugin.analysis.cursor import Cursor
 from provenance_plugin.analysis.kinds import Kind
-from provenance_plugin.analysis.refs import HeapCell, Made, Observations, Ref, Refs
+from provenance_plugin.analysis.refs import EVERY, ITEMS, HeapCell, Made, Observations, Ref, Refs
 from provenance_plugin.analysis.world import AppModel
 
 _PLAIN = (ast.Assign, ast.AnnAssign, ast.Expr, ast.Import, ast.ImportFrom, ast.Pass, ast.If)
@@ -31,7 +31,8 @@ def _client(ref: Ref) -> Ref | None:
     owner = ref.parent if ref.kind is Kind.MEMBER else None
     if owner and owner.kind is Kind.CLIENT and owner.client and owner.client.library == "pymongo":
         return owner
-    return ref if ref.kind is Kind.CLIENT else None
+    # One of the app's own objects may be no more than a wrapper. That is known only at the end.
+    return ref if ref.kind is Kind.CLIENT or (ref.kind is Kind.INSTANCE and ref.born) else None
 
 
 def _clients(refs: Refs) -> Refs:
@@ -179,10 +180,26 @@ def holds_only_clients(
 ) -> bool:
     """Of a cell whose every assignment is `Made`."""
     clients = _clients(world.held(*cell))
-    if not clients or any(r in world.changed and r.born and not r.born.outsider for r in clients):
+    if not clients or not all(_carries_nothing(world, r, readings, set()) for r in clients):
         return False
     if not by_events:
         return True
     choices = {(r.spot, r.detail, r.is_live) for r in world.held(*cell) if _client(r)}
     is_one = len(choices) == 1 and not any(ref.is_live for ref in clients)
-    return is_one and not any(found.tested.intersection(clients) for found in readings)
+    return is_one and not any(found.tested.intersection(clients) for found in readings[:-1])
+
+
+def _carries_nothing(
+    world: AppModel, ref: Ref, readings: list[Observations], seen: set[Ref]
+) -> bool:
+    if ref.kind is Kind.CLIENT:
+        # If it outlives the steps that change it, it is a variable in its own right.
+        return not (ref in world.changed and ref.born and not ref.born.outsider)
+    if ref in seen or any((ref, ITEMS) in found.data_cells for found in readings):
+        return False
+    parts = _clients(world.held(ref, EVERY))
+    return (
+        world.own.function(peek.lookup(ref.cls or object, "__init__"))
+        and bool(parts)
+        and all(_carries_nothing(world, part, readings, seen | {ref}) for part in parts)
+    )

@@ -2,8 +2,10 @@
 
 import ast
 import importlib.util
+import logging
 import sys
 from contextlib import suppress
+from functools import partial
 
 from provenance_plugin.analysis import (
     attributes,
@@ -13,6 +15,7 @@ from provenance_plugin.analysis import (
     framework,
     liveness,
     objects,
+    peek,
     sinks,
     slots,
     source,
@@ -72,12 +75,9 @@ def _statement(at: Cursor, node: ast.stmt) -> None:
         case ast.With() | ast.AsyncWith():
             for item in node.items:
                 _enter(at.on(item.context_expr), item)
-            run(at, node.body)
+            _attempt(at, node)
         case ast.Try() | ast.TryStar():
-            decides = sinks.decides(node.handlers)
-            at.found.catching += decides
-            run(at, node.body)
-            at.found.catching -= decides
+            _attempt(at, node)
             for handler in node.handlers:
                 expressions.evaluate(at, handler.type)
                 if handler.name:
@@ -102,6 +102,13 @@ def _statement(at: Cursor, node: ast.stmt) -> None:
             at.gap("the analysis does not follow this statement inside a function")
 
 
+def _attempt(at: Cursor, node: ast.Try | ast.TryStar | ast.With | ast.AsyncWith) -> None:
+    decides = sinks.decides(node)
+    at.found.catching += decides
+    run(at, node.body)
+    at.found.catching -= decides
+
+
 def _christen(refs: Refs, name: str, at: Cursor) -> None:
     """Something new is known by the first name that it is given."""
     for ref in refs:
@@ -120,7 +127,7 @@ def bind(at: Cursor, name: str, refs: Refs) -> None:
     if is_own:
         at.world.hold(scope, name, refs)
         if not isinstance(refs, Made):
-            at.found.data_locals.add((scope, name))
+            at.found.data_cells.add((scope, name))
     else:
         at.write(scope, name, refs)
 
@@ -183,12 +190,25 @@ def _stream_loop(at: Cursor, node: ast.AsyncFor, streams: Refs) -> None:
             given = inventory.stream_processors(stream.value)
             framework.process(at, stream, [world.part(stream, p, ".processor") for p in given])
     if ("carried", node) not in world.memo:
-        world.memo["carried", node] = liveness.carried(scope, node)
+        world.memo["carried", node] = liveness.carried(scope, node, partial(_is_log, at))
     for name in world.memo["carried", node]:
         mentions = (n for n in source.in_scope(scope.body) if isinstance(n, ast.Name))
         line = min((n.lineno for n in mentions if n.id == name), default=node.lineno)
         noted = at.note(name, "carried from one event to the next", Spot(at.frame.file, line))
         at.found.carried.append((noted, (at.frame.locals, name)))
+
+
+def _is_log(at: Cursor, node: ast.stmt) -> bool:
+    """A call of `print`, or of a logger that a global names."""
+    match node:
+        case ast.Expr(
+            value=ast.Call(func=ast.Name(id=name) | ast.Attribute(value=ast.Name(id=name)))
+        ):
+            scope = expressions.holder(at, name)[0]
+            thing = scope.value.get(name, print) if scope.kind is Kind.MODULE else None
+            is_logger = thing is print or thing is logging or peek.is_a(thing, logging.Logger)
+            return is_logger and sinks.is_logging(node)
+    return False
 
 
 def _enter(at: Cursor, item: ast.withitem) -> None:

@@ -27,18 +27,19 @@ _KEPT = "keeps a table's value and changes it later, which capture does not see"
 
 
 def conclude(world: AppModel, root: Root, pe: PE, readings: list[Observations]) -> PE:
-    """`readings` are those of every PE."""
+    """`readings` are those of every PE, and last that of the rest of the app."""
     found = root.found
     variables, opaque = dict(found.variables), dict(found.opaque)
     sinks = dict(found.sinks)
     kept = []
     for noted, cell in found.carried:
-        if cell in found.data_locals or not slots.holds_only_clients(world, cell, readings, True):
+        if cell in found.data_cells or not slots.holds_only_clients(world, cell, readings, True):
             variables.setdefault(noted.id, noted)
             kept.append((noted, world.held(*cell)))
     opaque |= {noted.id: noted for model, noted in found.models.items() if model in world.changed}
     assigned: set[Ref] = set()
     in_tables = {r for t in world.heap if t.kind is Kind.TABLE for r in world.held(t, ITEMS)}
+    read = {ref for ref, _ in found.reads} | {ref for ref, _ in world.writes if ref.born}
     cells = sorted(_cells(world, root), key=lambda pair: pair[0][0].born is not None)
     for cell, spot in cells:
         writes = world.writes[cell]
@@ -49,7 +50,11 @@ def conclude(world: AppModel, root: Root, pe: PE, readings: list[Observations]) 
         noted = _variable(cell, writes, spot)
         if outsider := next((write for write in writes if write.context.outsider), None):
             reason = f"changed by {outsider.context.outsider}, outside any step"
-            opaque[noted.id] = replace(noted, **outsider.spot._asdict(), reason=reason)
+            unseen = replace(noted, **outsider.spot._asdict(), reason=reason)
+            if cell[0].kind is Kind.CONTAINER and cell[0] not in read | in_tables:
+                sinks[noted.id] = unseen  # it only adds to it
+            else:
+                opaque[noted.id] = unseen
         elif cell[0] in in_tables:
             opaque[noted.id] = replace(noted, reason="is stored in a table and changed in place")
         else:

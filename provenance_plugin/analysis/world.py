@@ -91,6 +91,9 @@ class AppModel:
         path = Path(file)
         return path.relative_to(self.home).as_posix() if path.is_relative_to(self.home) else file
 
+    def files(self) -> dict[str, str]:
+        return {path: self.relative(path) for path in self._sources}
+
     def module(self, names: Any) -> Ref:
         """The module with these globals. One of the app's gives its names to what it defines."""
         if id(names) not in self.modules:

@@ -19,6 +19,7 @@ from provenance_plugin.capture.outbox import Counters, Outbox
 from provenance_plugin.capture.recorder import Sealed
 from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.capture.sender import Sender
+from provenance_plugin.capture.unexpected_io import Watch
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.faust_private import consumer, hooks
 from provenance_plugin.formats.topology import PE, Variable
@@ -64,7 +65,8 @@ class CaptureService(Service):
                 driver,
             )
             return
-        pes = describe_app(app)
+        survey = survey_app(app)
+        pes = survey.pes
         try:
             for extension in self.extensions.values():
                 extension.check(app, pes)
@@ -72,7 +74,7 @@ class CaptureService(Service):
             await _refuse_to_start(app, error)
         self._stop_metrics = await metrics.expose(app, lambda: self.counters)
         try:
-            self._begin_run(pes)
+            self._begin_run(survey)
         except Exception as error:
             if isinstance(error, ProvenanceError):
                 logger.warning("Provenance capture is off. %s", error)
@@ -80,13 +82,13 @@ class CaptureService(Service):
                 logger.exception("Provenance capture could not start, and is off.")
             self._end_hooks()
 
-    def _begin_run(self, pes: list[PE]) -> None:
+    def _begin_run(self, survey: analysis.Survey) -> None:
         app = self.app
         servers, auth = hooks.producer_connection(app)
         self._outbox = Outbox(int(number_setting("BUDGET_MB", 64, 0.001) * 2**20))
         self.counters = self._outbox.counters
         self._evidence = PendingEvidence()
-        self._capture = capture = Capture(app, pes, self._declared, self._sealed)
+        self._capture = capture = Capture(app, survey.pes, self._declared, self._sealed)
         connection = Connection(tuple(servers), auth)
         self._sender = Sender(capture, self._outbox, self._evidence, connection, Topics.named())
         taps = [tables.tap_table(capture, table) for table in app.tables.values()]
@@ -96,6 +98,7 @@ class CaptureService(Service):
             self._watch_consumer()
         wrap_activations(app)
         capture.switch_on()
+        Watch(capture, survey).begin()
         for extension in self.extensions.values():
             extension.start(capture)
         # Plain tasks, since a failure in one of a service's own would crash the app.
@@ -201,14 +204,19 @@ async def _refuse_to_start(app: faust.App, error: ProvenanceError) -> None:
 
 
 def describe_app(app: faust.App) -> list[PE]:
-    pes = analysis.describe(app, vars(app).get("provenance_constants", ()))
+    return survey_app(app).pes
+
+
+def survey_app(app: faust.App) -> analysis.Survey:
+    survey = analysis.survey(app, vars(app).get("provenance_constants", ()))
     # Other workers can write to a store such as Aerospike directly, and no hook sees that.
     foreign = {
         name: Variable(name, f"table {name}", "", 0, f"its store, {kind}, is not memory or RocksDB")
         for name, table in app.tables.items()
         if (kind := hooks.store_kind(table)) not in ("memory", "rocksdb")
     }
-    return [
+    pes = [
         replace(pe, opaque=(*pe.opaque, *(foreign[name] for name in pe.tables if name in foreign)))
-        for pe in pes
+        for pe in survey.pes
     ]
+    return replace(survey, pes=pes)

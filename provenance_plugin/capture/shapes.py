@@ -8,6 +8,8 @@ from types import FunctionType
 from typing import Any
 from uuid import UUID
 
+import faust
+
 SCALARS = frozenset((int, float, str, bytes, bool, type(None)))
 NO_DEFAULT = object()
 
@@ -18,6 +20,15 @@ _MAX_FLAT = 64
 
 def is_scalar(value: object) -> bool:
     return type(value) in SCALARS or isinstance(value, _SCALAR_BASES)
+
+
+def is_scalar_class(cls: type) -> bool:
+    return cls in SCALARS or issubclass(cls, _SCALAR_BASES)
+
+
+def is_flat_model(value: object) -> bool:
+    """It has no room for old items, as a list or a dict has."""
+    return isinstance(value, faust.Record) and is_flat(value)
 
 
 def is_flat(value: Any) -> bool:

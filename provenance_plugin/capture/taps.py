@@ -73,7 +73,8 @@ class Tap:
             return
         step = step or self.capture.stray_step()
         shard, spelled = self.shard_read(key), self.spell(key)
-        self.recorder.access(step, ops.BORROW if changes else ops.READ | ops.LOOSE, shard, spelled)
+        read = ops.READ if not changes and shapes.is_flat_model(value) else ops.READ | ops.LOOSE
+        self.recorder.access(step, ops.BORROW if changes else read, shard, spelled)
         if shared:
             self.recorder.hold(step, shard, spelled)
 
@@ -194,13 +195,17 @@ class Tap:
         return self._default is not shapes.NO_DEFAULT and bool(literal == self._default)
 
     def _container(self, step: Step, site: int, shard: int, key: Hashable, value: Any) -> int:
+        # A model that the trigger alone has made keeps nothing of the cell's past.
+        loose = (
+            0 if step.sole and site != sites.UPDATE and shapes.is_flat_model(value) else ops.LOOSE
+        )
         if not self.shares_objects or shapes.is_frozen(value):
-            return ops.LOOSE
+            return loose
         self.holds_mutables = True
         if site in (sites.LITERAL, sites.UPDATE) or (
             site == sites.UNCHANGED and shapes.is_flat(value)
         ):
-            return ops.LOOSE
+            return loose
         self.recorder.hold(step, shard, key)
         return ops.LOOSE | ops.LATE
 

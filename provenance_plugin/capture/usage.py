@@ -108,6 +108,8 @@ class Usage:
         """Whether a value that is being stored is out of the code's hands afterwards."""
         if isinstance(value, ast.Name):
             return self._name_only_read(value, but=value)
+        if isinstance(value, ast.Call):  # a class makes a new object
+            return ast.unparse(value.func).rpartition(".")[2][:1].isupper()
         return isinstance(
             value, ast.Dict | ast.List | ast.Set | ast.BinOp | ast.ListComp | ast.DictComp
         )

@@ -9,29 +9,51 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from provenance_plugin.analysis.loading import load_app
+from provenance_plugin.calls import builtin
 from provenance_plugin.capture.rules import checked_rules
-from provenance_plugin.capture.service import describe_app
+from provenance_plugin.capture.service import survey_app
+from provenance_plugin.capture.wide_tables import wide_tables
 from provenance_plugin.cli import options
-from provenance_plugin.formats.topology import PE, Variable
+from provenance_plugin.formats.calls import OFF
+from provenance_plugin.formats.topology import PE, Site, Variable
 from provenance_plugin.replay.worker.extension import check_groups
 from provenance_plugin.rules.language.rule import Rule
+from provenance_plugin.settings import calls_mode
 
 REPORT_VERSION = 1
 
 _COLOURS = {"exact": "32", "superset": "33", "partial": "31"}
 _MEANINGS = {
     "exact": "Answers name the records that were used, and no others. A history that passes "
-    "through a list in a table, or a read of a whole table, may name more.",
+    "through a read of a whole table, or of a store that agents write, may name more.",
     "superset": "Answers miss no cause, but may name every earlier record that touched the "
-    "variable. To narrow them, keep that state in a table, or declare a rule with prov.rule(...).",
+    "state. To narrow them, keep single values in a table, or declare a rule with prov.rule(...).",
     "partial": "Answers carry a gap, since data may come from where capture cannot see. If the "
     "object never changes, say so with prov.constant(obj). Otherwise keep the data in a table, "
     "or declare a rule with prov.rule(...).",
 }
+_SINK = (
+    "Data leaves for where capture cannot see, so impact has a gap and why has none. To close it, "
+    "write an adapter for the client."
+)
+_TRUST = (
+    "Answers list these as assumptions. A worker gives a gap to a function that it sees do I/O."
+)
 _INDENT = " " * 12
+
+
+class _Verdict(NamedTuple):
+    pe: PE
+    wide_tables: list[Site]  # those of its tables that hold lists, dicts or models
+
+    @property
+    def outcome(self) -> str:
+        if self.pe.opaque:
+            return "partial"
+        return "superset" if self.pe.variables or self.wide_tables else "exact"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,35 +62,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if calls_mode() != OFF:
+        builtin.install()  # as a worker does, before the app can connect
+    left_out: dict[str, str] = {}
     with redirect_stdout(sys.stderr):  # what the app prints on import is not part of the report
-        app = load_app(args.app)
-    pes = describe_app(app)
-    check_groups(app, pes)
-    rules = checked_rules(app, pes)
-    pes = [_under_rules(pe, rules) for pe in pes]
+        app = load_app(args.app, left_out)
+    survey = survey_app(app)
+    check_groups(app, survey.pes)
+    rules, wide = checked_rules(app, survey.pes), wide_tables(app, survey)
+    verdicts = [_judge(pe, rules, wide) for pe in survey.pes]
     if args.json:
-        report = {"version": REPORT_VERSION, "app": app.conf.id, "pes": list(map(_to_json, pes))}
+        pes = list(map(_to_json, verdicts))
+        report = {"version": REPORT_VERSION, "app": app.conf.id, "pes": pes, "left_out": left_out}
         print(json.dumps(report, indent=2))
     else:
         coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        print("\n".join(_lines(app.conf.id, pes, coloured)))
-    return 0
+        print("\n".join(_lines(app.conf.id, verdicts, coloured)))
+    for module, error in left_out.items():
+        problem = f"Autodiscovery could not import {module} ({error})."
+        print(_plain(f"{problem} Its agents are left out, here and in a worker."), file=sys.stderr)
+    return 1 if left_out else 0
 
 
-def _under_rules(pe: PE, rules: list[Rule]) -> PE:
+def _judge(pe: PE, rules: list[Rule], wide: set[str]) -> _Verdict:
     """Rules that cover every input and output say what the PE uses, whatever state it keeps."""
     covered = {
         rule.topic for rule in rules if rule.pe == pe.name and not (rule.when or rule.output)
     }
-    return replace(pe, variables=(), opaque=()) if pe.inputs and covered >= set(pe.inputs) else pe
+    if pe.inputs and covered >= set(pe.inputs):
+        return _Verdict(replace(pe, variables=(), opaque=()), [])
+    return _Verdict(pe, [site for site in pe.table_sites if site.name in wide])
 
 
-def _outcome(pe: PE) -> str:
-    return "partial" if pe.opaque else "superset" if pe.variables else "exact"
-
-
-def _to_json(pe: PE) -> dict[str, Any]:
-    return {"outcome": _outcome(pe), **asdict(pe)}
+def _to_json(verdict: _Verdict) -> dict[str, Any]:
+    wide = [site.name for site in verdict.wide_tables]
+    return {"outcome": verdict.outcome, **asdict(verdict.pe), "wide_tables": wide}
 
 
 def _plain(text: str) -> str:
@@ -76,42 +104,60 @@ def _plain(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _lines(app_id: str, pes: list[PE], coloured: bool) -> Iterator[str]:
-    def label(outcome: str) -> str:
-        return f"  \033[{_COLOURS[outcome]}m{outcome:10}\033[0m" if coloured else f"  {outcome:10}"
+def _lines(app_id: str, verdicts: list[_Verdict], coloured: bool) -> Iterator[str]:
+    def label(word: str) -> str:
+        colour = _COLOURS.get(word) if coloured else None
+        return f"  \033[{colour}m{word:10}\033[0m" if colour else f"  {word:10}"
 
-    if not pes:
+    if not verdicts:
         yield f"App {_plain(app_id)} has no agents, timers, tasks or pages."
         yield "If they are in other modules, import those, or set autodiscover in faust.App(...)."
         return
-    counts = Counter(map(_outcome, pes))
-    outcomes = [outcome for outcome in _MEANINGS if counts[outcome]]
-    yield f"App {_plain(app_id)}: " + ", ".join(f"{counts[o]} {o}" for o in outcomes)
-    for pe in pes:
+    pes = [verdict.pe for verdict in verdicts]
+    counts = Counter(verdict.outcome for verdict in verdicts)
+    meanings = {outcome: text for outcome, text in _MEANINGS.items() if counts[outcome]}
+    yield f"App {_plain(app_id)}: " + ", ".join(f"{counts[o]} {o}" for o in meanings)
+    for pe, verdict in zip(pes, verdicts, strict=True):
         yield ""
-        yield (
-            label(_outcome(pe)) + _plain(pe.name) + ("" if pe.kind == "agent" else f" ({pe.kind})")
-        )
-        yield from (_INDENT + _plain(line) for line in _details(pe, pes))
+        yield label(verdict.outcome) + _plain(pe.name) + f" ({pe.kind})" * (pe.kind != "agent")
+        yield from (_INDENT + _plain(line) for line in _details(verdict, pes))
+    if any(pe.sinks for pe in pes):
+        meanings["sink"] = _SINK
+    if any(pe.pure_calls or pe.constants for pe in pes):
+        meanings["trust"] = _TRUST
     yield ""
     yield "What this means"
-    for outcome in outcomes:
+    for word, meaning in meanings.items():
         yield ""
-        yield label(outcome) + f"\n{_INDENT}".join(textwrap.wrap(_MEANINGS[outcome], 68))
+        yield label(word) + f"\n{_INDENT}".join(textwrap.wrap(meaning, 68))
 
 
-def _details(pe: PE, pes: list[PE]) -> Iterator[str]:
-    ports = (("reads", pe.inputs), ("sends to", pe.outputs), ("uses table", pe.tables))
+def _details(verdict: _Verdict, pes: list[PE]) -> Iterator[str]:
+    pe = verdict.pe
+    ports = (
+        ("reads", pe.inputs),
+        ("sends to", pe.outputs),
+        ("uses table", pe.tables),
+        ("calls", [site.name for site in pe.calls]),
+    )
     if flow := "; ".join(f"{verb} {', '.join(names)}" for verb, names in ports if names):
         yield flow
     for thing in pe.opaque:
-        yield _finding("gap", thing)
+        yield _finding("gap", thing, thing.reason)
     for thing in pe.variables:
-        yield _finding("state", thing)
+        yield _finding("state", thing, thing.reason)
         sharers = [o.name for o in pes if o is not pe and thing.id in {v.id for v in o.variables}]
         if sharers:
             yield f"       shared with {', '.join(sharers)}"
+    for site in verdict.wide_tables:
+        yield _finding("state", site, "this table holds a list, a dict or a model")
+    for thing in pe.sinks:
+        yield _finding("sink", thing, thing.reason)
+    for site in pe.constants:
+        yield _finding("trust", site, "declared constant")
+    for site in pe.pure_calls:
+        yield _finding("trust", site, "taken to keep no state and do no I/O")
 
 
-def _finding(word: str, thing: Variable) -> str:
-    return f"{word:6} {thing.name} ({thing.file}:{thing.line}): {thing.reason}"
+def _finding(word: str, thing: Variable | Site, reason: str) -> str:
+    return f"{word:6} {thing.name} ({thing.file}:{thing.line}): {reason}"

@@ -190,3 +190,8 @@ def _wrap_route(routes: list[Any], index: int, view: Any, decorator: Decorator) 
     names = {"__module__": view.__module__, "__qualname__": view.__qualname__}
     subclass = type(view.__name__, (view,), {**names, "__init__": initialise})
     routes[index] = routes[index]._replace(handler=subclass)
+
+
+def on_discovery_error(app: Any, handler: Callable[[str], None]) -> None:
+    """In place of Faust's warning. The handler gets the module's name, with its error current."""
+    app._on_autodiscovery_error = handler

@@ -23,6 +23,14 @@ async def noting(stream):
 async def saving():
     SEEN.update(open("seen"))
 """
+BILLING = """import smtplib, sqlite3, numpy
+mail, db = smtplib.SMTP(), sqlite3.connect(":memory:")
+@app.agent(app.topic("orders"))
+async def main(stream):
+    async for v in stream:
+        mail.send_message(v)
+        yield numpy.mean(db.execute("select 1").fetchall())
+"""
 
 
 @pytest.fixture
@@ -70,6 +78,25 @@ def test_a_declared_constant_lifts_its_gap(check, tmp_path):
         (tmp_path / f"{name}.py").write_text(APP.format("") + imports + made + agent)
     assert check("plain")[1].startswith("App shop: 1 partial")
     assert check("declared")[1].startswith("App shop: 1 exact")
+
+
+def test_calls_sinks_and_what_is_trusted_are_listed(check, tmp_path):
+    (tmp_path / "billing.py").write_text(APP.format("") + BILLING)
+    out = check("billing")[1]
+    for text in (
+        "exact     billing.main\n            reads orders; calls sqlite\n",
+        "sink   mail (billing.py:8): smtplib.SMTP may take data elsewhere\n",
+        "trust  numpy.mean (billing.py:9): taken to keep no state and do no I/O\n",
+        "impact has a gap",
+    ):
+        assert text in out
+
+
+def test_a_module_that_autodiscovery_cannot_import_is_named(check, tmp_path):
+    (tmp_path / "shop/refunds.py").write_text("import missing_dependency\n")
+    status, out, err = check("shop")
+    assert (status, out.partition("\n")[0]) == (1, "App shop: 1 exact, 1 superset, 1 partial")
+    assert "could not import shop.refunds (ModuleNotFoundError: No module named 'missing_" in err
 
 
 def test_an_app_with_no_agents_gets_a_hint(check):

@@ -91,7 +91,7 @@ def test_one_object_has_one_id_under_any_name(write_app):
 
 
 def test_a_change_in_a_module_that_no_agent_imports_is_a_gap(write_app):
-    admin = "import sample\ndef reset():\n    sample.LIMIT = 0\n"
+    admin = "import sample\ndef reset():\n    sample.LIMIT = 0\nJOBS = [reset]\n"
     sample = write_app(f"LIMIT = 1\n{MAIN}        yield LIMIT", admin=admin)
     assert not by_name(sample.app)["main"].opaque
     __import__("admin")
@@ -100,7 +100,7 @@ def test_a_change_in_a_module_that_no_agent_imports_is_a_gap(write_app):
 
 
 def test_a_change_in_the_module_that_defines_an_imported_object_is_a_gap(write_app):
-    state = "SEEN = {}\ndef reset():\n    SEEN.clear()\n"
+    state = "SEEN = {}\ndef reset():\n    SEEN.clear()\nJOBS = [reset]\n"
     sample = write_app(f"from state import SEEN\n{MAIN}        yield SEEN[v]", state=state)
     assert names(by_name(sample.app)["main"].opaque) == ["SEEN"]
 
@@ -144,6 +144,15 @@ def test_an_installed_app_is_read_and_its_libraries_are_not(write_app, before, u
     text = f"import vendor\nCONFIG, SEEN = {{}}, []\n{agent}        {use}"
     pe = by_name(write_app(text, "site-packages", vendor=LIBRARY).app)["main"]
     assert (names(pe.variables), names(pe.opaque)) == (state, gaps)
+
+
+@pytest.mark.parametrize(("recorded", "state"), [("vendor.py", []), ("other.py", ["_memo"])])
+def test_a_library_in_any_folder_is_known_by_its_metadata(write_app, tmp_path, recorded, state):
+    (tmp_path / "vendor-1.0.dist-info").mkdir()
+    (tmp_path / "vendor-1.0.dist-info" / "RECORD").write_text(f"{recorded},sha256=a,1\n")
+    sample = write_app(f"import vendor\n{MAIN}        vendor.scale(v)", vendor=LIBRARY)
+    pe = by_name(sample.app)["main"]
+    assert (names(pe.variables), bool(pe.pure_calls)) == (state, not state)
 
 
 def test_none_of_the_apps_code_is_run(write_app):

@@ -13,17 +13,17 @@ from provenance_plugin.testing import Pipeline
 from tests.support.data import CHECKOUT
 
 LEAKY = """
-import sqlite3
+import shelve
 import faust
 
 app = faust.App("leaky", broker="kafka://{decoy}")
-ledger = sqlite3.connect(":memory:")
+ledger = shelve.Shelf({{}})
 booked = app.topic("booked")
 
 @app.agent(app.topic("alerts"))
 async def book(stream):
     async for alert in stream:
-        await booked.send(value=ledger.execute("select ?", [alert["spent"]]).fetchone()[0])
+        await booked.send(value=ledger.setdefault("first", alert["spent"]))
 """
 TEST_LEAKY = """
 import asyncio

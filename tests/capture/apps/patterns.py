@@ -5,7 +5,7 @@ import json
 import operator
 import os
 import random
-import sqlite3
+import shelve
 from functools import reduce
 
 import faust
@@ -381,15 +381,14 @@ async def module_state(stream):
         await emit("module_state", SEEN[value["k"]])
 
 
-database = sqlite3.connect(":memory:")
-database.execute("create table seen (n integer)")
+database = shelve.Shelf({})  # which has no adapter
 
 
 @app.agent(source("database"))
 async def uses_database(stream):
     async for value in stream:
-        database.execute("insert into seen values (?)", (value["n"],))
-        await emit("database", union(1 << n for (n,) in database.execute("select n from seen")))
+        database[str(value["n"])] = value["n"]
+        await emit("database", union(1 << n for n in database.values()))
 
 
 async def later(mask):
