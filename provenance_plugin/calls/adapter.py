@@ -74,6 +74,8 @@ class Replies(NamedTuple):
 
 class _Listening:
     listener: Listener | None = None
+    # The listener's shortcut for an async read of one key, if it has one. See `CallListener`.
+    look_up: Callable[..., Any] | None = None
 
 
 ADAPTERS: list["Adapter"] = []
@@ -83,7 +85,7 @@ _UNKNOWN = Request(reads=(ANY_TARGET,), writes=(ANY_TARGET,), is_partial=True)
 
 
 def listen(listener: Listener | None) -> None:
-    _Listening.listener = listener
+    _Listening.listener, _Listening.look_up = listener, getattr(listener, "look_up", None)
 
 
 def is_replaying() -> bool:

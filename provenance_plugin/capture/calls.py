@@ -1,6 +1,7 @@
 """Journals each call that an adapter reports, as part of the step that makes it."""
 
 import sys
+from collections.abc import Coroutine
 from hashlib import blake2b
 from typing import Any
 
@@ -32,6 +33,39 @@ class CallListener:
         except Exception:
             capture.fail()
             return None
+
+    def look_up(
+        self, adapter: Adapter, server: str, key: str, is_partial: bool, making: tuple[Any, ...]
+    ) -> Coroutine[Any, Any, Any] | None:
+        """Journals the commonest call as `begin` would, at less cost, and makes it.
+
+        `making` is an async method, its arguments and its keywords. None leaves it to `begin`.
+        """
+        if len(RUNNING) != 1 or (capture := RUNNING[0]).call_values:
+            return None
+        try:
+            step, endpoint = capture.current.get(), capture.endpoints.get((adapter, server))
+            if step is None or endpoint is None or step.owner.current_event is not step.token:
+                return None
+            seq = capture.recorder.call(step, endpoint, (key,), (), 0, is_partial and ops.LOOSE)
+        except Exception:
+            capture.fail()
+            return None
+        return _looked_up(capture, step, seq, making)
+
+
+async def _looked_up(capture: Capture, step: Step, seq: int, making: tuple[Any, ...]) -> Any:
+    method, args, kwargs = making
+    flags = ops.MAYBE
+    try:
+        reply = await method(*args, **kwargs)
+        flags = 0
+        return reply
+    finally:
+        try:
+            capture.recorder.call_ended(step, seq, 1, flags)
+        except Exception:
+            capture.fail()
 
 
 def _step_for_stray(capture: Capture, adapter: Adapter, request: Request) -> Step | None:

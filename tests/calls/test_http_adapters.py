@@ -75,8 +75,7 @@ def server():
 
 
 @pytest.fixture
-def heard(monkeypatch):
-    monkeypatch.setenv("FAUST_PROVENANCE_CALLS", "values")
+def heard():
     with listening(Recording()) as heard, step():
         yield heard
 
@@ -100,8 +99,9 @@ def test_a_request_is_sent_as_without_capture_and_replayed_with_no_server(ask, s
             ask("GET", f"{server.url}/status/503", check=True)
         return seen, type(failure.value), status_of(failure.value)
 
-    with listening(None):
-        plain = run("one")
+    listen(None)
+    plain = run("one")
+    listen(heard)
     asked, server.asked = server.asked, []
     assert run("one") == plain
     assert server.asked == asked

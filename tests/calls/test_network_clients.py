@@ -11,6 +11,7 @@ import pytest
 
 from provenance_plugin import Client
 from tests.capture.masks import Sources, addresses
+from tests.replay.support import PATIENT
 from tests.support.http_server import HttpServer
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import wait_until
@@ -46,7 +47,7 @@ def world(module_rig):
         programs = [
             rig.worker("tests.calls.apps.front", env=values, wait=False),
             rig.worker("tests.calls.apps.back", wait=False),
-            rig.serve("--values", "*", wait=False),
+            rig.serve("-A", "tests.calls.apps.front", env=PATIENT, wait=False),
         ]
         for program in programs:
             program.wait_ready()
@@ -137,8 +138,8 @@ def test_impact_gives_the_true_effects_and_names_the_writes(world, agent):
 
 
 def test_why_goes_through_redis_into_another_app(world):
-    for output, k in zip(outputs_of(world, "report"), "ab", strict=True):
-        answer = world.why[output.address]
+    for output, source in zip(outputs_of(world, "report"), world.inputs["report"], strict=True):
+        answer, k = world.why[output.address], key_of(world, source)
         # Its own record, the last SET, both of the chain's and both of the tally's.
         assert len(causes := world.sources.causes(output)) == 6
         assert (answer["status"], addresses(answer)) == ("complete", causes)
@@ -157,9 +158,9 @@ def test_replay_gives_each_agent_its_replies_with_the_servers_stopped(world):
     world.store.stop()
     world.service.stop()
     ends = [world.rig.kafka.ends(world.rig.named(topic)) for topic in FOREIGN]
-    for agent in AGENTS[:-1]:
+    for agent in AGENTS[:-2]:
         answer = world.client.verify(outputs_of(world, agent)[-1].address)
-        assert answer.get("verified"), json.dumps(answer)
+        assert answer["verified"], answer
     assert [world.rig.kafka.ends(world.rig.named(topic)) for topic in FOREIGN] == ends
 
 

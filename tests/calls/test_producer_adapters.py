@@ -46,8 +46,7 @@ def with_serializing(broker, topic, value):
 @pytest.mark.parametrize(
     "send", [with_aiokafka, with_kafka_python, with_confluent, with_serializing]
 )
-def test_a_record_is_a_write_and_a_replay_connects_to_nothing(rig, monkeypatch, send):
-    monkeypatch.setenv("FAUST_PROVENANCE_CALLS", "values")
+def test_a_record_is_a_write_and_a_replay_connects_to_nothing(rig, send):
     [topic] = rig.topics("foreign")
     rig.kafka.produce(topic, ["first"])
     value = json.dumps({"id": "A-17"}).encode()

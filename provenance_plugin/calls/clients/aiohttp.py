@@ -49,7 +49,10 @@ class _Body:
 def _describe(session: Any, method: str, str_or_url: Any, **options: Any) -> Request | None:
     if is_machinery("aiohttp"):
         return None
-    url = str(session._build_url(str_or_url))
+    try:
+        url = str(session._build_url(str_or_url))
+    except ValueError:
+        return None  # aiohttp will refuse it too
     return web.request(method, url, lambda: _content(session, options))
 
 

@@ -5,7 +5,6 @@ own, and an app with none pays nothing.
 """
 
 import asyncio
-import weakref
 from functools import cache, partial
 from typing import Any
 
@@ -25,8 +24,7 @@ adapter.traced |= {
     f"{AIOKafkaProducer.__module__}.AIOKafkaProducer.send{s}" for s in ("", "_batch")
 }
 
-_OF_THE_APP: weakref.WeakSet[Any] = weakref.WeakSet()
-_OF_MACHINERY: weakref.WeakSet[Any] = weakref.WeakSet()
+_IS_APPS = "provenance_is_apps"  # a note on each producer
 
 
 def _record(
@@ -45,7 +43,8 @@ def _batch(batch: Any, topic: str, *, partition: int) -> Request:
 
 
 def _send(describe: Any, wrapped: Any, producer: Any, args: Any, kwargs: Any) -> Any:
-    if producer not in _OF_THE_APP or (call := adapter.begin(describe, *args, **kwargs)) is None:
+    is_apps = getattr(producer, _IS_APPS, False)
+    if not is_apps or (call := adapter.begin(describe, *args, **kwargs)) is None:
         return wrapped(*args, **kwargs)
     if call.is_replayed:
         return _replay(call, describe(*args, **kwargs))
@@ -92,21 +91,17 @@ def _wrap_sends() -> None:
 def _meet(wrapped: Any, producer: Any, args: Any, kwargs: Any) -> Any:
     """As it is made, or as it starts if it was made before this module was imported."""
     try:
-        if producer not in _OF_THE_APP and producer not in _OF_MACHINERY:
-            if is_machinery("aiokafka"):
-                _OF_MACHINERY.add(producer)
-            else:
-                _OF_THE_APP.add(producer)
-                _wrap_sends()
+        if vars(producer).setdefault(_IS_APPS, not is_machinery("aiokafka")):
+            _wrap_sends()
     except Exception as error:
         adapter.report(error)
     return wrapped(*args, **kwargs)
 
 
 def _blind_to(thing: object) -> str | None:
-    if not isinstance(thing, AIOKafkaProducer) or thing in _OF_THE_APP:
+    if not isinstance(thing, AIOKafkaProducer) or vars(thing).get(_IS_APPS):
         return None
-    if thing in _OF_MACHINERY:
+    if _IS_APPS in vars(thing):
         return "it is the producer beneath Faust's own"
     return None if thing._sender.sender_task is None else "it was started before capture began"
 

@@ -12,7 +12,13 @@ _WRAPPERS = (
     "newrelic.",
     "sentry_sdk.integrations.",
 )
-_MACHINERY = ("faust.transport.", "opentelemetry.exporter.", "provenance_plugin.")
+# Not all of the product, since its hooks call the app's callbacks, which may be a client's methods.
+_MACHINERY = (
+    "faust.transport.",
+    "opentelemetry.exporter.",
+    *(f"provenance_plugin.{part}." for part in ("kafka", "typed.http", "demo", "testing")),
+    "provenance_plugin.capture.sender.",
+)
 
 
 def is_machinery(library: str) -> bool:

@@ -11,7 +11,14 @@ import redis.cluster
 import wrapt
 from redis.commands.core import AsyncScript, Script
 
-from provenance_plugin.calls.adapter import Adapter, Call, Replies, Request, is_replaying
+from provenance_plugin.calls.adapter import (
+    Adapter,
+    Call,
+    Replies,
+    Request,
+    _Listening,
+    is_replaying,
+)
 from provenance_plugin.calls.clients.redis_commands import (
     COMMANDS,
     LOGINS,
@@ -132,7 +139,6 @@ def _any_command(client: Any, /, *words: Any, **options: Any) -> Request | None:
 
 
 @adapter.traces(redis.Redis, "execute_command")
-@adapter.traces(redis.asyncio.Redis, "execute_command")
 def _command(client: Any, /, *words: Any, **options: Any) -> Request | None:
     """The same as `_any_command`, but quicker for a command with one key of text."""
     use, place = ONE_KEY.get(words[0]), client.connection_pool.__dict__.get(_NOTE)
@@ -142,6 +148,21 @@ def _command(client: Any, /, *words: Any, **options: Any) -> Request | None:
         fields = reads and key, writes and key, replaces, tells, is_partial, place[0], words, None
         return _new(Request, fields)
     return _any_command(client, *words, **options)
+
+
+_traced = adapter._wrapper(_command, Replies(), adapter._await)
+_LOOKUPS = {name: use.is_partial for name, use in ONE_KEY.items() if use.reads}
+
+
+def _async_command(wrapped: Any, client: Any, words: Any, options: Any) -> Any:
+    """A lookup for each record is common enough to have the listener's shortcut."""
+    if len(words) > 1 and type(name := words[0]) is str is type(words[1]) and name in _LOOKUPS:
+        look_up, place = _Listening.look_up, client.connection_pool.__dict__.get(_NOTE)
+        if look_up and place and not place[1]:
+            reply = look_up(adapter, place[0], words[1], _LOOKUPS[name], (wrapped, words, options))
+            if reply is not None:
+                return reply
+    return _traced(wrapped, client, words, options)
 
 
 def _watch(reply: object, pipeline: Any, /, *words: Any, **options: Any) -> object:
@@ -236,6 +257,8 @@ def _install(client: Any, cluster: Any) -> None:
 
 
 adapter.blind_to = _blind_to
+wrapt.wrap_function_wrapper(redis.asyncio.Redis, "execute_command", _async_command)
+adapter.traced.add("redis.asyncio.client.Redis.execute_command")
 _install(redis.client, redis.cluster)
 _install(redis.asyncio.client, redis.asyncio.cluster)
 wrapt.wrap_function_wrapper(Script, "__call__", _call_script)
