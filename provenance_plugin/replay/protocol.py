@@ -127,7 +127,7 @@ class ReplayProcess(Protocol):
 
 
 class Sandbox(Protocol):
-    def code(self, app: str) -> Mapping[str, Sequence[str]]:
-        """The digests that each PE may have had. Raises ReplayError for any other app."""
+    def code(self, app: str) -> Mapping[str, str]:
+        """The digest of each PE. Raises ReplayError if this is not the app that can be run."""
 
     def open(self, app: str) -> ReplayProcess: ...

@@ -93,12 +93,10 @@ class ReplayContext:
     def changed_code(self, run: Run, pes: Iterable[str]) -> Problem | None:
         code, units = self.sandbox.code(run.app), self.units(run)
         for name in sorted(pes):
-            pe = next(pe for pe in units[name].pes if pe.name == name)
-            if pe.code not in code.get(name, ()):
+            if code.get(name) != next(pe.code for pe in units[name].pes if pe.name == name):
                 message = (
                     f"The code of {name}, or a constant that it uses, has changed since it ran. "
-                    + ("Or other objects are now given to prov.constant. " * bool(pe.constants))
-                    + "Start `serve -A` on the version that ran then."
+                    "Start `serve -A` on the version that ran then."
                 )
                 return Problem("changed_code", message)
         return None

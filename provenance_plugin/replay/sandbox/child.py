@@ -108,15 +108,6 @@ def _load(name: str, listener: ReplayListener, *, is_connected: bool) -> faust.A
     return app
 
 
-def _digests(app: faust.App) -> dict[str, list[str]]:
-    """Declaring a constant changes a digest but not the code, so the one without it counts too."""
-    constants, digests = vars(app).get("provenance_constants", ()), dict[str, list[str]]()
-    for declared in (constants, ()) if constants else ((),):
-        for pe in analysis.describe(app, declared):
-            digests.setdefault(pe.name, []).append(pe.code)
-    return digests
-
-
 def main(name: str, descriptor: str, memory_bytes: str, connected: str = "") -> None:
     control = socket.socket(fileno=int(descriptor))
     loop = VirtualTimeLoop()
@@ -124,7 +115,7 @@ def main(name: str, descriptor: str, memory_bytes: str, connected: str = "") -> 
     listener = ReplayListener()
     try:
         app = _load(name, listener, is_connected=bool(connected))
-        code = _digests(app)
+        pes = analysis.describe(app, vars(app).get("provenance_constants", ()))
         if schemas.has_schemas(app):
             schemas.relay_registry(
                 app, lambda *request: _RequestLoop.current.ask("schema", *request)
@@ -138,7 +129,7 @@ def main(name: str, descriptor: str, memory_bytes: str, connected: str = "") -> 
     confinement.confine(keep={control.fileno()})
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the kernel then clears away ended forks
     gc.freeze()  # or each fork's first collection would copy the whole heap
-    link.send(control, "ready", code)
+    link.send(control, "ready", {pe.name: pe.code for pe in pes})
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if os.fork() == 0:
             try:

@@ -49,7 +49,7 @@ class ForkServer:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket
-        self._code: Mapping[str, Sequence[str]] | None = None
+        self._code: Mapping[str, str] | None = None
         self._closed = False
 
     def warm(self) -> None:
@@ -57,7 +57,7 @@ class ForkServer:
         with self._lock:
             self._start()
 
-    def code(self, pace: Callable[[], None]) -> Mapping[str, Sequence[str]]:
+    def code(self, pace: Callable[[], None]) -> Mapping[str, str]:
         """Waits until the child is ready."""
         while True:
             with self._lock:
@@ -141,7 +141,7 @@ class ReplayBudget:
         self.server, self.read, self.pace = server, read, pace
         self.spent = 0.0
 
-    def code(self, app: str) -> Mapping[str, Sequence[str]]:
+    def code(self, app: str) -> Mapping[str, str]:
         return self._server_of(app).code(self.pace)
 
     def open(self, app: str) -> "ForkedProcess":

@@ -5,7 +5,6 @@ import json
 import os
 import sqlite3
 import time
-from types import SimpleNamespace
 
 import aiohttp
 import redis
@@ -22,7 +21,13 @@ db.execute("CREATE TABLE IF NOT EXISTS entries (id TEXT PRIMARY KEY, amount, not
 blocking = redis.Redis.from_url(os.environ["LEDGER_REDIS"])
 cache = redis.asyncio.Redis.from_url(os.environ["LEDGER_REDIS"], decode_responses=True)
 
-FALLBACK = SimpleNamespace(factor=1.0)
+
+class Fallback:
+    def factor(self):
+        return 1.0
+
+
+FALLBACK = Fallback()
 if os.environ.get("LEDGER_HINTS"):
     provenance_plugin.Provenance(app).constant(FALLBACK)
 
@@ -89,7 +94,7 @@ async def rate(stream):
         try:
             factor = float(await cache.get(f"rate:{order['currency']}"))
         except Exception:
-            factor = FALLBACK.factor
+            factor = FALLBACK.factor()
         await rated.send(value=order["amount"] * factor)
 
 
