@@ -70,18 +70,52 @@ def test_index_1():
         Index(store)
 
 
-def test_journal_2():
-    history, journal = sample("journal-2.json"), MemoryRecords()
-    index = Index(MemoryStore())
+def indexed(name):
+    index, journal = Index(MemoryStore()), MemoryRecords()
     assert not index.add(
         journal.append("j", 0, value=base64.b64decode(batch), time_ms=time_ms)
-        for time_ms, batch in history["batches"]
+        for time_ms, batch in sample(name)["batches"]
     )
-    check_impacts(index.reader, history)
+    return index.reader
+
+
+def test_journal_2():
+    check_impacts(indexed("journal-2.json"), sample("journal-2.json"))
 
 
 def test_index_2():
     check_impacts(Index(stored("index-2.json")).reader, sample("journal-2.json"))
+
+
+def check_calls(index):
+    """Two steps set one key, a third writes a table, and a fourth reads both and a service."""
+    history = sample("journal-3.json")
+    why, impact = (
+        ask(index, records_of(history), history["now_ms"], *question)
+        for question in (("why", "out:0:0"), ("impact", "in:0:1"))
+    )
+    assert (why["status"], addresses(why)) == ("complete", {("in", 0, n) for n in (1, 2, 3)})
+    assert [e["target"] for e in why["external"]] == ["GET http://scores/v1", "rate:EUR", "shops"]
+    assert (impact["status"], addresses(impact)) == ("complete", {("out", 0, 0)})
+    assert [entry["target"] for entry in impact["external"]] == ["rate:EUR", "alerts"]
+
+
+def test_journal_3():
+    check_calls(indexed("journal-3.json"))
+
+
+def test_index_3():
+    check_calls(Index(stored("index-3.json")).reader)
+
+
+def test_topology_3():
+    topology = Topology.from_json(sample("topology-3.json"))
+    [pe] = topology.pes
+    assert (topology.calls, len(topology.call_key)) == ("values", 32)
+    assert [(each.name, each.line) for each in (*pe.calls, *pe.sinks)] == [
+        ("redis", 22),
+        ("influx", 9),
+    ]
 
 
 def test_topology_2():
