@@ -3,7 +3,6 @@ from contextlib import ExitStack
 
 import pytest
 from confluent_kafka import TopicPartition
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from provenance_plugin import Client
 from tests.capture.journals import batches_of, events
@@ -66,17 +65,10 @@ class Counting:
     def runs(self):
         return [run for app in self.client.topology()["apps"] for run in app["runs"]]
 
-    def refuse_journal(self, refuse):
-        """Makes the journal topic turn every batch away, or take them again."""
-        limit = "30" if refuse else "1048588"
-        entry = ConfigEntry("max.message.bytes", limit, incremental_operation=AlterConfigOpType.SET)
-        resource = ConfigResource("topic", self.rig.named("journal"), incremental_configs=[entry])
-        self.rig.kafka.admin.incremental_alter_configs([resource])[resource].result(30)
-
     def lose_a_tail(self, worker, count, keys):
         """Kills a worker whose last steps are committed and not journaled. Gives their outputs."""
         warnings = worker.output().count("cannot write")
-        self.refuse_journal(True)
+        self.rig.refuse_journal(True)
         wait_until(lambda: worker.output().count("cannot write") > warnings)
         changelog = self.rig.named("app-masks-changelog")
         written = len(self.rig.kafka.read(changelog))
@@ -84,7 +76,7 @@ class Counting:
         self.rig.kafka.read(changelog, written + count)
         wait_until(lambda: self.rig.committed(self.source) == len(self.sources.sent))
         worker.kill()
-        self.refuse_journal(False)
+        self.rig.refuse_journal(False)
         return in_tail
 
     def wait_for_takeover(self, *states):

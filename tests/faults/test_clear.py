@@ -22,13 +22,13 @@ def test_a_cleared_value_is_followed_into_a_run_that_the_journal_lacks(rig, coun
     wait_until(lambda: rig.committed(app.source) == len(app.sources.sent))
     worker.stop()
 
-    app.refuse_journal(True)
+    app.rig.refuse_journal(True)
     worker.start()
     [unjournaled] = app.feed(1, "a")
     assert unjournaled.json["mask"] & 1 == COMES_BACK
     wait_until(lambda: rig.committed(app.source) == len(app.sources.sent))
     worker.kill()
-    app.refuse_journal(False)
+    app.rig.refuse_journal(False)
     worker.start()
     app.wait_for_takeover("closed", "live")
     app.feed(1, "a")

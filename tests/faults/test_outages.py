@@ -26,7 +26,7 @@ def test_a_journal_that_refuses_writes_costs_the_app_nothing_and_is_shown(rig, c
     worker = app.worker(env=env)
     before = app.feed(4)
     assert app.why(before[-1])["exact"]
-    app.refuse_journal(True)
+    app.rig.refuse_journal(True)
     wait_until(lambda: "cannot write" in worker.output())
     while not counter(port, "shed"):
         app.feed(2)
@@ -34,7 +34,7 @@ def test_a_journal_that_refuses_writes_costs_the_app_nothing_and_is_shown(rig, c
     # That batch may have held only acknowledgements. These are steps for certain.
     app.feed(10)
     wait_until(lambda: counter(port, "shed") > 10)
-    app.refuse_journal(False)
+    app.rig.refuse_journal(False)
     wait_until(lambda: app.runs()[0]["shed"] == counter(port, "shed"))
 
     # What the shed batches said of the consumer is said again.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from confluent_kafka import ConsumerGroupTopicPartitions
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from provenance_plugin.local import programs
 from provenance_plugin.local.process import Child
@@ -174,6 +175,13 @@ class Rig:
         asked = self.kafka.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
         offsets = asked[group].result(60).topic_partitions
         return sum(max(0, offset.offset) for offset in offsets if offset.topic == topic)
+
+    def refuse_journal(self, refuse: bool) -> None:
+        """Makes the journal topic turn every batch away, or take them again."""
+        limit = "30" if refuse else "1048588"
+        entry = ConfigEntry("max.message.bytes", limit, incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", self.named("journal"), incremental_configs=[entry])
+        self.kafka.admin.incremental_alter_configs([resource])[resource].result(30)
 
     def check(self) -> None:
         """Raises if a program has ended that the test did not stop."""
