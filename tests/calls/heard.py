@@ -50,8 +50,8 @@ class Heard:
     def add(self, part):
         self.parts.append(plain(part, lambda _: setattr(self, "is_kept", False)))
 
-    def end(self, error=None):
-        self.error, self.ends = error and type(error), self.ends + 1
+    def end(self, error=None, *, is_miss=False):
+        self.error, self.ends, self.is_miss = error and type(error), self.ends + 1, is_miss
 
     def use(self):
         self.users.add(STEP.get())
@@ -73,7 +73,7 @@ class Answered:
         return copy.deepcopy(self.heard.parts)
 
     def add(self, part): ...
-    def end(self, error=None): ...
+    def end(self, error=None, *, is_miss=False): ...
     def use(self): ...
 
 

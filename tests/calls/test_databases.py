@@ -6,6 +6,7 @@ A list's causes are worked out from what it says: its request, and the delivery 
 import json
 import sqlite3
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from types import SimpleNamespace
 
@@ -57,19 +58,23 @@ class Stores:
             return own.shop[table(name)].count_documents({})
 
 
-def deliver_and_list(rig, stores, numbers, puts):
-    asks = {}
-    for name in SYSTEMS:
+def for_each(work, names=SYSTEMS):
+    """Side by side, since each new producer waits half a second for its id."""
+    with ThreadPoolExecutor(len(names)) as threads:
+        return dict(zip(names, threads.map(work, names), strict=True))
+
+
+def ask_for_list(rig, name, count):
+    [ask] = rig.kafka.produce(rig.named(f"ask-{name}"), ["what is there?"])
+    return ask, rig.kafka.read(rig.named(f"list-{name}"), count)[-1]
+
+
+def deliver_and_list(rig, stores, puts, name):
+    for count, numbers in enumerate(([1, 2], [3]), 1):
         skus = [f"{name}-{number}" for number in numbers]
-        puts |= zip(skus, rig.kafka.produce(rig.named(f"put-{name}"), skus), strict=True)
-    for name in SYSTEMS:
-        wait_until(lambda: rig.check() or stores.count(name) == numbers[-1], name)  # noqa: B023
-        [asks[name]] = rig.kafka.produce(rig.named(f"ask-{name}"), ["what is there?"])
-    return asks
-
-
-def lists(rig, count):
-    return {name: rig.kafka.read(rig.named(f"list-{name}"), count) for name in SYSTEMS}
+        puts.update(zip(skus, rig.kafka.produce(rig.named(f"put-{name}"), skus), strict=True))
+        wait_until(lambda n=numbers[-1]: rig.check() or stores.count(name) == n, name)
+        yield ask_for_list(rig, name, count)
 
 
 @pytest.fixture(scope="module")
@@ -89,17 +94,11 @@ def stock(module_rig):
         worker = rig.worker(APP, env={"FAUST_PROVENANCE_CALLS": "values"}, wait=False)
         names_only.topics(*TOPICS)
         other = names_only.worker(APP, env=env, wait=False)
-        for name in ("psycopg2", "psycopg", "asyncpg", "pymongo"):
-            names_only.kafka.produce(names_only.named(f"ask-{name}"), ["what is there?"])
-        for name in ("psycopg2", "psycopg", "asyncpg", "pymongo"):
-            names_only.kafka.read(names_only.named(f"list-{name}"), 1)
         worker.wait_ready()
-        asks = [deliver_and_list(rig, stores, [1, 2], puts)]
-        lists(rig, 1)
-        asks.append(deliver_and_list(rig, stores, [3], puts))
-        listed = lists(rig, 2)
-        worker.stop()
-        other.stop()
+        rounds = for_each(lambda name: list(deliver_and_list(rig, stores, puts, name)))
+        other.wait_ready()
+        for_each(lambda name: ask_for_list(names_only, name, 1))
+        for_each(lambda program: program.stop(), [worker, other])
     for path in rig.folder.glob("stock.db*"):
         path.unlink()
     serve.wait_ready()
@@ -108,8 +107,8 @@ def stock(module_rig):
             rig=rig,
             ask=asker,
             puts=puts,
-            asks=asks,
-            lists=listed,
+            rounds=rounds,
+            lists={name: [record for _, record in pairs] for name, pairs in rounds.items()},
             logs=[worker.output(), serve.output(), other.output()],
             journals=[rig.named("journal"), names_only.named("journal")],
         )
@@ -131,10 +130,10 @@ def external(answer):
 @each_client
 def test_why_goes_through_the_table(stock, name):
     assert [len(record.json) for record in stock.lists[name]] == [2, 3]
-    for asks, record in zip(stock.asks, stock.lists[name], strict=True):
+    for ask, record in stock.rounds[name]:
         answer = stock.ask.why(record.address)
         assert (answer["status"], answer["gaps"]) == ("complete", [])
-        causes = {asks[name], *(stock.puts[sku] for sku in record.json)}
+        causes = {ask, *(stock.puts[sku] for sku in record.json)}
         assert addresses(answer["sources"]) == set(map(str, causes))
         assert external(answer) == {(SYSTEMS[name], "read", table(name))}
 

@@ -111,6 +111,12 @@ def test_values_formatted_into_the_text_cost_one_parse(parsed):
     assert len(parsed) == 1
 
 
+@pytest.mark.parametrize("system", [SQLITE, POSTGRESQL])
+def test_brackets_that_never_close_are_unreadable(system):
+    for opening in ("[ ", "%( "):
+        assert statement_of("SELECT " + opening * 50_000, system).writes == ("*",)
+
+
 def test_a_huge_statement_is_not_parsed(parsed):
     for count in (5_000, 200_000):
         text = "SELECT " + ", ".join(f"c{n}" for n in range(count)) + " FROM a"

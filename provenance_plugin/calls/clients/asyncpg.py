@@ -147,7 +147,7 @@ def _status(wrapped: Any, statement: Any, args: Any, kwargs: Any) -> Any:
 
 def _look_at(text: str) -> Request | None:
     written = statement_of(text, POSTGRESQL).writes
-    return Request(reads=written, is_partial=True) if written and not is_replaying() else None
+    return Request(reads=written) if written and not is_replaying() else None
 
 
 class _OfflineStatement:

@@ -92,7 +92,7 @@ class _Exchange:
         rest = bson.encode(asked) if keeps_values() else None
         reads, writes, tells = self.use
         parameters = [value for name, value in asked.items() if name not in (first, "$db")]
-        return Request(reads, writes, False, tells, True, "", parameters, rest)
+        return Request(reads, writes, False, tells, "", parameters, rest)
 
     @contextmanager
     def failing(self) -> Iterator[None]:

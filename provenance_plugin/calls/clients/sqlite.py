@@ -69,7 +69,7 @@ class Cursor(TracedCursor, sqlite3.Cursor):
         execution, changes = self._provenance_execution, self._provenance_changes_now()
         if execution is not None and changes != self._provenance_changes:
             self._provenance_changes = changes
-            again = Request(reads=execution.statement.reads, is_partial=True, rest="fetch")
+            again = Request(reads=execution.statement.reads, rest="fetch")
             if again.reads and (call := adapter.begin(lambda: again)):
                 call.add(None)
                 call.end()

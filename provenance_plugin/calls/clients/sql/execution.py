@@ -61,7 +61,7 @@ class Execution:
             parameters, rest = None, (text, how, arguments)
         else:
             parameters, rest = (arguments, statement.literals), (text, how, None)
-        return Request(reads, writes, False, tells and bool(writes), True, "", parameters, rest)
+        return Request(reads, writes, False, tells and bool(writes), "", parameters, rest)
 
     @property
     def keeps_reply(self) -> bool:
@@ -145,9 +145,7 @@ class Execution:
 
     def _what_was_streamed(self) -> Request:
         statement = self.statement
-        return Request(
-            (), statement.writes, is_partial=True, parameters=self._streamed, rest=statement.shape
-        )
+        return Request((), statement.writes, parameters=self._streamed, rest=statement.shape)
 
 
 def listed(rows: object) -> object:

@@ -24,7 +24,7 @@ _NAME = r'"[^"]*+"'
 # Each has three groups: a quoted name, a value, and the tag of a dollar-quoted string.
 _LEXERS = {
     SQLITE: re.compile(
-        rf"({_NAME}|`[^`]*+`|\[[^\]]*+\])"
+        rf"({_NAME}|`[^`]*+`|\[[^\[\]]*+\])"
         rf"|((?:\b[xX])?{_STRING}|{_NUMBER}|\?\d*+|(?<!\w)[:@$]\w++)()"
         r"|--[^\n]*+|/\*.*?(?:\*/|\Z)",
         re.DOTALL,
@@ -32,7 +32,7 @@ _LEXERS = {
     POSTGRESQL: re.compile(
         rf"({_NAME})"
         rf"|(\b[eE]'(?:[^'\\]++|''|\\.)*+'|(?:\b[xXbBnN])?{_STRING}|{_NUMBER}"
-        r"|(?<![\w$])(\$(?:[^\W\d]\w*+)?\$).*?(?:\3|\Z)|(?<!\w)\$\d++|(?<!%)%(?:\([^)]*+\))?[sbt]\b)"
+        r"|(?<![\w$])(\$(?:[^\W\d]\w*+)?\$).*?(?:\3|\Z)|(?<!\w)\$\d++|(?<!%)%(?:\([^()]*+\))?[sbt]\b)"
         # A comment inside a comment is left, and makes the statement unreadable.
         r"|--[^\n]*+|/\*(?:[^*/]++|\*(?!/)|/(?!\*))*+\*/",
         re.DOTALL,
