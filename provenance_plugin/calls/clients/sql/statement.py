@@ -14,7 +14,7 @@ from provenance_plugin.lru import LruCache
 SQLITE, POSTGRESQL = "sqlite", "postgresql"
 
 # In characters. Anything longer may use any table, so that it cannot hold the app up.
-_LONGEST_TEXT, _LONGEST_SHAPE = 1_000_000, 20_000
+_LONGEST_TEXT, _LONGEST_SHAPE = 250_000, 20_000
 _CACHED = 2_000_000
 _ENTRY = 500  # what an entry of a cache is taken to hold, besides its text
 
