@@ -29,8 +29,6 @@ class Request(NamedTuple):
     replaces: bool = False
     # The reply tells what the written targets held, so they are read too if the app uses it.
     tells: bool = False
-    # It is about a part of each target: a field of a hash, the end of a list.
-    is_partial: bool = False
     server: str = ""  # such as host, port and database. Only a digest is recorded
     # Plain data. `parameters` is recorded with the reply, and `why --wrote` searches it.
     parameters: object = None
@@ -47,8 +45,8 @@ class Call(Protocol):
     def add(self, part: object) -> None:
         """Records the reply as plain data, or more of it, such as rows that are fetched later."""
 
-    def end(self, error: BaseException | None = None) -> None:
-        """The server has answered, or the call has raised."""
+    def end(self, error: BaseException | None = None, *, is_miss: bool = False) -> None:
+        """The server has answered, or the call has raised. A miss found no value under its key."""
 
     def use(self) -> None:
         """The current step looks at the reply: it fetches rows, or asks how many were changed."""
@@ -70,6 +68,8 @@ class Replies(NamedTuple):
     dump: Callable[[Any], object] = lambda reply: reply
     # Takes the plain data, and then the arguments of the traced method.
     load: Callable[..., Any] = lambda data, *args, **kwargs: data
+    # Takes the method's positional arguments, and says whether a reply of None is a miss.
+    can_miss: Callable[..., bool] = lambda *args: False
 
 
 class _Listening:
@@ -81,7 +81,7 @@ class _Listening:
 ADAPTERS: list["Adapter"] = []
 _PLAIN = Replies()
 # An adapter that fails says nothing of a call, which may then have used anything.
-_UNKNOWN = Request(reads=(ANY_TARGET,), writes=(ANY_TARGET,), is_partial=True)
+_UNKNOWN = Request(reads=(ANY_TARGET,), writes=(ANY_TARGET,))
 
 
 def listen(listener: Listener | None) -> None:
@@ -198,7 +198,7 @@ class Adapter:
             raise
         if call.keeps_reply:
             self.keep(call, replies.dump, reply)
-        call.end()
+        call.end(is_miss=reply is None and replies.can_miss(*given))
         return reply
 
     async def _await(
@@ -219,7 +219,7 @@ class Adapter:
             raise
         if call.keeps_reply:
             self.keep(call, replies.dump, reply)
-        call.end()
+        call.end(is_miss=reply is None and replies.can_miss(*given))
         return reply
 
 

@@ -44,7 +44,7 @@ class ValueLog:
         self._size = self._calls = self._number = self._first = 0
 
     def begin(self, step: Step, seq: int, adapter: Adapter, request: Request) -> "KeptReply":
-        reads, writes, _, _, _, _, parameters, rest = request
+        reads, writes, _, _, _, parameters, rest = request
         system = adapter.system
         digest, content = spell_request(self._keyed, system, (reads, writes, parameters), rest)
         self._calls += 1

@@ -35,11 +35,12 @@ class CallListener:
             return None
 
     def look_up(
-        self, adapter: Adapter, server: str, key: str, is_partial: bool, making: tuple[Any, ...]
+        self, adapter: Adapter, server: str, key: str, making: tuple[Any, ...]
     ) -> Coroutine[Any, Any, Any] | None:
         """Journals the commonest call as `begin` would, at less cost, and makes it.
 
-        `making` is an async method, its arguments and its keywords. None leaves it to `begin`.
+        `making` is an async method, its arguments, its keywords, and whether a reply of None is a
+        miss. None leaves it to `begin`.
         """
         if len(RUNNING) != 1 or (capture := RUNNING[0]).call_values:
             return None
@@ -47,7 +48,7 @@ class CallListener:
             step, endpoint = capture.current.get(), capture.endpoints.get((adapter, server))
             if step is None or endpoint is None or step.owner.current_event is not step.token:
                 return None
-            seq = capture.recorder.call(step, endpoint, (key,), (), 0, is_partial and ops.LOOSE)
+            seq = capture.recorder.call(step, endpoint, (key,), (), ops.CALL_READ, 0)
         except Exception:
             capture.fail()
             return None
@@ -55,11 +56,11 @@ class CallListener:
 
 
 async def _looked_up(capture: Capture, step: Step, seq: int, making: tuple[Any, ...]) -> Any:
-    method, args, kwargs = making
+    method, args, kwargs, can_miss = making
     flags = ops.MAYBE
     try:
         reply = await method(*args, **kwargs)
-        flags = 0
+        flags = ops.GONE if can_miss and reply is None else 0
         return reply
     finally:
         try:
@@ -86,7 +87,7 @@ class JournaledCall:
 
     def __init__(self, capture: Capture, step: Step, adapter: Adapter, request: Request) -> None:
         self._capture, self._step, self._request = capture, step, request
-        reads, writes, replaces, tells, is_partial, server, _, _ = request
+        reads, writes, replaces, tells, server, _, _ = request
         endpoint = capture.endpoints.get((adapter, server))
         if endpoint is None:
             endpoint = _new_endpoint(capture, adapter, server)
@@ -96,14 +97,15 @@ class JournaledCall:
         if tells and not sites.is_discarded(sys._getframe(), adapter.library):  # noqa: SLF001
             reads, self._reader = (*reads, *writes), step
         code = ops.CALL_WRITE if replaces else _CHANGE
-        loose = ops.LOOSE if is_partial else 0
         self._count, values = len(reads) + len(writes), capture.call_values
         self._reply: Reply | None = None
         if values is None:
-            self._seq = capture.recorder.call(step, endpoint, reads, writes, code, loose)
+            self._seq = capture.recorder.call(step, endpoint, reads, writes, ops.CALL_READ, code)
         else:
             with capture.recorder.lock:  # so that no batch of values ends between the two
-                self._seq = capture.recorder.call(step, endpoint, reads, writes, code, loose)
+                self._seq = capture.recorder.call(
+                    step, endpoint, reads, writes, ops.CALL_READ, code
+                )
                 self._reply = values.begin(step, self._seq, adapter, request)
         self.keeps_reply = values is not None
 
@@ -114,13 +116,13 @@ class JournaledCall:
             except Exception:
                 self._capture.fail()
 
-    def end(self, error: BaseException | None = None) -> None:
+    def end(self, error: BaseException | None = None, *, is_miss: bool = False) -> None:
         capture = self._capture
         if error is not None and isinstance(error, Exception):
             self.use()  # a key that is taken, say, tells the step what was there
         try:
             if self._count:
-                flags = 0 if error is None else ops.MAYBE
+                flags = ops.GONE * is_miss if error is None else ops.MAYBE
                 capture.recorder.call_ended(self._step, self._seq, self._count, flags)
             if self._reply is not None:
                 self._reply.end(error)
@@ -136,8 +138,8 @@ class JournaledCall:
             if (step := step or capture.reading_step()) is not None:
                 self._reader, targets = step, (*request.reads, *request.writes)
                 # The request went out earlier, so no later write is known to have come before it.
-                flags = ops.LOOSE | ops.MAYBE
-                seq = capture.recorder.call(step, self._endpoint, targets, (), 0, flags)
+                code = ops.CALL_READ | ops.MAYBE
+                seq = capture.recorder.call(step, self._endpoint, targets, (), code, 0)
                 capture.recorder.call_ended(step, seq, len(targets), 0)
         except Exception:
             capture.fail()

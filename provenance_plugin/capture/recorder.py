@@ -201,8 +201,8 @@ class Recorder:
         endpoint: int,
         reads: Sequence[str | bytes],
         writes: Sequence[str | bytes],
+        read_code: int,
         write_code: int,
-        flags: int,
     ) -> int:
         """Journals a call's targets, one straight after another. Gives the first seq."""
         with self._lock:
@@ -218,8 +218,8 @@ class Recorder:
                     target = target.encode("utf-8", "backslashreplace")
                 elif type(target) is not bytes:
                     target = bytes(target)
-                code, left = ops.CALL_READ if left > 0 else write_code, left - 1
-                self._ops += (code | flags, step.id, endpoint, keys.setdefault(target, len(keys)))
+                code, left = read_code if left > 0 else write_code, left - 1
+                self._ops += (code, step.id, endpoint, keys.setdefault(target, len(keys)))
             return first
 
     def call_ended(self, step: Step, first: int, count: int, flags: int) -> None:

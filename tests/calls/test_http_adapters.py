@@ -19,6 +19,7 @@ from tests.calls.heard import NoReplyError, Recording, Replaying, listening, ste
 from tests.support.http_server import HttpServer
 
 SECRET = "planted-secret"
+UUID = "3f2b8c1e-9d4a-4b7e-8a61-0c5d2e7f9b13"
 
 
 def with_requests(method, url, *, follow=True, check=False, **options):
@@ -154,6 +155,12 @@ def test_no_secret_is_recorded(ask, server, heard):
         ("https://me:p@ss@Example.test:443?q=1", "GET https://example.test/"),
         ("http://[::1]:8080/a;jsessionid=1/b#c", "GET http://[::1]:8080/a/b"),
         ("http://example.test:8080/a", "GET http://example.test:8080/a"),
+        ("http://h/services/T01/B02/aB3dE6gH9jK2mN5pQ8sT1vW4", "GET http://h/services/T01/B02/…"),
+        ("http://h/bot1234:AAEhBOweik6ad9r_QXMEN-jcrGbqCr4K/send", "GET http://h/…/send"),
+        (
+            f"http://h/orders/{UUID}/getShippingLabel",
+            f"GET http://h/orders/{UUID}/getShippingLabel",
+        ),
     ],
 )
 def test_a_target_is_a_method_and_a_bare_url(url, target):

@@ -333,3 +333,10 @@ def test_the_shortcut_for_lookups_journals_what_the_long_way_does(server, client
     client.set("k", "v")
     assert asyncio.run(journal(quick := Counted())) == asyncio.run(journal(LongWay()))
     assert quick.begun == 3
+
+
+def test_only_a_get_that_finds_nothing_is_a_miss(client, heard):
+    client.hset("h", "f", "v")
+    client.set("k", "v")
+    assert [client.get("k"), client.get("none"), client.hget("h", "none")] == [b"v", None, None]
+    assert [call.is_miss for call in heard.calls[-3:]] == [False, True, False]

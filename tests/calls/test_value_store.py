@@ -44,7 +44,7 @@ class Worker(Written):
     def save(self, value, *parts):
         self.step = step = self.take(SAVER.name)
         number = self.recorder.endpoint(REDIS)
-        seq = self.recorder.call(step, number, (), ("k",), ops.CALL_WRITE, 0)
+        seq = self.recorder.call(step, number, (), ("k",), ops.CALL_READ, ops.CALL_WRITE)
         reply = self.log.begin(step, seq, REDIS, Request(writes=("k",), parameters=value))
         for part in parts:
             reply.add(part)

@@ -60,7 +60,7 @@ def make_call(activation, name, family):
     endpoint = recorder.endpoint(Endpoint(verb.system, verb.link, server))
     code = ops.CALL_WRITE | ops.SEES * (not verb.replaces)
     reads, writes = [target] * verb.reads, [target] * verb.writes
-    seq = recorder.call(activation.journaled, endpoint, reads, writes, code, 0)
+    seq = recorder.call(activation.journaled, endpoint, reads, writes, ops.CALL_READ, code)
     activation.touch()
     step.calls.update((verb.system, op, family if name != "keys" else "*") for op in _ops(verb))
     asked = activation.known

@@ -28,7 +28,7 @@ class Written:
 
     def call(self, step, endpoint, reads=(), writes=(), *, replaces=False, outcome=0):
         code, number = ops.CALL_WRITE | ops.SEES * (not replaces), self.recorder.endpoint(endpoint)
-        seq = self.recorder.call(step, number, reads, writes, code, 0)
+        seq = self.recorder.call(step, number, reads, writes, ops.CALL_READ, code)
         self.recorder.call_ended(step, seq, len(reads) + len(writes), outcome)
 
     def send(self, step, topic="out"):

@@ -46,6 +46,7 @@ _LOCAL = ("localhost", "127.", "::1", "0.0.0.0", "/")
 _NOTE = "provenance_place"
 _BYTES = (bytes, bytearray, memoryview)
 _new = tuple.__new__
+_REPLIES = Replies(can_miss=lambda client, *words: words[:1] == ("GET",))
 
 
 class _Place(NamedTuple):
@@ -112,21 +113,15 @@ def _together(commands: Sequence[Words], place: _Place) -> Request:
     replaced = (key for use in uses if use.replaces for key in use.writes)
     replaces = bool(writes) and len(_targets(replaced, place.encoding)) == len(writes)
     tells = any(use.tells for use in uses)
-    # One request has one set of flags, which says too much of some keys if the commands differ.
-    kinds = {use[2:4] for use in uses if use.writes}
-    is_mixed = len(kinds) > 1 or (len(uses) > 1 and bool(reads and writes))
-    is_partial = is_mixed or any(use.is_partial for use in uses)
-    return Request(
-        reads, writes, replaces, tells, is_partial, place.server, [*map(_shown, commands)]
-    )
+    return Request(reads, writes, replaces, tells, place.server, [*map(_shown, commands)])
 
 
 def _shown(words: Words) -> Words:
     return words[:1] if words[0] in LOGINS or words[0] in PRIVATE else words
 
 
-@adapter.traces(redis.cluster.RedisCluster, "execute_command")
-@adapter.traces(redis.asyncio.cluster.RedisCluster, "execute_command")
+@adapter.traces(redis.cluster.RedisCluster, "execute_command", replies=_REPLIES)
+@adapter.traces(redis.asyncio.cluster.RedisCluster, "execute_command", replies=_REPLIES)
 def _any_command(client: Any, /, *words: Any, **options: Any) -> Request | None:
     if words[0] not in COMMANDS:
         words = spelled_out(words)
@@ -138,20 +133,20 @@ def _any_command(client: Any, /, *words: Any, **options: Any) -> Request | None:
     return _new(Request, (*targets, *flags, server, _shown(words), None))
 
 
-@adapter.traces(redis.Redis, "execute_command")
+@adapter.traces(redis.Redis, "execute_command", replies=_REPLIES)
 def _command(client: Any, /, *words: Any, **options: Any) -> Request | None:
     """The same as `_any_command`, but quicker for a command with one key of text."""
     use, place = ONE_KEY.get(words[0]), client.connection_pool.__dict__.get(_NOTE)
     if use and place and not place[1] and len(words) > 1 and type(words[1]) is str:
-        reads, writes, replaces, tells, is_partial = use
+        reads, writes, replaces, tells = use
         key = (words[1],)
-        fields = reads and key, writes and key, replaces, tells, is_partial, place[0], words, None
+        fields = reads and key, writes and key, replaces, tells, place[0], words, None
         return _new(Request, fields)
     return _any_command(client, *words, **options)
 
 
-_traced = adapter._wrapper(_command, Replies(), adapter._await)
-_LOOKUPS = {name: use.is_partial for name, use in ONE_KEY.items() if use.reads}
+_traced = adapter._wrapper(_command, _REPLIES, adapter._await)
+_LOOKUPS = {name for name, use in ONE_KEY.items() if use.reads}
 
 
 def _async_command(wrapped: Any, client: Any, words: Any, options: Any) -> Any:
@@ -159,7 +154,8 @@ def _async_command(wrapped: Any, client: Any, words: Any, options: Any) -> Any:
     if len(words) > 1 and type(name := words[0]) is str is type(words[1]) and name in _LOOKUPS:
         look_up, place = _Listening.look_up, client.connection_pool.__dict__.get(_NOTE)
         if look_up and place and not place[1]:
-            reply = look_up(adapter, place[0], words[1], _LOOKUPS[name], (wrapped, words, options))
+            making = wrapped, words, options, name == "GET"
+            reply = look_up(adapter, place[0], words[1], making)
             if reply is not None:
                 return reply
     return _traced(wrapped, client, words, options)
@@ -181,7 +177,7 @@ def _pipeline(pipeline: Any, /, raise_on_error: bool = True, *_: Any, **__: Any)
     commands = _queued(pipeline)
     request = _together(commands, _place_of(pipeline, commands, {}))
     # Errors that are among the results can mean that a write did not happen.
-    return request if raise_on_error else request._replace(replaces=False, is_partial=True)
+    return request if raise_on_error else request._replace(replaces=False)
 
 
 def _is_private(call: Call, pipeline: Any) -> bool:

@@ -24,11 +24,10 @@ class Use(NamedTuple):
     writes: Sequence[Any] = ()
     replaces: bool = False
     tells: bool = False
-    is_partial: bool = False
 
 
 _ANY = (ANY_TARGET,)
-_UNKNOWN = Use(_ANY, _ANY, is_partial=True)
+_UNKNOWN = Use(_ANY, _ANY)
 COMMANDS: dict[str, Callable[[Words], Use]] = {}
 # The commands that can have no key but their first argument, with a use that is true of any key.
 ONE_KEY: dict[str, Use] = {}
@@ -82,12 +81,9 @@ def _add(
     *,
     replaces: bool = False,
     tells: bool = False,
-    whole: bool = False,
 ) -> None:
-    flags = replaces, tells, not (whole or replaces)
-
     def find(words: Words) -> Use:
-        return Use(reads(words), writes(words), *flags)
+        return Use(reads(words), writes(words), replaces, tells)
 
     COMMANDS.update(dict.fromkeys(names.split(), find))
     if {reads, writes} == {_NONE, _FIRST}:
@@ -102,8 +98,8 @@ _add(
 _add("DBSIZE INFO KEYS RANDOMKEY SCAN FT.AGGREGATE FT.INFO FT.SEARCH", lambda words: _ANY)
 _add("FLUSHALL FLUSHDB", writes=lambda words: _ANY)
 
-_add("GET DUMP HGETALL SMEMBERS", _FIRST, whole=True)
-_add("MGET SDIFF SINTER SUNION", _ALL, whole=True)
+_add("GET DUMP HGETALL SMEMBERS", _FIRST)
+_add("MGET SDIFF SINTER SUNION", _ALL)
 _add(
     """BITCOUNT BITFIELD_RO BITPOS EXPIRETIME GEODIST GEOHASH GEOPOS GEORADIUSBYMEMBER_RO
     GEORADIUS_RO GEOSEARCH GETBIT GETRANGE HEXISTS HEXPIRETIME HGET HKEYS HLEN HMGET HPEXPIRETIME
@@ -124,7 +120,7 @@ _add("PSETEX SETEX", writes=_FIRST, replaces=True)
 _add("MSET", writes=_at(1, None, 2), replaces=True)
 _add("GETDEL GETSET", writes=_FIRST, replaces=True, tells=True)
 _add("DEL UNLINK", writes=_ALL, replaces=True, tells=True)
-_add("APPEND DECR DECRBY INCR INCRBY INCRBYFLOAT", writes=_FIRST, tells=True, whole=True)
+_add("APPEND DECR DECRBY INCR INCRBY INCRBYFLOAT", writes=_FIRST, tells=True)
 _add("HMSET LSET LTRIM RESTORE XSETID", writes=_FIRST)
 _add(
     """BITFIELD EXPIRE EXPIREAT GEOADD GETEX HDEL HEXPIRE HEXPIREAT HGETDEL HGETEX HINCRBY
@@ -142,7 +138,7 @@ _add("LMPOP ZMPOP", writes=_counted(1), tells=True)
 _add("BLMPOP BZMPOP", writes=_counted(2), tells=True)
 _add("XGROUP", writes=_SECOND, tells=True)
 _add("XREADGROUP", writes=_streams(4), tells=True)
-_add("PUBLISH SPUBLISH", writes=lambda words: (f"channel {text(words[1])}",), whole=True)
+_add("PUBLISH SPUBLISH", writes=lambda words: (f"channel {text(words[1])}",))
 
 # These carry values from key to key, so they read even if the app drops their replies.
 _add("RENAME", _FIRST, _TWO, replaces=True)
@@ -170,7 +166,7 @@ def _set(words: Words) -> Use:
         return Use((), words[1:2], replaces=True)
     options = {word for word in map(str.upper, map(text, words[3:])) if not word.isdigit()}
     replaces = options <= {"EX", "PX", "EXAT", "PXAT", "GET"}
-    return Use((), words[1:2], replaces, "GET" in options or not replaces, not replaces)
+    return Use((), words[1:2], replaces, "GET" in options or not replaces)
 
 
 def learn_script(script: object) -> str:
@@ -210,7 +206,7 @@ def _script(words: Words) -> Use:
     sha = learn_script(words[1]) if name in ("EVAL", "EVAL_RO") else text(words[1]).lower()
     if (writes := _scripts.get(sha)) is None:
         keys, writes = (*keys, ANY_TARGET), True
-    return Use(keys, keys if writes and not name.endswith("_RO") else (), is_partial=True)
+    return Use(keys, keys if writes and not name.endswith("_RO") else ())
 
 
 def _load_script(words: Words) -> Use:

@@ -27,6 +27,9 @@ _INCIDENTAL = re.compile(
 _CREDENTIAL = re.compile(
     r"passw|secret|token$|api_?key|assertion$|credential|^(code_verifier|pwd|authorization)$", re.I
 )
+# Java's servers put a session's id after a semicolon. A webhook's token is a long segment that has
+# capitals, and small letters or digits, where the id of a thing is a number, a slug or a UUID.
+_IN_PATH = re.compile(r";[^/]*|(?<=/)(?=[^/;]*[A-Z])(?=[^/;]*[a-z0-9])[\w:=%+-]{20,}(?=[/;]|$)")
 _GRANT = re.compile(rb"\b(access|refresh|id)_?token\b", re.I)
 
 
@@ -43,8 +46,7 @@ def request(method: str, url: str, content: Callable[[], tuple[Any, object, obje
     """`content` gives the headers as pairs, the body, and any more of the query string."""
     method, parts = method.upper(), urlsplit(url)
     host = parts.netloc.rpartition("@")[2].lower().removesuffix(f":{_PORTS.get(parts.scheme)}")
-    # Java's servers put a session's id in the path, after a semicolon.
-    target = (f"{method} {parts.scheme}://{host}{re.sub(';[^/]*', '', parts.path) or '/'}",)
+    target = (f"{method} {parts.scheme}://{host}{_IN_PATH.sub(_hidden, parts.path) or '/'}",)
     told = Request(reads=target) if method in _READS else Request(writes=target, tells=True)
     if not keeps_values():
         return told
@@ -60,6 +62,10 @@ def request(method: str, url: str, content: Callable[[], tuple[Any, object, obje
         return told._replace(rest=unmatched())
     shown = _without_credentials(opened(body, media_type))
     return told._replace(parameters=shown, rest=(parts.path, parts.query, query, headers, body))
+
+
+def _hidden(match: re.Match[str]) -> str:
+    return "" if match[0].startswith(";") else "…"
 
 
 def keeps_values() -> bool:

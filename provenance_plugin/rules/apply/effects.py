@@ -13,6 +13,7 @@ from provenance_plugin.rules.apply.search import Search, Target, addresses
 from provenance_plugin.rules.apply.targets import Targets
 from provenance_plugin.rules.language.evaluate import Selection, scan
 from provenance_plugin.trace.affected import Affected
+from provenance_plugin.trace.calls.callers import Callers
 from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.lineage import DECLARED, Edges, Lineage
 from provenance_plugin.trace.walk_forward import WalkForward
@@ -28,6 +29,7 @@ class DeclaredEffects:
     def __init__(self, context: RuleContext, affected: Affected, element: int | None) -> None:
         self._context, self._affected, self._element = context, affected, element
         self._lineage, self._index = context.lineage, context.index
+        self._callers = Callers(context.index)
         self._ruled: dict[tuple[str, str], list[tuple[Run, RuledInput]]] = {}
 
     def explains(self, run: Run, port: int) -> bool:
@@ -78,7 +80,8 @@ class DeclaredEffects:
             explained |= {each.name for each in linked if self._is_explained(run, each, topic)}
             # A rule says nothing of what calls write.
             is_covered = all(
-                self._covers_all(later, other.name, topic) and not other.calls
+                self._covers_all(later, other.name, topic)
+                and not self._callers.makes_calls(run.app, other)
                 for later in self._runs_from(run, int(rows.seq.min()), topic)
                 for other in self._context.run_rules(later).topology.linked(pe)
             )

@@ -48,6 +48,11 @@ class Callers:
         listed = {site.name for pe in pes for site in pe.calls}
         return sorted(listed.union(system for owner, system in self._usages if owner == app))
 
+    def makes_calls(self, app: str, pe: PE) -> bool:
+        """A library can make calls that the PE's code does not show."""
+        usages = (u for (owner, _), found in self._usages.items() if owner == app for u in found)
+        return bool(pe.calls) or any(usage.pe == pe.name for usage in usages)
+
     def of_pe(self, app: str, pe: PE, use: Use) -> Chance:
         is_listed = any(site.name == use.system for site in pe.calls)
         if (key := (app, pe.name, is_listed, use)) not in self._chances:
