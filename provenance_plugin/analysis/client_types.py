@@ -135,10 +135,10 @@ def of_function(dotted: str, thing: object) -> Reach | None:
     inner = peek.instance_dict(current).get("__wrapped__", unwrapped(current))
     if type(thing) in (FunctionType, BuiltinFunctionType) and current is not thing is inner:
         return reach._replace(blind="it was imported before capture began")
-    return _asking_adapter(reach, thing)
+    return asking_adapter(reach, thing)
 
 
-def _asking_adapter(reach: Reach, thing: object) -> Reach:
+def asking_adapter(reach: Reach, thing: object) -> Reach:
     adapter = drivers.adapter_of(reach.library) if reach.library in drivers.CLIENTS else None
     return reach.merged([Reach("", blind=_blind(adapter, thing))]) if adapter else reach
 
@@ -160,7 +160,7 @@ def of_class(cls: type, is_own: bool) -> Reach | None:
     if left_out := reach.untraced.intersection(lasts):
         return reach._replace(blind=f"its adapter does not trace {min(left_out)}")
     # That one adapter replaces a class, which the app may have imported before.
-    return _asking_adapter(reach, cls) if name == "confluent_kafka" else reach
+    return asking_adapter(reach, cls) if name == "confluent_kafka" else reach
 
 
 def of_object(thing: object, is_own: bool) -> Reach | None:

@@ -128,6 +128,8 @@ def function(at: Cursor, callee: Ref, dotted: str, arguments: Arguments) -> Refs
     is_class = callee.kind is Kind.CLASS or last[:1].isupper()
     if last in reach.untraced:
         reach = reach._replace(blind=f"its adapter does not trace {last}")
+    if callee.kind is Kind.CLASS and callee.is_live:
+        reach = client_types.asking_adapter(reach, callee.value)
     if is_class and not (callee.is_live and client_types.is_django_model(callee.value)):
         _hand_over(at, last, arguments)
         return [at.make(Kind.CLIENT, cls=callee.value if callee.is_live else None, client=reach)]

@@ -13,7 +13,8 @@ import wrapt
 
 from provenance_plugin.calls import threads
 from provenance_plugin.errors import ProvenanceError, quoted
-from provenance_plugin.formats.calls import ANY_TARGET, LINKS, SYSTEM_NAME
+from provenance_plugin.formats.calls import ANY_TARGET, LINKS, SYSTEM_NAME, VALUES
+from provenance_plugin.settings import calls_mode
 
 logger = logging.getLogger("faust_provenance")
 
@@ -90,6 +91,11 @@ def listen(listener: Listener | None) -> None:
 
 def is_replaying() -> bool:
     return _Listening.listener is not None and _Listening.listener.is_replaying
+
+
+def keeps_values() -> bool:
+    """Otherwise an adapter need not work out a request's `parameters` and `rest`."""
+    return is_replaying() or calls_mode() == VALUES
 
 
 class Adapter:

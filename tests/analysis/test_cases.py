@@ -8,16 +8,27 @@ import pytest
 from provenance_plugin.analysis import describe, world
 
 AGENT = "@app.agent(source)\nasync def main(stream):"
-FILES = ["cases.txt", "cases_calls.txt"] + ["cases_3_14.txt"] * (sys.version_info >= (3, 14))
-CASES = [
-    case.partition("\n")[::2]
-    for file in FILES
-    for case in Path(__file__).with_name(file).read_text().split("\n== ")[1:]
-]
 
 
-@pytest.mark.parametrize(("heading", "text"), CASES, ids=[h.split(":")[0] for h, _ in CASES])
+def cases(*files):
+    texts = (Path(__file__).with_name(file).read_text() for file in files)
+    found = [case.partition("\n")[::2] for text in texts for case in text.split("\n== ")[1:]]
+    return pytest.mark.parametrize(
+        ("heading", "text"), found, ids=[h.split(":")[0] for h, _ in found]
+    )
+
+
+@cases("cases.txt", *["cases_3_14.txt"] * (sys.version_info >= (3, 14)))
 def test_case(write_app, monkeypatch, heading, text):
+    check(write_app, monkeypatch, heading, text)
+
+
+@cases("cases_calls.txt")
+def test_case_with_client_libraries(write_app, monkeypatch, heading, text):
+    check(write_app, monkeypatch, heading, text)
+
+
+def check(write_app, monkeypatch, heading, text):
     text = text.replace("---", AGENT).replace("...>", f"{AGENT}\n    async for v in stream:")
     sample = write_app(text)
     expected = {"cell": [], "gap": [], "sink": [], "calls": []}

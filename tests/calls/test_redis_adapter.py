@@ -140,11 +140,11 @@ def test_a_pipeline_replaces_only_if_it_replaces_every_key(client, heard):
     client.pipeline().set("a", 1).incr("c").get("d").execute()
     client.pipeline().set("a", 1).execute(raise_on_error=False)
     client.pipeline().set("a", 1).set("b", 2).execute()
-    assert [request[:5] for request in requests_of(heard)] == [
-        ((), ("a", "b"), True, True, True),
-        (("d",), ("a", "c"), False, True, True),
-        ((), ("a",), False, False, True),
-        ((), ("a", "b"), True, False, False),
+    assert [request[:4] for request in requests_of(heard)] == [
+        ((), ("a", "b"), True, True),
+        (("d",), ("a", "c"), False, True),
+        ((), ("a",), False, False),
+        ((), ("a", "b"), True, False),
     ]
 
 

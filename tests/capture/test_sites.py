@@ -1,5 +1,6 @@
 """What each way of writing a table access is taken to mean."""
 
+import asyncio
 import linecache
 import sys
 import textwrap
@@ -8,6 +9,7 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
+from provenance_plugin.capture import sites
 from provenance_plugin.capture.sites import LITERAL, PLAIN, SET_CHANGE, UNCHANGED, UPDATE, site_of
 from provenance_plugin.formats.key_names import spellings
 from provenance_plugin.formats.keys import memory_key
@@ -117,3 +119,30 @@ def test_keys_are_one_cell_exactly_when_a_dict_says_so():
         for other in keys:
             assert (memory_key(one) == memory_key(other)) == (other in {one: 0}), (one, other)
     assert memory_key(("k", (10.0, 19.9))) in spellings("k", (10.0, 19.9))[0]
+
+
+def test_a_calls_result_counts_as_used_unless_the_line_drops_it():
+    found, kept = [], []
+    library = {"__name__": "client", "found": found, "sites": sites, "sys": sys}
+    exec(
+        "def call(*_): found.append(sites.is_discarded(sys._getframe(), 'client'))\n"
+        "async def later(): call()",
+        library,
+    )
+    call, later = library["call"], library["later"]
+
+    def helper():
+        return call()
+
+    async def agent():
+        call()
+        await later()
+        helper()
+        kept.append(call())
+        kept.append(await later())
+        kept.extend(map(call, [1]))
+        if call():
+            pass
+
+    asyncio.run(agent())
+    assert found == [True, True, False, False, False, False, False]

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import os
 import random
 import re
 import urllib.request
@@ -14,10 +13,11 @@ import pytest
 from provenance_plugin.demo import cardholders, payments
 from provenance_plugin.demo.stage import addresses_in, staged
 from tests.payments.model import alerts_of
+from tests.support.data import WHOLE_RECORDINGS
 from tests.support.rig import run_cli
 
 # The demo has more cards, with histories of the same length. TEST_WHOLE_RECORDINGS=1 uses them all.
-CARDS = cardholders.CARDS if os.environ.get("TEST_WHOLE_RECORDINGS") else 70
+CARDS = cardholders.CARDS if WHOLE_RECORDINGS else 70
 WIDEST = 20
 
 

@@ -6,7 +6,6 @@ Before that, the data has passed through a restart and a rebalance.
 """
 
 import json
-import os
 from itertools import pairwise
 
 import pytest
@@ -19,8 +18,7 @@ from tests.support.registry import Confluent, shared_registry
 from tests.support.waiting import wait_until
 
 # The whole recordings take several minutes each.
-WHOLE = bool(os.environ.get("TEST_WHOLE_RECORDINGS"))
-pytestmark = pytest.mark.timeout(3000 if WHOLE else 400)
+pytestmark = pytest.mark.timeout(3000 if WHOLE_RECORDINGS else 400)
 
 NEVER = {"FAUST_PROVENANCE_DISCARD_SECONDS": "100000"}
 
@@ -61,7 +59,7 @@ def compare(rig, app, module, sources, inner, output, send):
     rig.wait_for_workers(app, first)
     first.stop()
     outputs = rig.kafka.read(output)
-    asked = outputs[:: max(1, len(outputs) // (40 if WHOLE else 9))]
+    asked = outputs[:: max(1, len(outputs) // (40 if WHOLE_RECORDINGS else 9))]
     with client(rig) as asker:
         kept = [asker.why(str(record.address), values=True) for record in asked]
         last = rig.worker(module, env=QUICK)
@@ -88,7 +86,8 @@ def compare(rig, app, module, sources, inner, output, send):
 def test_the_river(rig):
     stations = sensors.load(sorted(shared_data("logan-river").glob("*.csv")))
     values = {
-        name: sent if WHOLE else sent[:900] for name, sent in sensors.values(stations).items()
+        name: sent if WHOLE_RECORDINGS else sent[:900]
+        for name, sent in sensors.values(stations).items()
     }
     sources = rig.topics(*(f"sensor-{name}" for name in values))
     *inner, output = rig.topics("readings", "means", "ranges", "fluctuation")
@@ -104,7 +103,7 @@ def test_the_river(rig):
 
 def test_the_ecg(rig):
     ward = patients.load([shared_data("mitbih")])
-    if not WHOLE:
+    if not WHOLE_RECORDINGS:
         ward = [p._replace(microvolts=p.microvolts[: int(150 * p.hz)]) for p in ward]
     names = ("ecg", "vitals", "beats", "intervals", "rhythms", "alerts")
     ecg, vitals, *inner, alerts = rig.topics(*names, partitions=2)

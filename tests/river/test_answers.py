@@ -8,16 +8,22 @@ import pytest
 from provenance_plugin import Client
 from provenance_plugin.demo import sensors
 from tests.river.truth import Truth
-from tests.support.data import shared_data
+from tests.support.data import WHOLE_RECORDINGS, shared_data
 from tests.support.rig import Rig
 from tests.support.waiting import wait_until
 
-# The first test also waits for 70,000 readings to pass through Faust.
+# The first test also waits for up to 70,000 readings to pass through Faust.
 pytestmark = pytest.mark.timeout(1000)
 
 
 def logan_river(folder):
-    return sorted(shared_data("logan-river").glob("*.csv"))
+    files = sorted(shared_data("logan-river").glob("*.csv"))
+    if WHOLE_RECORDINGS:
+        return files
+    for file in files:  # January and February
+        head, *rows = file.read_text().splitlines()
+        (folder / file.name).write_text("\n".join([head, *(r for r in rows if r < "2019-03")]))
+    return sorted(folder.glob("*.csv"))
 
 
 def patchy(folder):

@@ -1,8 +1,11 @@
+import os
 from pathlib import Path
 
 import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+# Otherwise the longest examples are cut short, to keep CI under half an hour.
+WHOLE_RECORDINGS = bool(os.environ.get("TEST_WHOLE_RECORDINGS"))
 
 
 def shared_data(name: str) -> Path:

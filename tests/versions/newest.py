@@ -7,12 +7,15 @@ from tests.support.environments import environment, program
 
 NAME = "python3.14"
 ALL = (
-    *(f"tests/{folder}" for folder in ("analysis", "capture", "faust_private", "formats", "index")),
+    *(
+        f"tests/{folder}"
+        for folder in ("analysis", "calls", "capture", "faust_private", "formats", "index")
+    ),
     *(f"tests/{folder}" for folder in ("replay", "rules", "simulator", "trace", "typed")),
 )
 # What depends most on the interpreter: syntax trees, bytecode, C, the event loop and the sandbox.
 SHORT = (
-    "tests/analysis/test_cases.py",
+    "tests/analysis/test_cases.py::test_case",
     "tests/capture/test_sites.py",
     "tests/capture/test_compiled.py::test_both_forms_journal_and_stamp_the_same",
     "tests/formats/test_samples.py",

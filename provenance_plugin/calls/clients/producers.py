@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from provenance_plugin.calls.adapter import Request
+from provenance_plugin.calls.adapter import Request, keeps_values
 from provenance_plugin.calls.clients import web
 from provenance_plugin.calls.clients.replaying import in_replay, nothing
 
@@ -26,7 +26,7 @@ def idle_in_replay(producer: type, *names: str) -> None:
 def request(topic: str | bytes, key: Any, value: Any, partition: Any, headers: Any) -> Request:
     if not isinstance(topic, str | bytes):
         return Request()  # the producer will refuse it
-    if not web.keeps_values():
+    if not keeps_values():
         return Request(writes=(topic,))
     pairs = headers.items() if isinstance(headers, Mapping) else headers or ()
     decides = web.deciding(pairs) if isinstance(headers, Mapping | list | tuple) else None

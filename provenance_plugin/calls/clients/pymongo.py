@@ -21,10 +21,9 @@ import wrapt
 from bson.raw_bson import RawBSONDocument
 from pymongo import compression_support, message, periodic_executor
 
-from provenance_plugin.calls.adapter import Adapter, Call, Request, is_replaying
+from provenance_plugin.calls.adapter import Adapter, Call, Request, is_replaying, keeps_values
 from provenance_plugin.calls.clients.mongo_commands import HOUSEKEEPING, Use, use_of
 from provenance_plugin.calls.clients.replaying import in_replay, not_recorded, nothing
-from provenance_plugin.calls.clients.web import keeps_values
 from provenance_plugin.formats.calls import ANY_TARGET, BY_TABLE
 from provenance_plugin.lru import LruCache
 

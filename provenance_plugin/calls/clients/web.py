@@ -8,9 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from provenance_plugin.calls.adapter import Request, is_replaying
-from provenance_plugin.formats.calls import VALUES
-from provenance_plugin.settings import calls_mode
+from provenance_plugin.calls.adapter import Request, keeps_values
 
 SYSTEM = "http"
 # A body that is a file, a generator or the like. Only the library may read it.
@@ -66,11 +64,6 @@ def request(method: str, url: str, content: Callable[[], tuple[Any, object, obje
 
 def _hidden(match: re.Match[str]) -> str:
     return "" if match[0].startswith(";") else "…"
-
-
-def keeps_values() -> bool:
-    """Otherwise no body need be parsed."""
-    return is_replaying() or calls_mode() == VALUES
 
 
 def unmatched() -> str:
