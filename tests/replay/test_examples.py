@@ -13,7 +13,7 @@ import pytest
 from provenance_plugin.demo import patients, sensors
 from tests.replay.support import PATIENT, QUICK, client, shown, wait_until_empty
 from tests.support.cluster import Message
-from tests.support.data import CHECKOUT, shared_data
+from tests.support.data import CHECKOUT, WHOLE_RECORDINGS, shared_data
 from tests.support.registry import Confluent, shared_registry
 from tests.support.waiting import wait_until
 
