@@ -39,5 +39,5 @@ $(VENV)/installed: $(INSTALLED_FROM) | $(BIN)/pip
 
 $(VENV)/installed-dev: $(INSTALLED_FROM) | $(BIN)/pip
 	@echo "Installing faust-provenance and its development tools into $(VENV)"
-	@$(INSTALL) --editable '.[dev]'
+	@$(INSTALL) --no-compile --editable '.[dev]'
 	@touch $@ $(VENV)/installed
