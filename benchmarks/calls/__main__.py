@@ -54,18 +54,17 @@ def compare(broker, folder, store, every, variants, scale, seed=0, check=False):
         workers = {variant: start_worker(rig, variant, otlp) for variant in variants}
         results = overhead.race(rig, workers, values, causes)
         if check:
-            check_answers(rig, len(causes) - 1, values[-1])
+            check_answers(rig, variants[1], len(causes) - 1, values[-1])
         return results
 
 
-def check_answers(rig, offset, value):
-    """The workers that were timed did record their calls, and the one its replies."""
+def check_answers(rig, mode, offset, value):
+    """The worker that was timed did record its calls."""
     rig.serve()
     with Client(rig.broker, prefix=rig.name) as client:
-        for mode in MODES:
-            answer = client.why(f"{rig.named(f'{mode}-out')}:0:{offset}")
-            assert [read["target"] for read in answer["external"]] == [f"profile:{value['k']}"]
-    assert rig.kafka.ends(rig.named("calls"))[0]
+        answer = client.why(f"{rig.named(f'{mode}-out')}:0:{offset}")
+    assert [read["target"] for read in answer["external"]] == [f"profile:{value['k']}"]
+    assert mode == "names" or rig.kafka.ends(rig.named("calls"))[0]
 
 
 def spread(ratios):
@@ -80,11 +79,14 @@ def run_redis(broker, folder, args):
         client.mset({f"profile:key-{n}": profile for n in range(KEYS)})
         for load, every in LOADS.items():
             place = broker, folder, store, every
-            runs = [
-                compare(*place, ("plain", *MODES), args.scale, seed, check=not seed)
-                for seed in range(args.repeats)
-            ]
-            cells = [cell for mode in MODES for cell in spread([speed(r, mode) for r in runs])]
+            cells, runs = [], []
+            for mode in MODES:  # in pairs, as benchmarks.cost has them
+                pairs = [
+                    compare(*place, ("plain", mode), args.scale, seed, check=not seed)
+                    for seed in range(args.repeats)
+                ]
+                cells += spread([speed(pair, mode) for pair in pairs])
+                runs += pairs
             if not args.no_baselines:
                 traced = compare(*place, ("plain", "opentelemetry"), args.scale / 2)
                 cells.append(speed(traced, "opentelemetry"))

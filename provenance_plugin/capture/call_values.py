@@ -131,6 +131,7 @@ class CallValues:
         self._log: ValueLog | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._is_failing = False
+        self._wake = asyncio.Event()
 
     def check(self, app: faust.App, pes: list[PE]) -> None: ...
 
@@ -147,7 +148,7 @@ class CallValues:
         connection = Connection(tuple(servers), auth)
         writer = TopicWriter(connection, Topics.named().calls, journal_config(), self._warn)
         sending = asyncio.create_task(self._send(log, writer))
-        self._tasks = [sending, asyncio.create_task(_flush(capture, log, sending))]
+        self._tasks = [sending, asyncio.create_task(self._flush(capture, log, sending))]
 
     async def stop(self) -> None:
         if (log := self._log) is not None:
@@ -155,6 +156,7 @@ class CallValues:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_CLOSE_SECONDS):
                     while log.batches and not self._is_failing:
+                        self._wake.set()
                         await asyncio.sleep(0.01)
                         log.flush()
         for task in self._tasks:
@@ -168,9 +170,19 @@ class CallValues:
                     await writer.send([log.batches[0]])
                     log.sent()
                     self._is_failing = False
-                await asyncio.sleep(_FLUSH_SECONDS / 6)  # any thread may seal a batch
+                self._wake.clear()
+                await self._wake.wait()
         finally:
             await writer.close()
+
+    async def _flush(self, capture: Capture, log: ValueLog, sending: asyncio.Task[None]) -> None:
+        """Until the run ends, which may be without `stop` if capture fails."""
+        with capture.guard():
+            while vars(capture.app).get("provenance_capture") is capture:
+                log.flush()
+                self._wake.set()
+                await asyncio.sleep(_FLUSH_SECONDS)
+        sending.cancel()
 
     def _warn(self, cause: str) -> None:
         if not self._is_failing:
@@ -182,12 +194,3 @@ class CallValues:
                 Topics.named().calls,
                 cause,
             )
-
-
-async def _flush(capture: Capture, log: ValueLog, sending: asyncio.Task[None]) -> None:
-    """Until the run ends, which may be without `stop` if capture fails."""
-    with capture.guard():
-        while vars(capture.app).get("provenance_capture") is capture:
-            log.flush()
-            await asyncio.sleep(_FLUSH_SECONDS)
-    sending.cancel()

@@ -5,15 +5,23 @@ from collections.abc import Coroutine
 from hashlib import blake2b
 from typing import Any
 
-from provenance_plugin.calls.adapter import Adapter, Request
-from provenance_plugin.capture import other_apps, sites
-from provenance_plugin.capture.recorder import Step
+from provenance_plugin.calls import builtin
+from provenance_plugin.calls.adapter import Adapter, Request, listen
+from provenance_plugin.capture import compiled, other_apps, sites
+from provenance_plugin.capture.recorder import Recorder, Step
 from provenance_plugin.capture.run import RUNNING, Capture, Reply
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.calls import Endpoint
 
 _MOST_SERVERS = 1000
 _CHANGE = ops.CALL_WRITE | ops.SEES
+
+
+def install() -> None:
+    for owner, name in ((Recorder, "call"), (Recorder, "call_ended"), (CallListener, "look_up")):
+        setattr(owner, name, compiled.hook(name, getattr(owner, name), _looked_up))
+    builtin.install()
+    listen(CallListener())
 
 
 class CallListener:

@@ -5,7 +5,6 @@ from functools import cache
 import faust
 from faust.types.tuples import PendingMessage
 
-from provenance_plugin.calls import adapter, builtin
 from provenance_plugin.capture import (
     calls,
     clearing,
@@ -36,8 +35,7 @@ def install() -> None:
     clearing.install()
     undecodable.install()
     if not switched_off(variable("CALLS")):
-        builtin.install()
-        adapter.listen(calls.CallListener())
+        calls.install()
 
 
 def _shared_with_compiled_hooks() -> dict[str, object]:
@@ -45,6 +43,7 @@ def _shared_with_compiled_hooks() -> dict[str, object]:
     return {
         **{kind.__name__: kind for kind in (*classes, PendingMessage)},
         **{name: vars(ops)[name] for name in ("BEGIN", "SEND", "READ", "WRITE", "UPDATE", "SOLE")},
+        **{name: vars(ops)[name] for name in ("CALL", "CALL_READ", "RETURN")},
         **{f"SITE_{n}": vars(sites)[n] for n in ("PLAIN", "UPDATE", "UNCHANGED", "PASSING")},
         "SITES": sites.KNOWN,
         "ENDED": run.ENDED,

@@ -339,6 +339,7 @@ class Recorder:
             has_port = (kind <= ops.INPUT) | (kind == SEND) | (table[0] & ops.ADDRESSED > 0)
             ports = np.concatenate([a[has_port], acks[1]])
             shards = a[(kind == ops.CELL) | (kind == ops.SCAN) | (kind == ops.APPLY)]
+            called = a[kind == ops.CALL]
             header = Header(
                 run=self.run,
                 app=self.app,
@@ -348,7 +349,7 @@ class Recorder:
                 generation=self.generation,
                 ports={i: self.ports[i] for i in np.bincount(ports).nonzero()[0].tolist()},
                 shards={i: self.shards[i] for i in np.bincount(shards).nonzero()[0].tolist()},
-                endpoints={i: self.endpoints[i] for i in np.unique(a[kind == ops.CALL]).tolist()},
+                endpoints={i: self.endpoints[i] for i in np.bincount(called).nonzero()[0].tolist()},
                 open_steps=self._open_steps() + ([] if also_open is None else [also_open]),
                 events=self._events,
                 closed=closed,

@@ -67,7 +67,8 @@ class _Lasting:
 class Capture:
     """Hooks find it at `app.provenance_capture`, which is None while there is no run."""
 
-    __slots__ = ("__dict__", "current", "recorder", "watchers")  # for the compiled hooks
+    # For the compiled hooks.
+    __slots__ = ("__dict__", "call_values", "current", "endpoints", "recorder", "watchers")
 
     def __init__(
         self,

@@ -50,7 +50,8 @@ static PyObject *make_hook(PyObject *module, PyObject *args) {
     static const struct { const char *name; vectorcallfunc call; } kinds[] = {
         {"event_in", event_in},   {"as_future_message", as_future_message},
         {"published", published}, {"table_get", table_get},
-        {"table_set", table_set},
+        {"table_set", table_set}, {"call", recorder_call},
+        {"look_up", look_up},     {"call_ended", recorder_call_ended},
     };
     const char *name;
     PyObject *python, *original, *state;

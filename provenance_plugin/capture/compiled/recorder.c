@@ -50,9 +50,9 @@ Outcome record_begin(PyObject *recorder, PyObject *step) {
     return unlock(recorder, append_op(recorder, step, py.BEGIN, port, offset));
 }
 
-/* The code is READ, WRITE or UPDATE. */
-Outcome record_access(PyObject *recorder, PyObject *step, long code, PyObject *shard,
-                      PyObject *key, long long *seq) {
+/* A cell's shard and key, or a call's endpoint and target. */
+Outcome record_keyed(PyObject *recorder, PyObject *step, long code, PyObject *place,
+                     PyObject *key, int is_read, long long *seq) {
     if (call_lock(recorder, names.acquire) < 0) return FAILED;
     PyObject *keys = SLOT(recorder, Recorder, _keys);
     if (is_full(recorder) || needs_resuming(recorder, step) || PyDict_GET_SIZE(keys) >= py.MAX_KEYS)
@@ -60,12 +60,27 @@ Outcome record_access(PyObject *recorder, PyObject *step, long code, PyObject *s
     OWNED fresh = PyLong_FromSsize_t(PyDict_GET_SIZE(keys));
     PyObject *number = fresh ? PyDict_SetDefault(keys, key, fresh) : NULL;
     if (!number) return unlock(recorder, FAILED);
-    if (code == py.READ)
+    if (is_read)
         Py_SETREF(SLOT(step, Step, sole), PyLong_FromLong(0));
-    else
+    else if (!(code & py.CALL))
         code |= PyLong_AsLong(SLOT(step, Step, sole));
     *seq = next_seq(recorder);
-    return unlock(recorder, append_op(recorder, step, code, shard, number));
+    return unlock(recorder, append_op(recorder, step, code, place, number));
+}
+
+/* The code is READ, WRITE or UPDATE. */
+Outcome record_access(PyObject *recorder, PyObject *step, long code, PyObject *shard,
+                      PyObject *key, long long *seq) {
+    return record_keyed(recorder, step, code, shard, key, code == py.READ, seq);
+}
+
+Outcome record_return(PyObject *recorder, PyObject *step, long code, PyObject *count,
+                      PyObject *first) {
+    if (call_lock(recorder, names.acquire) < 0) return FAILED;
+    if (is_full(recorder)) return unlock(recorder, DECLINED);
+    OWNED boxed = PyLong_FromLong(code);
+    PyObject *row[] = {boxed, SLOT(step, Step, id), count, first};
+    return unlock(recorder, append_row(SLOT(recorder, Recorder, _ops), row, 4));
 }
 
 Outcome record_send(PyObject *recorder, PyObject *step, PyObject *port, long long *seq) {

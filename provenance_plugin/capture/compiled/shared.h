@@ -1,4 +1,4 @@
-/* Compiled shortcuts for the five hooks that run on every record.
+/* Compiled shortcuts for the hooks that run on every record, or every call.
  *
  * Each does what its Python hook does, to the same objects, for the common case alone. Anything
  * else goes to the Python code, which is the reference: tests/capture/test_compiled.py holds the
@@ -13,7 +13,7 @@
     X(journal_send) X(with_stamp)
 #define NUMBERS(X) \
     X(BEGIN) X(SEND) X(READ) X(WRITE) X(UPDATE) X(SOLE) X(MAX_INTS) X(MAX_KEYS) X(HEADERS_AT) \
-    X(SITE_PLAIN) X(SITE_UPDATE) X(SITE_UNCHANGED) X(SITE_PASSING)
+    X(CALL) X(CALL_READ) X(RETURN) X(SITE_PLAIN) X(SITE_UPDATE) X(SITE_UNCHANGED) X(SITE_PASSING)
 #define SLOTS(X) \
     X(Step, id) X(Step, port) X(Step, offset) X(Step, sole) X(Step, held) X(Step, owner) \
     X(Step, token) \
@@ -21,6 +21,7 @@
     X(Recorder, _first) X(Recorder, _latest) X(Recorder, _outlets) X(Recorder, _triggers) \
     X(Recorder, _blank_stamps) \
     X(Capture, recorder) X(Capture, current) X(Capture, watchers) \
+    X(Capture, call_values) X(Capture, endpoints) \
     X(Tap, capture) X(Tap, stamps) X(Tap, updating) X(Tap, _shard) X(Tap, _changelog) \
     X(StreamTap, step) X(StreamTap, _app) X(StreamTap, _capture) X(StreamTap, _ports) \
     X(StreamTap, _variables) X(StreamTap, _watcher)
@@ -59,6 +60,9 @@ HOOK(as_future_message);
 HOOK(published);
 HOOK(table_get);
 HOOK(table_set);
+HOOK(recorder_call);
+HOOK(recorder_call_ended);
+HOOK(look_up);
 
 /* DECLINED has changed nothing, so Python can do it all. FAILED has an exception set. */
 typedef enum { FAILED = -1, DECLINED, DONE } Outcome;
@@ -66,6 +70,10 @@ typedef enum { FAILED = -1, DECLINED, DONE } Outcome;
 Outcome record_begin(PyObject *recorder, PyObject *step);
 Outcome record_access(PyObject *recorder, PyObject *step, long code, PyObject *shard,
                       PyObject *key, long long *seq);
+Outcome record_keyed(PyObject *recorder, PyObject *step, long code, PyObject *place,
+                     PyObject *key, int is_read, long long *seq);
+Outcome record_return(PyObject *recorder, PyObject *step, long code, PyObject *count,
+                      PyObject *first);
 Outcome record_send(PyObject *recorder, PyObject *step, PyObject *port, long long *seq);
 Outcome record_ack(PyObject *recorder, PyObject *seq, PyObject *port, PyObject *offset);
 PyObject *make_stamp(PyObject *recorder, PyObject *port, long long seq, PyObject *step);
