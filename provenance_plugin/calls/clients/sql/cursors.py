@@ -106,11 +106,11 @@ class TracedCursor:
     def _provenance_run(
         self, execution: Execution, run: Callable[[], Any], streamed: Iterable[Any] | None = None
     ) -> Any:
-        self._provenance_execution, self._provenance_replayed = execution, None
+        self._provenance_execution, self._provenance_replayed = execution, None  # type: ignore[misc]
         if is_replaying():
             columns = ["?"] if execution.gives_rows else None
             made_up = [{"columns": columns, "rowcount": 0}, (execution.greeting, True, 0)]
-            self._provenance_replayed = Replayed(execution.replay(streamed) or made_up)
+            self._provenance_replayed = Replayed(execution.replay(streamed) or made_up)  # type: ignore[misc]
             return self._provenance_restore(execution, run)
         try:
             result = run()
