@@ -393,3 +393,17 @@ def test_a_zombie_without_a_journal_may_have_left_a_value_that_nobody_has_recove
     answer = examined(world).impact(record).answer
     assert any(cell["live"] for cell in answer["cells"])
     assert not answer["settled"]
+
+
+def test_a_rule_reaches_expired_steps_that_took_records_which_were_then_given_out_again():
+    keep = PE("keep", "in", (("buffer", "t"), ("send", "out")), last=3)
+    world = new_world(keep, commit_ms=60_000, revoke_commits=0, republish_ms=2000)
+    ready(world)
+    processed(world)
+    processed(world)
+    expired_ms = world.now_ms
+    ready(world)  # nothing was committed, so the rebalance gives both out again
+    world.settle()
+    world.expire_journal(expired_ms)
+    again = world.cluster.logs["out", 0][2]
+    assert gaps(examined(world).why(again)) == {"expired"}

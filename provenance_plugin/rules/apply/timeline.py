@@ -134,6 +134,8 @@ class Timeline:
 
     def _had_worker(self, span: Span, log: int, interval: UnownedInterval) -> bool:
         """Other members of the group show one, and so do values that it left in a table."""
+        if self._index.horizon_ms is not None and interval.after < (0, 1) < interval.until:
+            return True  # the earlier generations have expired
         topic, _, partition = self._index.catalog.logs[log]
         app = span.run.app
         watermarks = self._index.watermarks(app)
@@ -168,6 +170,10 @@ class Timeline:
             # Another agent's step on a record can outlive this agent's.
             first, names = self._first_taken(span, log, ports), self._index.catalog.ports
             ever = [offset + 1 for n, offset in run.highest.items() if names[n].log == log]
+            # Expired steps may have read on past the last commit, as far as the log then went.
+            partition, ownership = (name.topic, name.partition), self._index.ownership(run.app)
+            if taker := ownership.takeover(partition, span.order):
+                ever.append(taker.positions[partition].end)
             resumed = min(first, max([0, *ever, *([committed] if committed < NEVER else [])]))
         else:
             # The committed offset is noted a moment late, when the span may have moved it on.
