@@ -158,7 +158,7 @@ class Check:
             for entry in () if is_cut else self.answer["external"]:
                 if (entry["agent"], entry["target"]) not in made:
                     verdict.fail("not exact", f"{entry} is no effect")
-        for value in self.oracle.stored(source, self.rules) if self.answer["settled"] else ():
+        for value in self.oracle.stored(source, self.rules) if self.answer.get("settled") else ():
             self._missing(verdict, "settled", value, source, value, self._is_late_value)
 
     def _is_listed(self, call):

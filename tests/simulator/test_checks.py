@@ -21,6 +21,7 @@ def faults(world, source, **fields):
         "exact": False,
         "gaps": [],
         "pending": [],
+        "external": [],
         "as_of": world.now_ms,
         "widened_by": [CRASH],
         "derived": outs(1, 2),
