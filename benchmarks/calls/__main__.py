@@ -22,7 +22,12 @@ from tests.support.redis_server import RedisServer
 from tests.support.rig import Rig
 
 KEYS, RECORDS = 1000, 10_000
-LOADS = {"GET, and send": 1, "GET, and send 1 in 100": 100}
+# The client, and how many records there are for each send.
+LOADS = {
+    "GET, and send": ("asyncio", 1),
+    "GET, and send 1 in 100": ("asyncio", 100),
+    "Blocking GET, and send": ("blocking", 1),
+}
 MODES = ("names", "values")
 
 
@@ -45,12 +50,14 @@ def start_worker(rig, variant, otlp):
     return rig.worker("benchmarks.calls.app", capture=False, env=env, wait=False)
 
 
-def compare(broker, folder, store, every, variants, scale, seed=0, check=False):
+def compare(broker, folder, store, load, variants, scale, seed=0, check=False):
+    client, every = LOADS[load]
     values, _ = counting(max(2, round(RECORDS * scale / 100)) * 100, random.Random(seed), KEYS)
     causes = [{n} for n in range(every - 1, len(values), every)]
     with Rig(broker, folder) as rig, overhead.collector() as otlp:
         rig.topics("in")
-        rig.env |= {"BENCH_REDIS": store.url, "BENCH_SENDS_EVERY": str(every)}
+        rig.env |= {"BENCH_REDIS": store.url, "BENCH_CLIENT": client}
+        rig.env["BENCH_SENDS_EVERY"] = str(every)
         workers = {variant: start_worker(rig, variant, otlp) for variant in variants}
         results = overhead.race(rig, workers, values, causes)
         if check:
@@ -77,8 +84,8 @@ def run_redis(broker, folder, args):
         machine.pin(store.child.pid, machine.OTHER_CORE)
         profile = json.dumps({"country": "FI", "tier": "gold", "limit": 2500, "since": 2019})
         client.mset({f"profile:key-{n}": profile for n in range(KEYS)})
-        for load, every in LOADS.items():
-            place = broker, folder, store, every
+        for load in LOADS:
+            place = broker, folder, store, load
             cells, runs = [], []
             for mode in MODES:  # in pairs, as benchmarks.cost has them
                 pairs = [

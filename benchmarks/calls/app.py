@@ -3,6 +3,7 @@
 import gc
 import os
 
+import redis
 import redis.asyncio
 
 from tests.support.app import make_app, named
@@ -13,7 +14,9 @@ app = make_app(
     WORKER, broker_commit_interval=2.8, broker_heartbeat_interval=3, broker_session_timeout=60
 )
 source, out = app.topic(named("in")), app.topic(named(f"{WORKER}-out"))
-cache = redis.asyncio.Redis.from_url(os.environ["BENCH_REDIS"], decode_responses=True)
+IS_BLOCKING = os.environ.get("BENCH_CLIENT") == "blocking"
+client = redis.Redis if IS_BLOCKING else redis.asyncio.Redis
+cache = client.from_url(os.environ["BENCH_REDIS"], decode_responses=True)
 
 if endpoint := os.environ.get("BENCH_OTLP"):
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -32,9 +35,18 @@ async def collect_garbage():
     gc.collect()
 
 
-@app.agent(source)
 async def enrich(stream):
     async for value in stream:
         profile = await cache.get(f"profile:{value['k']}")
         if value["n"] % EVERY == EVERY - 1:
             await out.send(value={"n": value["n"], "profile": profile})
+
+
+async def enrich_blocking(stream):
+    async for value in stream:
+        profile = cache.get(f"profile:{value['k']}")
+        if value["n"] % EVERY == EVERY - 1:
+            await out.send(value={"n": value["n"], "profile": profile})
+
+
+app.agent(source)(enrich_blocking if IS_BLOCKING else enrich)

@@ -75,8 +75,9 @@ class Replies(NamedTuple):
 
 class _Listening:
     listener: Listener | None = None
-    # The listener's shortcut for an async read of one key, if it has one. See `CallListener`.
-    look_up: Callable[..., Any] | None = None
+    # Takes an adapter, a traced method, and whether each of its commands that read one key can
+    # miss. Gives a quicker form of the method.
+    shortcut: Callable[["Adapter", Any, dict[str, bool]], Any] | None = None
 
 
 ADAPTERS: list["Adapter"] = []
@@ -86,7 +87,7 @@ _UNKNOWN = Request(reads=(ANY_TARGET,), writes=(ANY_TARGET,))
 
 
 def listen(listener: Listener | None) -> None:
-    _Listening.listener, _Listening.look_up = listener, getattr(listener, "look_up", None)
+    _Listening.listener, _Listening.shortcut = listener, getattr(listener, "shortcut", None)
 
 
 def is_replaying() -> bool:

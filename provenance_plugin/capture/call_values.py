@@ -1,6 +1,7 @@
 """Records calls' parameters and replies, and writes them to their topic within a memory budget.
 
-Each value is spelled as JSON at once, since the app may change it afterwards.
+A value is spelled as JSON at once, since the app may change it afterwards. A lookup's short texts
+cannot change, and wait for their batch to be sealed, where one loop spells them at far less cost.
 """
 
 import asyncio
@@ -29,6 +30,8 @@ _BATCH_BYTES = 256 << 10
 _BATCH_OVERHEAD = 100
 _FLUSH_SECONDS = 0.3
 _CLOSE_SECONDS = 5
+_SHORT, _LOOKUP_BYTES = 2000, 70
+_Row = str | tuple[Any, ...]  # JSON, or a function that spells it and its arguments
 
 
 class ValueLog:
@@ -39,28 +42,50 @@ class ValueLog:
         self.batches: deque[bytes] = deque()
         self._recorder, self._keyed = capture.recorder, call_values.keyed_digest(key)
         self._room = budget_bytes
-        self._rows: list[str] = []
+        self._rows: list[_Row] = []
         self._ports: set[int] = set()
         self._size = self._calls = self._number = self._first = 0
 
     def begin(self, step: Step, seq: int, adapter: Adapter, request: Request) -> "KeptReply":
-        reads, writes, _, _, _, parameters, rest = request
-        system = adapter.system
-        digest, content = spell_request(self._keyed, system, (reads, writes, parameters), rest)
         self._calls += 1
-        name = f"[{step.id},{self._calls},"
         self._ports.add(step.port)
-        self.add(
-            f'{name}{seq},{step.port},"{system}","{adapter.link}",{len(writes)},"{digest}",{content}]'
-        )
-        return KeptReply(self, name)
+        content = request.reads, request.writes, request.parameters
+        self.add(self._request_row(step, self._calls, seq, adapter, content, request.rest))
+        return KeptReply(self, step.id, self._calls)
 
-    def add(self, row: str) -> None:
-        """The caller holds the lock."""
+    def begin_lookup(self, step: Step, seq: int, adapter: Adapter, words: tuple[str, ...]) -> int:
+        self._calls = number = self._calls + 1
+        self._ports.add(step.port)
+        row = self._request_row, step, number, seq, adapter, (words[1:2], (), words), None
+        self.add(row, _LOOKUP_BYTES + 2 * len(words[1]) + len(words[-1]))
+        return number
+
+    def end_lookup(
+        self, step: Step, number: int, reply: Any, failure: type[BaseException] | None
+    ) -> None:
+        size = len(reply) if type(reply) in (bytes, str) else 0 if reply is None else _SHORT
+        if size < _SHORT and failure is None:
+            with self.lock:
+                self.add((_reply_row, step.id, number, reply), _LOOKUP_BYTES + 2 * size)
+            return
+        kept = KeptReply(self, step.id, number)
+        if failure is None:
+            kept.add(reply)
+        kept.end(failure)
+
+    def add(self, row: _Row, size: int = 0) -> None:
+        """The caller holds the lock. A row that is not yet spelled has an estimated size."""
         self._rows.append(row)
-        self._size += len(row)
+        self._size += size or len(row)
         if self._size > _BATCH_BYTES:
             self._seal()
+
+    def _request_row(
+        self, step: Step, number: int, seq: int, adapter: Adapter, content: Any, rest: object
+    ) -> str:
+        digest, text = spell_request(self._keyed, adapter.system, content, rest)
+        names = f'"{adapter.system}","{adapter.link}",{len(content[1])}'
+        return f'[{step.id},{number},{seq},{step.port},{names},"{digest}",{text}]'
 
     def flush(self) -> None:
         """An empty batch tells the service that the steps since the last one lack nothing."""
@@ -79,11 +104,16 @@ class ValueLog:
         span = range(self._first, recorder.seq)
         if self._room > 0:
             pes = {port: recorder.ports[port].pe for port in self._ports}
-            data = call_values.pack(recorder.run, self._number, span, pes, self._rows)
+            rows = [row if isinstance(row, str) else row[0](*row[1:]) for row in self._rows]
+            data = call_values.pack(recorder.run, self._number, span, pes, rows)
             self._room -= len(data) + _BATCH_OVERHEAD
             self.batches.append(data)
         self._rows, self._ports, self._size = [], set(), 0
         self._number, self._first = self._number + 1, span.stop
+
+
+def _reply_row(step: int, number: int, reply: object) -> str:
+    return f'[{step},{number},"",{spell_part(reply, MAX_VALUE_BYTES)}]'
 
 
 class KeptReply:
@@ -91,8 +121,8 @@ class KeptReply:
 
     __slots__ = ("_log", "_name", "_parts", "_room")
 
-    def __init__(self, log: ValueLog, name: str) -> None:
-        self._log, self._name, self._room = log, name, MAX_VALUE_BYTES
+    def __init__(self, log: ValueLog, step: int, number: int) -> None:
+        self._log, self._name, self._room = log, f"[{step},{number},", MAX_VALUE_BYTES
         self._parts: str | None = ""  # None once the call has ended
 
     def add(self, part: object) -> None:
@@ -111,13 +141,13 @@ class KeptReply:
         else:
             self._parts += f",{text}"
 
-    def end(self, error: BaseException | None) -> None:
+    def end(self, failure: type[BaseException] | None) -> None:
+        """Only an error's type is kept, since its text can quote a URL or a password."""
         parts, self._parts = self._parts or "", None
-        if error is None:
+        if failure is None:
             self._write(f'""{parts}')
         else:
-            kind = type(error)  # its text can quote a URL or a password
-            self._write(exact_json.dumps(f"{kind.__module__}:{kind.__qualname__}"))
+            self._write(exact_json.dumps(f"{failure.__module__}:{failure.__qualname__}"))
 
     def _write(self, fields: str) -> None:
         with self._log.lock:

@@ -1,13 +1,12 @@
 """Journals each call that an adapter reports, as part of the step that makes it."""
 
 import sys
-from collections.abc import Coroutine
 from hashlib import blake2b
 from typing import Any
 
 from provenance_plugin.calls import builtin
 from provenance_plugin.calls.adapter import Adapter, Request, listen
-from provenance_plugin.capture import compiled, other_apps, sites
+from provenance_plugin.capture import compiled, lookups, other_apps, sites
 from provenance_plugin.capture.recorder import Recorder, Step
 from provenance_plugin.capture.run import RUNNING, Capture, Reply
 from provenance_plugin.formats import ops
@@ -18,10 +17,11 @@ _CHANGE = ops.CALL_WRITE | ops.SEES
 
 
 def install() -> None:
-    for owner, name in ((Recorder, "call"), (Recorder, "call_ended"), (CallListener, "look_up")):
-        setattr(owner, name, compiled.hook(name, getattr(owner, name), _looked_up))
-    builtin.install()
+    for name in ("call", "call_ended"):
+        setattr(Recorder, name, compiled.hook(name, getattr(Recorder, name), None))
+    lookups.install()
     listen(CallListener())
+    builtin.install()
 
 
 class CallListener:
@@ -42,39 +42,7 @@ class CallListener:
             capture.fail()
             return None
 
-    def look_up(
-        self, adapter: Adapter, server: str, key: str, making: tuple[Any, ...]
-    ) -> Coroutine[Any, Any, Any] | None:
-        """Journals the commonest call as `begin` would, at less cost, and makes it.
-
-        `making` is an async method, its arguments, its keywords, and whether a reply of None is a
-        miss. None leaves it to `begin`.
-        """
-        if len(RUNNING) != 1 or (capture := RUNNING[0]).call_values:
-            return None
-        try:
-            step, endpoint = capture.current.get(), capture.endpoints.get((adapter, server))
-            if step is None or endpoint is None or step.owner.current_event is not step.token:
-                return None
-            seq = capture.recorder.call(step, endpoint, (key,), (), ops.CALL_READ, 0)
-        except Exception:
-            capture.fail()
-            return None
-        return _looked_up(capture, step, seq, making)
-
-
-async def _looked_up(capture: Capture, step: Step, seq: int, making: tuple[Any, ...]) -> Any:
-    method, args, kwargs, can_miss = making
-    flags = ops.MAYBE
-    try:
-        reply = await method(*args, **kwargs)
-        flags = ops.GONE if can_miss and reply is None else 0
-        return reply
-    finally:
-        try:
-            capture.recorder.call_ended(step, seq, 1, flags)
-        except Exception:
-            capture.fail()
+    shortcut = staticmethod(lookups.shortcut)
 
 
 def _step_for_stray(capture: Capture, adapter: Adapter, request: Request) -> Step | None:
@@ -133,7 +101,7 @@ class JournaledCall:
                 flags = ops.GONE * is_miss if error is None else ops.MAYBE
                 capture.recorder.call_ended(self._step, self._seq, self._count, flags)
             if self._reply is not None:
-                self._reply.end(error)
+                self._reply.end(None if error is None else type(error))
         except Exception:
             capture.fail()
 

@@ -50,12 +50,19 @@ class Reply(Protocol):
 
     def add(self, part: object) -> None: ...
 
-    def end(self, error: BaseException | None) -> None: ...
+    def end(self, failure: type[BaseException] | None) -> None: ...
 
 
 class Values(Protocol):
     def begin(self, step: Step, seq: int, adapter: Adapter, request: Request) -> Reply:
         """Called with the recorder's lock held. `seq` is the call's first, if it has targets."""
+
+    def begin_lookup(self, step: Step, seq: int, adapter: Adapter, words: tuple[str, ...]) -> int:
+        """The same for a command that reads one key, its second word. Gives the call's number."""
+
+    def end_lookup(
+        self, step: Step, number: int, reply: object, failure: type[BaseException] | None
+    ) -> None: ...
 
 
 class _Lasting:

@@ -60,8 +60,6 @@ def _prepare(owner: object, batch: ProducerBatch, is_answered: bool) -> bool:
 
     With acks=0 a refusal would go unseen, so a batch that is the largest yet asks for an answer.
     """
-    if is_answered and owner not in _limits:
-        return False
     limit, size = _limit(owner, batch.topic), batch.size
     if size >= limit.refused:
         _remove_stamps(batch)
@@ -80,6 +78,7 @@ def _accepted(limit: _Limit, size: int, sent: asyncio.Future[Any]) -> None:
 
 def _decide_retry(owner: object, batch: ProducerBatch, error: Exception, would_retry: bool) -> bool:
     if isinstance(error, MessageSizeTooLargeError | RecordListTooLargeError):
+        producer.watch(owner)
         limit = _limit(owner, batch.topic)
         limit.refused = min(limit.refused, batch.size)
         return _remove_stamps(batch)

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError
-from aiokafka.producer.sender import SendProduceReqHandler
+from aiokafka.producer.sender import Sender, SendProduceReqHandler
 from aiokafka.record.memory_records import MemoryRecords
 
 Headers = Iterable[tuple[str, bytes | None]]
@@ -73,12 +73,15 @@ def measure_records_with(counted: Callable[[Headers], Headers]) -> None:
 def before_requests(prepare: Callable[[object, ProducerBatch, bool], bool]) -> None:
     """Calls `prepare(producer, batch, is_answered)` for each attempt to send a batch.
 
-    If that returns True, the broker is asked to answer even where the producer has acks=0.
+    If that returns True, the broker is asked to answer even where the producer has acks=0. A
+    producer whose requests are all answered is left alone until `watch`.
     """
     create_request = SendProduceReqHandler.create_request
 
     def prepared(handler: Any) -> Any:
-        sender, acks = handler._sender, handler._sender._acks
+        sender = handler._sender
+        if (acks := sender._acks) and not sender.provenance_is_watched:
+            return create_request(handler)
         for batch in handler._batches.values():
             if prepare(sender, ProducerBatch(sender, batch), acks != 0):
                 sender._acks = acks or 1
@@ -87,7 +90,12 @@ def before_requests(prepare: Callable[[object, ProducerBatch, bool], bool]) -> N
         finally:
             sender._acks = acks
 
+    Sender.provenance_is_watched = False
     SendProduceReqHandler.create_request = prepared
+
+
+def watch(sender: Any) -> None:
+    sender.provenance_is_watched = True
 
 
 def after_errors(decide: Callable[[object, ProducerBatch, Exception, bool], bool]) -> None:

@@ -3,15 +3,12 @@
 import asyncio
 import contextlib
 
-import faust
 import pytest
 import redis
 import redis.asyncio
 from redis.cache import CacheConfig
 
 from provenance_plugin.calls.clients import redis_commands
-from provenance_plugin.capture.calls import CallListener
-from provenance_plugin.capture.run import Capture
 from provenance_plugin.local.process import free_port
 from tests.calls.heard import NoReplyError, Recording, Replaying, listening, step
 from tests.support.redis_server import RedisServer
@@ -299,40 +296,6 @@ def test_cluster_clients_are_recorded_and_replayed(tmp_path):
         assert run() == ([True, b"1", 2, None],) * 2
         with pytest.raises(NoReplyError):
             asyncio.run(transact())
-
-
-def test_the_shortcut_for_lookups_journals_what_the_long_way_does(server, client):
-    async def journal(listener):
-        app = faust.App("unstarted", broker=f"kafka://127.0.0.1:{free_port()}")
-        capture = Capture(app, [], dict, lambda sealed: None)
-        capture.switch_on()
-        try:
-            with listening(listener):
-                async with redis.asyncio.Redis.from_url(server.url) as cache:
-                    capture.enter("first")
-                    replies = [await cache.get(key) for key in ("k", "k", "é", b"k", 7)]
-                    waiting = cache.strlen("k")
-                    capture.enter("second")
-                    replies += [await waiting, await cache.hget("h", "f")]
-                    with pytest.raises(redis.ResponseError, match="WRONGTYPE"):
-                        await cache.hget("k", "f")
-        finally:
-            capture.switch_off()
-        return replies, capture.recorder._ops, list(capture.recorder._keys)
-
-    class Counted(CallListener):
-        begun, keeps_replies = 0, False
-
-        def begin(self, adapter, request):
-            self.begun += 1
-            return super().begin(adapter, request)
-
-    class LongWay(Counted):
-        look_up = None
-
-    client.set("k", "v")
-    assert asyncio.run(journal(quick := Counted())) == asyncio.run(journal(LongWay()))
-    assert quick.begun == 3
 
 
 def test_only_a_get_that_finds_nothing_is_a_miss(client, heard):

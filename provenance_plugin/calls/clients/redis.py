@@ -43,7 +43,7 @@ adapter.untraced = frozenset(
 # After one of these a connection may be in another database, or may drop what it is sent.
 _STATEFUL = frozenset(("SELECT", "MULTI", "RESET"))
 _LOCAL = ("localhost", "127.", "::1", "0.0.0.0", "/")
-_NOTE = "provenance_place"
+_NOTE = "provenance_place"  # on a pool. capture/compiled/lookups.c reads it too
 _BYTES = (bytes, bytearray, memoryview)
 _new = tuple.__new__
 _REPLIES = Replies(can_miss=lambda client, *words: words[:1] == ("GET",))
@@ -67,7 +67,11 @@ def _pool_place(pool: Any) -> _Place:
     host = options.get("path") or options.get("host") or getattr(pool, "service_name", None)
     is_fresh = getattr(pool, "cache", None) is None and getattr(pool, "is_master", True)
     name = f"{host}:{options.get('port', 6379)}/{options.get('db') or 0}"
-    place = vars(pool)[_NOTE] = _place(name if host and is_fresh else "", options)
+    return _noted(pool, _place(name if host and is_fresh else "", options))
+
+
+def _noted(pool: Any, place: _Place) -> _Place:
+    setattr(pool, _NOTE, place)  # `vars(pool)` would slow all of the pool's attributes
     return place
 
 
@@ -86,10 +90,10 @@ def _cluster_place(client: Any, options: dict[str, Any]) -> _Place:
 def _place_of(client: Any, commands: Iterable[Words], options: dict[str, Any]) -> _Place:
     if (pool := getattr(client, "connection_pool", None)) is None:
         return _cluster_place(client, options)
-    place: _Place = vars(pool).get(_NOTE) or _pool_place(pool)
+    place: _Place = getattr(pool, _NOTE, None) or _pool_place(pool)
     for words in commands:
         if words[0] in _STATEFUL:
-            place = vars(pool)[_NOTE] = place._replace(server="")
+            place = _noted(pool, place._replace(server=""))
     return place
 
 
@@ -134,31 +138,16 @@ def _any_command(client: Any, /, *words: Any, **options: Any) -> Request | None:
 
 
 @adapter.traces(redis.Redis, "execute_command", replies=_REPLIES)
+@adapter.traces(redis.asyncio.Redis, "execute_command", replies=_REPLIES)
 def _command(client: Any, /, *words: Any, **options: Any) -> Request | None:
     """The same as `_any_command`, but quicker for a command with one key of text."""
-    use, place = ONE_KEY.get(words[0]), client.connection_pool.__dict__.get(_NOTE)
+    use, place = ONE_KEY.get(words[0]), getattr(client.connection_pool, _NOTE, None)
     if use and place and not place[1] and len(words) > 1 and type(words[1]) is str:
         reads, writes, replaces, tells = use
         key = (words[1],)
         fields = reads and key, writes and key, replaces, tells, place[0], words, None
         return _new(Request, fields)
     return _any_command(client, *words, **options)
-
-
-_traced = adapter._wrapper(_command, _REPLIES, adapter._await)
-_LOOKUPS = {name for name, use in ONE_KEY.items() if use.reads}
-
-
-def _async_command(wrapped: Any, client: Any, words: Any, options: Any) -> Any:
-    """A lookup for each record is common enough to have the listener's shortcut."""
-    if len(words) > 1 and type(name := words[0]) is str is type(words[1]) and name in _LOOKUPS:
-        look_up, place = _Listening.look_up, client.connection_pool.__dict__.get(_NOTE)
-        if look_up and place and not place[1]:
-            making = wrapped, words, options, name == "GET"
-            reply = look_up(adapter, place[0], words[1], making)
-            if reply is not None:
-                return reply
-    return _traced(wrapped, client, words, options)
 
 
 def _watch(reply: object, pipeline: Any, /, *words: Any, **options: Any) -> object:
@@ -226,9 +215,16 @@ def _make_client(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
 def _blind_to(thing: object) -> str | None:
     """`client.json()` and its like keep the client's method as it was then."""
     method = getattr(thing, "__dict__", {}).get("execute_command")
-    if method is None or isinstance(method, wrapt.BoundFunctionWrapper):
+    if method is None or hasattr(method, "__wrapped__"):
         return None
     return "it was made before capture began"
+
+
+def _shorten_lookups(client: Any) -> None:
+    """A lookup for each record is common enough to have a compiled form."""
+    if shortcut := _Listening.shortcut:
+        can_miss = {name: name == "GET" for name, use in ONE_KEY.items() if use.reads}
+        client.execute_command = shortcut(adapter, vars(client)["execute_command"], can_miss)
 
 
 def _install(client: Any, cluster: Any) -> None:
@@ -238,6 +234,7 @@ def _install(client: Any, cluster: Any) -> None:
     for pipeline in (client.Pipeline, cluster.ClusterPipeline):
         wrapt.wrap_function_wrapper(pipeline, "execute", _execute)
         adapter.traced.add(f"{pipeline.__module__}.{pipeline.__name__}.execute")
+    _shorten_lookups(client.Redis)
     wrapt.wrap_function_wrapper(client.Redis, "__init__", _make_client)
     in_replay(cluster.NodesManager, "initialize", nothing)
     if transaction := getattr(cluster, "TransactionStrategy", None):
@@ -253,8 +250,6 @@ def _install(client: Any, cluster: Any) -> None:
 
 
 adapter.blind_to = _blind_to
-wrapt.wrap_function_wrapper(redis.asyncio.Redis, "execute_command", _async_command)
-adapter.traced.add("redis.asyncio.client.Redis.execute_command")
 _install(redis.client, redis.cluster)
 _install(redis.asyncio.client, redis.asyncio.cluster)
 wrapt.wrap_function_wrapper(Script, "__call__", _call_script)

@@ -1,12 +1,12 @@
 /* The common cases of capture/recorder.py. Whatever would seal a batch or resume a step is declined. */
 #include "shared.h"
 
-static int call_lock(PyObject *recorder, PyObject *method) {
+int call_lock(PyObject *recorder, PyObject *method) {
     OWNED result = PyObject_CallMethodNoArgs(SLOT(recorder, Recorder, _lock), method);
     return result ? 0 : -1;
 }
 
-static Outcome unlock(PyObject *recorder, Outcome outcome) {
+Outcome unlock(PyObject *recorder, Outcome outcome) {
     PyObject *error = outcome == FAILED ? take_exception() : NULL;
     int released = call_lock(recorder, names.release);
     if (error) raise_again(error);

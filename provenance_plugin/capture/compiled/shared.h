@@ -29,7 +29,8 @@
     X(__missing__) X(acquire) X(app) X(append) X(clear) X(current_event) X(data) X(fail) \
     X(get_topic_name) X(got) X(headers) X(message) X(offset) X(on_key_get) X(on_key_set) \
     X(partition) X(popleft) X(provenance_capture) X(provenance_changelog_of) X(provenance_send) \
-    X(provenance_tap) X(release) X(result) X(set_failed) X(topic)
+    X(provenance_tap) X(release) X(result) X(set_failed) X(topic) \
+    X(begin_lookup) X(connection_pool) X(provenance_place)
 
 #define AS_OBJECT(name) PyObject *name;
 #define AS_NUMBER(name) long name;
@@ -63,10 +64,13 @@ HOOK(table_set);
 HOOK(recorder_call);
 HOOK(recorder_call_ended);
 HOOK(look_up);
+HOOK(end_lookup);
 
 /* DECLINED has changed nothing, so Python can do it all. FAILED has an exception set. */
 typedef enum { FAILED = -1, DECLINED, DONE } Outcome;
 
+int call_lock(PyObject *recorder, PyObject *method);
+Outcome unlock(PyObject *recorder, Outcome outcome);
 Outcome record_begin(PyObject *recorder, PyObject *step);
 Outcome record_access(PyObject *recorder, PyObject *step, long code, PyObject *shard,
                       PyObject *key, long long *seq);
