@@ -16,7 +16,7 @@ demo: $(VENV)/installed
 
 # make test ARGS=tests/trace
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # Tests on each older Faust, and on the newest Python. make test-versions ARGS="--only python3.14"
 test-versions: $(VENV)/installed-dev

@@ -11,6 +11,10 @@ from tests.support.rig import Rig, unique_name  # noqa: E402
 from tests.support.shared_broker import ask_for_broker, offer_broker  # noqa: E402
 
 _SOCKET = "TEST_BROKER_SOCKET"
+_LONGEST = (
+    *("faults/", "replay/test_examples", "replay/test_demos", "test_packaging", "compatibility/"),
+    *("security/", "ecg/", "replay/", "capture/", "payments/", "river/", "exports/", "web/"),
+)
 
 
 def pytest_configure(config):
@@ -21,6 +25,18 @@ def pytest_configure(config):
         stack = contextlib.ExitStack()
         config.add_cleanup(stack.close)
         os.environ[_SOCKET] = stack.enter_context(offer_broker())
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no process is left to finish one alone."""
+
+    def place(item):
+        name = item.nodeid.removeprefix("tests/")
+        return next(
+            (n for n, start in enumerate(_LONGEST) if name.startswith(start)), len(_LONGEST)
+        )
+
+    items.sort(key=place)
 
 
 @pytest.hookimpl(wrapper=True)

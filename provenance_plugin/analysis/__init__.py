@@ -15,6 +15,7 @@ import faust
 from provenance_plugin.analysis import outsiders, peek, roots, verdict
 from provenance_plugin.analysis.app_code import AppCode
 from provenance_plugin.analysis.cursor import Cursor
+from provenance_plugin.analysis.flow import Flow, read_flows
 from provenance_plugin.analysis.kinds import Kind
 from provenance_plugin.analysis.refs import (
     CallFrame,
@@ -45,6 +46,7 @@ class Survey:
     files: dict[str, str] = field(
         default_factory=dict
     )  # the name of each file that was read, by path
+    flows: dict[str, Flow] = field(default_factory=dict)
 
 
 def describe(app: faust.App, constants: Sequence[object] = ()) -> list[PE]:
@@ -59,20 +61,22 @@ def survey(app: faust.App, constants: Sequence[object] = ()) -> Survey:
     # A declared constant is not read. Its code is still the PE's code, and its calls are made.
     pes = [
         replace(pe, code=whole.code, calls=whole.calls) if pe.code and whole.code else pe
-        for pe, whole in zip(found.pes, _survey(app, ()).pes, strict=True)
+        for pe, whole in zip(found.pes, _survey(app, (), with_flow=False).pes, strict=True)
     ]
     return replace(found, pes=pes)
 
 
-def _survey(app: faust.App, constants: Sequence[object]) -> Survey:
+def _survey(app: faust.App, constants: Sequence[object], *, with_flow: bool = True) -> Survey:
     entries: list[roots.EntryPoint] = []
     try:
         for entry in roots.entries(app):
             entries.append(entry)  # those before a failure are still reported
         try:
-            return _describe(_world(app, entries, constants, is_coarse=False), entries)
+            world = _world(app, entries, constants, is_coarse=False)
+            return _describe(world, entries, with_flow=with_flow)
         except (TooLargeError, RecursionError):
-            return _describe(_world(app, entries, constants, is_coarse=True), entries)
+            world = _world(app, entries, constants, is_coarse=True)
+            return _describe(world, entries, with_flow=with_flow)
     except TooLargeError:
         reason = f"the app is too large to analyse in {WORK_LIMIT:,} operations"
     except RecursionError:
@@ -98,7 +102,7 @@ def _spot(entry: roots.EntryPoint) -> Spot:
     return Spot(function.__code__.co_filename, function.__code__.co_firstlineno)
 
 
-def _describe(world: AppModel, entries: list[roots.EntryPoint]) -> Survey:
+def _describe(world: AppModel, entries: list[roots.EntryPoint], *, with_flow: bool) -> Survey:
     starts = [_start(world, _root(entry.pe), _spot(entry)) for entry in entries]
     readings: list[_RootReader] = [(at, e.read) for at, e in zip(starts, entries, strict=True)]
     _settle(world, readings)
@@ -110,12 +114,15 @@ def _describe(world: AppModel, entries: list[roots.EntryPoint]) -> Survey:
         verdict.conclude(world, at.context.root, replace(entry.pe, **at.spot._asdict()), found)
         for at, entry in zip(starts, entries, strict=True)
     ]
+    flows = read_flows(world, list(zip(entries, pes, found, strict=False))) if with_flow else {}
+    pes = [replace(pe, unsure=flows[pe.name].unsure) if flows else pe for pe in pes]
     by_name = {pe.name: each for pe, each in zip(pes, found, strict=False)}
     return Survey(
         pes,
         {name: each.table_uses for name, each in by_name.items()},
         {name: each.trusted_lines - each.explained_lines for name, each in by_name.items()},
         world.files(),
+        flows,
     )
 
 

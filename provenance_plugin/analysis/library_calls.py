@@ -1,6 +1,5 @@
 """What a call into a library may read, change, call back and return."""
 
-import sys
 from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 
 from provenance_plugin.analysis import (
@@ -66,17 +65,13 @@ def _dotted(callee: Ref) -> str:
     return f"{held.get('__module__', 'builtins')}.{held.get('__qualname__', callee.name)}"
 
 
-def _is_known(dotted: str) -> bool:
-    return dotted.partition(".")[0] in sys.stdlib_module_names or among(dotted, library.PURE)
-
-
 def _by_name(at: Cursor, dotted: str, arguments: Arguments) -> Refs:
     last = dotted.rpartition(".")[2]
     if among(dotted, library.DYNAMIC):
         at.gap("runs code or looks up names at run time")
         return [at.frame.module]
     is_quiet = among(dotted, library.HARMLESS) or dotted == "builtins.print"
-    is_known = is_quiet or _is_known(dotted) or among(dotted, library.METRICS)
+    is_known = is_quiet or library.is_known(dotted) or among(dotted, library.METRICS)
     if (
         among(dotted, library.OUTSIDE)
         or (dotted.startswith("pandas.") and last.startswith("read_"))
@@ -145,7 +140,7 @@ def _instance(at: Cursor, cls: Ref, arguments: Arguments) -> Refs:
     last = cls.key.rpartition(".")[2]
     kind = kinds.of_instances(cls.value, at.world.own)
     if kind is Kind.OPAQUE:
-        if _is_known(cls.key):
+        if library.is_known(cls.key):
             return _by_name(at, cls.key, arguments)
         if ("builder", cls) not in at.world.memo:
             at.world.memo["builder", cls] = trusted.only_builds_values(cls.value, at.world.own)
@@ -254,7 +249,7 @@ def _class_method(at: Cursor, cls: Ref, name: str, arguments: Arguments) -> Refs
         for ref in arguments.at(0):
             listing.member(at, ref, name)
         return [x for ref in arguments.at(0) for x in method(at, objects.whole(ref), name, rest)]
-    if kinds.of_instances(cls.value, at.world.own) is Kind.OPAQUE and not _is_known(cls.key):
+    if kinds.of_instances(cls.value, at.world.own) is Kind.OPAQUE and not library.is_known(cls.key):
         return _outside(at, f"{cls.key}.{name}", arguments)
     at.world.add_data_class(cls.value)
     return _by_name(at, f"{peek.class_name(definer)}.{name}", arguments)

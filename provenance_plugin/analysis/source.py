@@ -2,13 +2,11 @@
 
 import ast
 import hashlib
-import linecache
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from types import CodeType
-from typing import Any
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -17,12 +15,12 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 class Source:
     """One file. It is empty if the file cannot be read."""
 
-    def __init__(self, file: str, module_globals: dict[str, Any]) -> None:
-        linecache.checkcache(file)
+    def __init__(self, file: str, text: str) -> None:
+        self._file = file
         try:
             with warnings.catch_warnings(action="ignore"):
-                self.tree = ast.parse("".join(linecache.getlines(file, module_globals)))
-        except (SyntaxError, ValueError):
+                self.tree = ast.parse(text)
+        except (SyntaxError, ValueError, RecursionError):
             self.tree = ast.Module([], [])
         self._functions: dict[tuple[str, int], list[FunctionNode]] = defaultdict(list)
         for node in ast.walk(self.tree):
@@ -41,6 +39,19 @@ class Source:
             if _could_compile_to(node, named)
         ]
 
+    def compiles_to(self, code: CodeType) -> bool:
+        """Whether the file still has this code, at the very same positions."""
+        return _fingerprint(code) in self._fingerprints
+
+    @cached_property
+    def _fingerprints(self) -> set[tuple[object, ...]]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                compiled = compile(self.tree, self._file, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError):
+            return set()
+        return set(map(_fingerprint, _nested(compiled)))
+
     @cached_property
     def assignments(self) -> dict[str, int]:
         """The line that first assigns each global."""
@@ -49,6 +60,26 @@ class Source:
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 lines.setdefault(node.id, node.lineno)
         return lines
+
+
+def _fingerprint(code: CodeType) -> tuple[object, ...]:
+    return (code.co_qualname, code.co_code, code.co_names, tuple(code.co_positions()))
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def suspends(node: ast.AST) -> bool:
+    """Whether other steps can run while this is evaluated."""
+    return any(
+        isinstance(inner, ast.Await | ast.Yield | ast.YieldFrom)
+        or getattr(inner, "is_async", False)
+        for inner in ast.walk(node)
+    )
 
 
 def _could_compile_to(node: FunctionNode, names: set[str]) -> bool:
@@ -119,6 +150,12 @@ class Scope:
     @cached_property
     def parents(self) -> dict[ast.AST, ast.AST]:
         return {child: node for node in in_scope(self.body) for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def captured(self) -> set[str]:
+        """Its locals that a function within it may use."""
+        inner = (n for n in in_scope(self.body) if isinstance(n, FunctionNode | ast.ClassDef))
+        return self.locals & {n.id for f in inner for n in ast.walk(f) if isinstance(n, ast.Name)}
 
     @cached_property
     def digest(self) -> str:

@@ -6,6 +6,7 @@ statements does not matter, and an alias leads to the same cell as the original 
 """
 
 import ast
+import linecache
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from pathlib import Path
@@ -79,7 +80,8 @@ class AppModel:
 
     def source(self, file: str, module_globals: dict[str, Any]) -> Source:
         if file not in self._sources:
-            self._sources[file] = Source(file, module_globals)
+            linecache.checkcache(file)
+            self._sources[file] = Source(file, "".join(linecache.getlines(file, module_globals)))
         return self._sources[file]
 
     def scope(self, function: FunctionNode) -> Scope:

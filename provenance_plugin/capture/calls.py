@@ -72,16 +72,18 @@ class JournaledCall:
         self._reader: Step | None = None if writes else step
         if tells and not sites.is_discarded(sys._getframe(), adapter.library):  # noqa: SLF001
             reads, self._reader = (*reads, *writes), step
-        code = ops.CALL_WRITE if replaces else _CHANGE
+        placed = capture.placement(step)
+        read, code = (
+            ops.CALL_READ | placed.read,
+            (ops.CALL_WRITE if replaces else _CHANGE) | placed.effect,
+        )
         self._count, values = len(reads) + len(writes), capture.call_values
         self._reply: Reply | None = None
         if values is None:
-            self._seq = capture.recorder.call(step, endpoint, reads, writes, ops.CALL_READ, code)
+            self._seq = capture.recorder.call(step, endpoint, reads, writes, read, code)
         else:
             with capture.recorder.lock:  # so that no batch of values ends between the two
-                self._seq = capture.recorder.call(
-                    step, endpoint, reads, writes, ops.CALL_READ, code
-                )
+                self._seq = capture.recorder.call(step, endpoint, reads, writes, read, code)
                 self._reply = values.begin(step, self._seq, adapter, request)
         self.keeps_reply = values is not None
 
@@ -114,7 +116,7 @@ class JournaledCall:
             if (step := step or capture.reading_step()) is not None:
                 self._reader, targets = step, (*request.reads, *request.writes)
                 # The request went out earlier, so no later write is known to have come before it.
-                code = ops.CALL_READ | ops.MAYBE
+                code = ops.CALL_READ | ops.MAYBE | capture.placement(step).read
                 seq = capture.recorder.call(step, self._endpoint, targets, (), code, 0)
                 capture.recorder.call_ended(step, seq, len(targets), 0)
         except Exception:

@@ -9,6 +9,7 @@ from provenance_plugin.capture import (
     calls,
     clearing,
     compiled,
+    placing,
     recorder,
     run,
     sends,
@@ -33,6 +34,7 @@ def install() -> None:
     size_limit.install()
     tables.install()
     clearing.install()
+    placing.install()
     undecodable.install()
     if not switched_off(variable("CALLS")):
         calls.install()
@@ -41,7 +43,7 @@ def install() -> None:
 def _shared_with_compiled_hooks() -> dict[str, object]:
     classes = (recorder.Step, recorder.Recorder, run.Capture, taps.Tap, streams.StreamTap)
     return {
-        **{kind.__name__: kind for kind in (*classes, PendingMessage)},
+        **{kind.__name__: kind for kind in (*classes, placing.Placer, PendingMessage)},
         **{name: vars(ops)[name] for name in ("BEGIN", "SEND", "READ", "WRITE", "UPDATE", "SOLE")},
         **{name: vars(ops)[name] for name in ("CALL", "CALL_READ", "RETURN")},
         **{f"SITE_{n}": vars(sites)[n] for n in ("PLAIN", "UPDATE", "UNCHANGED", "PASSING")},

@@ -36,8 +36,8 @@ class Step:
     port: int
     offset: int
     sole: int  # SOLE until the step takes in more than its trigger
-    # (shard, key) of what the step can still see change, with no key for a whole shard.
-    held: dict[tuple[int, Hashable], None] | None
+    # What it can still see change: shard, key (none for a whole shard), and the read's flow bits.
+    held: dict[tuple[int, Hashable, int], None] | None
     owner: Any
     token: object
 
@@ -63,6 +63,7 @@ class Recorder:
         "_ops",
         "_outlets",
         "_triggers",
+        "placers",
     )
 
     def __init__(
@@ -81,6 +82,9 @@ class Recorder:
         self.shards: list[Shard] = []
         self.endpoints: list[Endpoint] = []
         self.topics: list[str] = []
+        # Of the PEs in whose steps some read does not reach some effect: by name, and by port.
+        self.placer_of: dict[str, Any] = {}
+        self.placers: list[Any] = []
         self._on_sealed = on_sealed
         self._open_steps = open_steps
         self._clock = clock
@@ -131,6 +135,7 @@ class Recorder:
                 self._port_ids[port] = len(self.ports)
                 self.ports.append(port)
                 self._triggers.append(trigger)
+                self.placers.append(None if port.role else self.placer_of.get(port.pe))
                 self._stamp_bits.append(stamp.fixed_bits(self.run, port.topic))
                 self._blank_stamps.append(self._stamp_bits[-1].to_bytes(STAMP_BYTES))
             return self._port_ids[port]
@@ -229,24 +234,24 @@ class Recorder:
                 self._seal_full()
             self._ops += (ops.RETURN | flags, step.id, count, first)
 
-    def hold(self, step: Step, shard: int, key: Hashable) -> None:
+    def hold(self, step: Step, shard: int, key: Hashable, bits: int = 0) -> None:
         """Notes that the step keeps a live view of a cell, which other steps may change."""
         if step.held is None:
             step.held = {}
-        step.held[shard, key if len(step.held) < _MAX_HELD else None] = None
+        step.held[shard, key if len(step.held) < _MAX_HELD else None, bits] = None
 
-    def scan(self, step: Step, shard: int, size: int) -> None:
+    def scan(self, step: Step, shard: int, size: int, bits: int = 0) -> None:
         step.sole = 0
-        self._append(step, ops.SCAN, shard, size)
+        self._append(step, ops.SCAN | bits, shard, size)
 
-    def hand_off(self, step: Step, topic: str, detail: int = 0) -> int:
+    def hand_off(self, step: Step, topic: str, detail: int = 0, bits: int = 0) -> int:
         """Journals a value that stays in this process as if it were a record. Gives its offset."""
-        seq, _ = self.stamped_send(step, topic, detail)
+        seq, _ = self.stamped_send(step, topic, detail, bits)
         self.ack(seq, topic, 0, seq)
         return seq
 
-    def mark(self, step: Step, label: int, value: int) -> int:
-        return self._append(step, ops.MARK, label, value)
+    def mark(self, step: Step, label: int, value: int, bits: int = 0) -> int:
+        return self._append(step, ops.MARK | bits, label, value)
 
     def settle(self, step: Step) -> None:
         """Ends a step that may have copied one held value into another, unseen."""
@@ -254,12 +259,14 @@ class Recorder:
             if self._latest is not step and step.held and len(step.held) > 1:
                 self._resume(step)
 
-    def stamped_send(self, step: Step, topic: str, detail: int = 0) -> tuple[int, bytes]:
+    def stamped_send(
+        self, step: Step, topic: str, detail: int = 0, bits: int = 0
+    ) -> tuple[int, bytes]:
         """Journals a send to Kafka, and gives its seq and the stamp for its record."""
         port = self._outlets.get(topic)
         if port is None:
             port = self._outlets[topic] = self.outlet(topic, -1)
-        seq = self._append(step, SEND, port, detail)
+        seq = self._append(step, SEND | bits, port, detail)
         trigger = self._triggers[step.port]
         if trigger is None or not 0 <= step.offset < 2**40:
             trigger = NO_TRIGGER
@@ -267,8 +274,8 @@ class Recorder:
             trigger |= step.offset | stamp.SOLE
         else:
             trigger |= step.offset
-        bits = self._stamp_bits[port] | seq << SEQ_SHIFT | trigger
-        return seq, b2a_base64(bits.to_bytes(STAMP_BYTES), newline=False)
+        whole = self._stamp_bits[port] | seq << SEQ_SHIFT | trigger
+        return seq, b2a_base64(whole.to_bytes(STAMP_BYTES), newline=False)
 
     def write_stamp(self, seq: int, port: int) -> bytes:
         """The stamp of a changelog record, by which a recovered value finds its write."""
@@ -387,8 +394,8 @@ class Recorder:
     def _resume(self, step: Step) -> None:
         """Other steps have run since this one's last operation, so it reads what it holds anew."""
         self._latest = step
-        for shard, key in step.held or ():
+        for shard, key, bits in step.held or ():
             if key is None:
-                self.scan(step, shard, ops.RESCAN)
+                self.scan(step, shard, ops.RESCAN, bits)
             else:
-                self.access(step, ops.READ | ops.LOOSE | ops.MAYBE, shard, key)
+                self.access(step, ops.READ | ops.LOOSE | ops.MAYBE | bits, shard, key)

@@ -67,8 +67,7 @@ class RocksTap(Tap):
     def scanned(self) -> None:
         if (step := self.capture.reading_step()) is not None:
             for partition in hooks.open_partitions(self._store):
-                self.recorder.scan(step, self._shard_of(partition), -1)
-                self.recorder.hold(step, self._shard_of(partition), None)
+                self.scan_shard(step, self._shard_of(partition), -1)
 
     def applied_cell(self, event: EventT[Any]) -> tuple[int, Hashable]:
         hooks.ensure_open(self._store, event.message.partition)

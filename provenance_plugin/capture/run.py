@@ -15,10 +15,12 @@ from typing import Any, Protocol
 
 import faust
 
+from provenance_plugin.analysis.flow import Flow, Placement
 from provenance_plugin.calls import threads
 from provenance_plugin.calls.adapter import Adapter, Request
+from provenance_plugin.capture.placing import Placer
 from provenance_plugin.capture.recorder import Recorder, Sealed, Step
-from provenance_plugin.formats import ops
+from provenance_plugin.formats import flow, ops
 from provenance_plugin.formats.ops import Port, Shard
 from provenance_plugin.formats.stamp import RUN_BITS
 from provenance_plugin.formats.topology import PE, Table, Topology
@@ -28,6 +30,8 @@ from provenance_plugin.settings import calls_mode
 logger = logging.getLogger("faust_provenance")
 
 ENDED = object()
+_UNPLACED = Placement(0, 0, 0, 0, 0)
+_OF_VARIABLE = flow.read_bits(flow.VARIABLES)
 RUNNING: list["Capture"] = []  # in this process, in the order in which they began
 
 
@@ -93,6 +97,7 @@ class Capture:
         self.tables: list[Table] = []
         self.streams: weakref.WeakSet[StepHolder] = weakref.WeakSet()
         self.watchers: dict[str, Watcher] = {}  # by PE, set before the agents start
+        self.overwriting: dict[str, StepHolder] = {}  # by PE
         self.calls = calls_mode()
         self.endpoints: dict[tuple[object, str], int] = {}  # by adapter and server
         self.call_values: Values | None = None
@@ -114,6 +119,18 @@ class Capture:
             for topic in pe.inputs:
                 self.recorder.topic_number(topic)
         self._reset_variables()
+
+    def follow(self, flows: dict[str, Flow]) -> None:
+        """Before any step. A PE in which every read reaches every later effect needs no placing."""
+        self.recorder.placer_of = {pe: Placer(each) for pe, each in flows.items() if each.narrows}
+
+    def placement(self, step: Step) -> Placement:
+        placer = self.recorder.placers[step.port]
+        return _UNPLACED if placer is None else placer.place()
+
+    def effect_bits(self, step: Step) -> int:
+        placer = None if step.sole else self.recorder.placers[step.port]
+        return 0 if placer is None else placer.place().effect
 
     def switch_on(self) -> None:
         vars(self.app)["provenance_capture"] = self
@@ -158,9 +175,21 @@ class Capture:
         return self._variables.get(pe, ())
 
     def borrow_variables(self, step: Step, variables: tuple[bytes, ...]) -> None:
+        bits = 0 if self.recorder.placers[step.port] is None else _OF_VARIABLE
         for key in variables:
-            self.recorder.access(step, ops.BORROW, self._variable_shard, key)
-            self.recorder.hold(step, self._variable_shard, key)
+            self.recorder.access(step, ops.BORROW | bits, self._variable_shard, key)
+            self.recorder.hold(step, self._variable_shard, key, bits)
+
+    def overwrite_variables(self, step: Step, variables: tuple[bytes, ...], bits: int) -> None:
+        """For a step that replaces them all, unless it fails. No other PE uses them."""
+        for key in variables:
+            self.recorder.access(step, ops.READ | _OF_VARIABLE, self._variable_shard, key)
+            self.recorder.access(step, ops.WRITE | ops.LATE | bits, self._variable_shard, key)
+
+    def keep_variables(self, step: Step) -> None:
+        """The step may have failed before it replaced them."""
+        for key in self.variables_of(self.recorder.ports[step.port].pe):
+            self.recorder.access(step, ops.UPDATE | ops.LATE | ops.LOOSE, self._variable_shard, key)
 
     def send_detail(self, step: Step, topic: str, key: Any, value: Any) -> int:
         watcher = self.watchers.get(self.recorder.ports[step.port].pe) if self.watchers else None

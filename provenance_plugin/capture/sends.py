@@ -105,7 +105,7 @@ def journal_send(capture: Capture, topic: Any, future: Any) -> bytes | None:
     if capture.watchers or ELEMENT_CURSOR.get() >= 0:
         detail = capture.send_detail(step, name, future.message.key, future.message.value)
     recorder = capture.recorder
-    seq, stamped = recorder.stamped_send(step, name, detail)
+    seq, stamped = recorder.stamped_send(step, name, detail, capture.effect_bits(step))
     future.provenance_send = recorder, seq
     return stamped
 
@@ -190,7 +190,9 @@ def _handing_off(original: Any) -> Any:
                     topic = channel_topic(capture, channel)
                     step = capture.live_step() or capture.stray_step()
                     detail = capture.send_detail(step, topic, value.key, value.value)
-                    offset = capture.recorder.hand_off(step, topic, detail)
+                    offset = capture.recorder.hand_off(
+                        step, topic, detail, capture.effect_bits(step)
+                    )
                     handoffs = vars(value).setdefault("provenance_handoffs", {})
                     handoffs.setdefault(topic, []).append(offset)
                 else:

@@ -89,6 +89,7 @@ class CaptureService(Service):
         self.counters = self._outbox.counters
         self._evidence = PendingEvidence()
         self._capture = capture = Capture(app, survey.pes, self._declared, self._sealed)
+        capture.follow(survey.flows)
         connection = Connection(tuple(servers), auth)
         self._sender = Sender(capture, self._outbox, self._evidence, connection, Topics.named())
         taps = [tables.tap_table(capture, table) for table in app.tables.values()]

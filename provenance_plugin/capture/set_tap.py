@@ -15,19 +15,22 @@ class SetTap(Tap):
     def got(self, key: Any, value: Any, site: int) -> None:
         step = self.capture.reading_step()
         if step is not None and site != sites.SET_CHANGE:
+            placed, spelled = self.capture.placement(step), self.spell(key)
             if value:
-                self.recorder.access(step, ops.READ | ops.LOOSE, self._shard, self.spell(key))
-            self.recorder.hold(step, self._shard, self.spell(key))
+                self.recorder.access(step, ops.READ | ops.LOOSE | placed.read, self._shard, spelled)
+            self.recorder.hold(step, self._shard, spelled, placed.held)
 
     def found(self, key: Any, site: int) -> None:
         # Merely looking a key up creates its set, so one may exist that nothing has written.
         if (step := self.capture.reading_step()) is not None:
             code = ops.READ | ops.LOOSE | (0 if self.table.data[key] else ops.MAYBE)
+            code |= self.capture.placement(step).read
             self.recorder.access(step, code, self._shard, self.spell(key))
 
     def changing(self, key: Any) -> None:
         step = self.capture.live_step() or self.capture.stray_step()
         code = (ops.UPDATE if self.table.data[key] else ops.WRITE) | ops.LOOSE
+        code |= self.capture.effect_bits(step)
         seq = self.recorder.access(step, code, self._shard, self.spell(key))
         self.stamps.clear()
         self.stamps.append(self.recorder.write_stamp(seq, self._changelog))

@@ -9,13 +9,14 @@ import ast
 import builtins
 import linecache
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import islice
 from types import CodeType, FrameType
 
 from faust.tables.wrappers import WindowWrapper
 
+from provenance_plugin.analysis import source
 from provenance_plugin.capture import usage
 from provenance_plugin.faust_private import hooks
 
@@ -76,37 +77,19 @@ def is_discarded(frame: FrameType | None, library: str) -> bool:
 
 
 def _sites_in(code: CodeType, classify: _Classify) -> dict[_Span, int]:
-    source = "".join(linecache.getlines(code.co_filename))
-    compiled, sites = _read(code.co_filename, source, classify)
-    return sites if _fingerprint(code) in compiled else {}
-
-
-def _fingerprint(code: CodeType) -> tuple[object, ...]:
-    return (code.co_qualname, code.co_code, code.co_names, tuple(code.co_positions()))
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
+    file, sites = _read(code.co_filename, "".join(linecache.getlines(code.co_filename)), classify)
+    return sites if file.compiles_to(code) else {}
 
 
 @lru_cache(maxsize=16)
-def _read(
-    filename: str, source: str, classify: _Classify
-) -> tuple[set[tuple[object, ...]], dict[_Span, int]]:
-    try:
-        tree = ast.parse(source)
-        compiled = compile(tree, filename, "exec", dont_inherit=True)
-    except (SyntaxError, ValueError, RecursionError):
-        return set(), {}
-    uses = usage.Usage(tree)
+def _read(filename: str, text: str, classify: _Classify) -> tuple[source.Source, dict[_Span, int]]:
+    file = source.Source(filename, text)
+    uses = usage.Usage(file.tree)
     sites: dict[_Span, int] = {}
-    for node in ast.walk(tree):
+    for node in ast.walk(file.tree):
         if isinstance(node, ast.expr) and (site := classify(node, uses)):
             sites[node.lineno, node.end_lineno, node.col_offset, node.end_col_offset] = site
-    return set(map(_fingerprint, _nested(compiled))), sites
+    return file, sites
 
 
 def _classify_call(node: ast.AST, uses: usage.Usage) -> int:
@@ -136,7 +119,7 @@ def _classify_access(node: ast.AST, uses: usage.Usage) -> int:
         reads_one = method in ("get", "value", "now", "current", "delta")
         return UNCHANGED if reads_one and uses.only_read(node) else PLAIN
     if isinstance(parent, ast.AugAssign) and parent.target is node:
-        return PLAIN if usage.suspends(parent.value) else UPDATE
+        return PLAIN if source.suspends(parent.value) else UPDATE
     if isinstance(node.ctx, ast.Load):
         if uses.is_statement_call(node, ("add", "discard", "update")):
             return SET_CHANGE

@@ -81,9 +81,19 @@ class StreamTap:
         self._role = ""
         self._watcher: Watcher | None = None
         self._variables: tuple[bytes, ...] = ()
+        self._overwrite: int | None = None
         self._ports: dict[TP, tuple[int, bytes]] = {}
         self._is_topic = isinstance(stream.channel, TopicT)
         capture, agent = self._app.provenance_capture, current_agent()
+        # An agent gets a new stream when it has failed or been cancelled.
+        if (
+            capture
+            and agent
+            and (ended := capture.overwriting.pop(agent.name, None))
+            and ended.step
+        ):
+            with capture.guard():
+                capture.keep_variables(ended.step)
         if capture and agent and self._is_topic and hooks.previous_stream(stream) is not None:
             with capture.guard():
                 if hooks.previous_stream(stream).channel is not stream.channel:
@@ -110,7 +120,9 @@ class StreamTap:
                     step.owner, step.token = stream, event
                     self.step = step
                     capture.current.set(step)
-                    if self._variables:
+                    if self._overwrite is not None and event.value is not None:
+                        capture.overwrite_variables(step, self._variables, self._overwrite)
+                    elif self._variables:
                         capture.borrow_variables(step, self._variables)
                     if self._watcher is not None:
                         self._watcher.began(step, [event])
@@ -196,6 +208,13 @@ class StreamTap:
         elif hooks.forwards(stream) and pure:
             self._role = ops.RELAY
         self._variables = () if self._role and pure else capture.variables_of(self._pe)
+        placer = capture.recorder.placer_of.get(self._pe)
+        is_direct = not (
+            hooks.user_callbacks(stream) or hooks.collects(stream) or hooks.forwards(stream)
+        )
+        self._overwrite = placer.flow.overwrite if placer and is_direct else None
+        if self._overwrite is not None:
+            capture.overwriting[self._pe] = self
         self._watcher = capture.watchers.get(self._pe)
         capture.streams.add(self)
 

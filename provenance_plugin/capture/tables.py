@@ -164,9 +164,12 @@ def _deleting(original: Any) -> Any:
 def _finding(original: Any) -> Any:
     def contains(table: Any, key: Any) -> Any:
         found = original(table, key)
-        if found and (tap := table.provenance_tap) is not None:
+        if (tap := table.provenance_tap) is not None:
             try:
-                tap.found(key, site_of(_caller(1)))
+                if found:
+                    tap.found(key, site_of(_caller(1)))
+                elif tap.recorder.placer_of:
+                    tap.missed(key, PLAIN)
             except Exception:
                 tap.capture.fail()
         return found

@@ -6,12 +6,13 @@ from typing import Any
 
 from faust.types import EventT
 
+from provenance_plugin.analysis.flow import holds_scalars
 from provenance_plugin.capture import shapes, sites
 from provenance_plugin.capture.recorder import Step
 from provenance_plugin.capture.run import Capture
 from provenance_plugin.capture.shapes import SCALARS
 from provenance_plugin.faust_private import hooks
-from provenance_plugin.formats import ops, stamp
+from provenance_plugin.formats import flow, ops, stamp
 from provenance_plugin.formats.ops import Shard
 
 
@@ -36,6 +37,7 @@ class Tap:
         self._shard = self.recorder.shard(Shard(table.name))
         self._default = shapes.default_of(table.default)
         self.holds_mutables = False
+        self._is_taken_for_scalars = holds_scalars(table)  # by the analysis of flow
         self._is_memory = hooks.store_kind(table) == "memory"
         self._changelog_failed_in = -1
 
@@ -62,31 +64,34 @@ class Tap:
         if site == sites.UPDATE:
             self.updating[self.spell(key)] = True
             return
-        step = self.capture.reading_step()
         if type(value) in SCALARS or shapes.is_scalar(value):
-            if step is not None and site != sites.BOOKKEEPING:
-                self.recorder.access(step, ops.READ, self.shard_read(key), self.spell(key))
+            self.found(key, site)
             return
-        shared = self.shares_objects and not shapes.is_frozen(value)
+        step = self.capture.reading_step()
+        shared = self._is_shared(value)
         changes = shared and not (site == sites.UNCHANGED and shapes.is_flat(value))
         if step is None and not changes:
             return
         step = step or self.capture.stray_step()
-        shard, spelled = self.shard_read(key), self.spell(key)
+        shard, spelled, placed = self.shard_read(key), self.spell(key), self.capture.placement(step)
         read = ops.READ if not changes and shapes.is_flat_model(value) else ops.READ | ops.LOOSE
-        self.recorder.access(step, ops.BORROW if changes else read, shard, spelled)
+        code = ops.BORROW | placed.late if changes else read
+        self.recorder.access(step, code | placed.read, shard, spelled)
         if shared:
-            self.recorder.hold(step, shard, spelled)
+            self.recorder.hold(step, shard, spelled, placed.held)
 
     def missed(self, key: Any, site: int) -> None:
-        """A cell with no value has no causes, so only an update needs to know."""
+        """A cell with no value has no causes. In a loop, it ends the last turn's read."""
         if site == sites.UPDATE:
             self.updating[self.spell(key)] = False
+        elif (step := self.capture.live_step()) and (bits := self.capture.placement(step).missed):
+            self.recorder.mark(step, flow.MISSED, 0, bits)
 
     def found(self, key: Any, site: int) -> None:
         step = self.capture.reading_step()
         if step is not None and site != sites.BOOKKEEPING:
-            self.recorder.access(step, ops.READ, self.shard_read(key), self.spell(key))
+            code = ops.READ | self.capture.placement(step).read
+            self.recorder.access(step, code, self.shard_read(key), self.spell(key))
 
     def setting(self, key: Any, value: Any, site: int) -> None:
         if (shard := self.shard_written()) is None:
@@ -105,6 +110,9 @@ class Tap:
             code = ops.RESET
         if type(value) not in SCALARS and not shapes.is_scalar(value):
             code |= self._container(step, site, shard, spelled, value)
+        code |= (
+            self.capture.placement(step).late if code & ops.LATE else self.capture.effect_bits(step)
+        )
         seq = self.recorder.access(step, code, shard, spelled)
         self.stamps.append(self.recorder.write_stamp(seq, self._changelog))
 
@@ -113,7 +121,8 @@ class Tap:
         recorder, step = self.recorder, self.capture.current.get()
         if step is None or step.owner.current_event is not step.token:
             step = self.capture.stray_step()
-        seq = recorder.access(step, ops.UPDATE if had_value else ops.WRITE, self._shard, key)
+        code = (ops.UPDATE if had_value else ops.WRITE) | self.capture.effect_bits(step)
+        seq = recorder.access(step, code, self._shard, key)
         self.stamps.append(recorder.write_stamp(seq, self._changelog))
 
     def set_failed(self, key: Any) -> None:
@@ -132,20 +141,26 @@ class Tap:
     def scanned(self) -> None:
         step = self.capture.reading_step()
         if step is not None:
-            self.recorder.scan(step, self._shard, self.size())
-            self.recorder.hold(step, self._shard, None)
+            self.scan_shard(step, self._shard, self.size())
+
+    def scan_shard(self, step: Step, shard: int, size: int) -> None:
+        placed = self.capture.placement(step)
+        self.recorder.scan(step, shard, size, placed.read)
+        self.recorder.hold(step, shard, None, placed.held)
 
     def lend(self, site: int, key: Any, value: Any) -> None:
         """A scan is handing the app this value, which the app may then change in place."""
         try:
             if self.table.provenance_tap is self and not (
                 shapes.is_scalar(value)
-                or shapes.is_frozen(value)
+                or not self._is_shared(value)
                 or (site == sites.UNCHANGED and shapes.is_flat(value))
             ):
                 step = self.capture.reading_step() or self.capture.stray_step()
-                self.recorder.access(step, ops.BORROW, self._shard, self.spell(key))
-                self.recorder.hold(step, self._shard, None)
+                placed = self.capture.placement(step)
+                code = ops.BORROW | placed.read | placed.late
+                self.recorder.access(step, code, self._shard, self.spell(key))
+                self.recorder.hold(step, self._shard, None, placed.held)
         except Exception:
             self.capture.fail()
 
@@ -191,6 +206,16 @@ class Tap:
     def close(self) -> None:
         """Called when the run ends."""
 
+    def _is_shared(self, container: Any) -> bool:
+        """Whether the app and the table have the same object, which can be changed."""
+        if not self.shares_objects or shapes.is_frozen(container):
+            return False
+        if self._is_taken_for_scalars:
+            self._is_taken_for_scalars = False
+            for placer in self.recorder.placer_of.values():
+                placer.distrust()
+        return True
+
     def _is_default(self, literal: Any) -> bool:
         return self._default is not shapes.NO_DEFAULT and bool(literal == self._default)
 
@@ -199,7 +224,7 @@ class Tap:
         loose = (
             0 if step.sole and site != sites.UPDATE and shapes.is_flat_model(value) else ops.LOOSE
         )
-        if not self.shares_objects or shapes.is_frozen(value):
+        if not self._is_shared(value):
             return loose
         self.holds_mutables = True
         if site in (sites.LITERAL, sites.UPDATE) or (

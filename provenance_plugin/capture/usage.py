@@ -19,15 +19,6 @@ _READING_PARENTS = (ast.Compare, ast.FormattedValue, ast.UnaryOp, ast.BinOp, ast
 _EMPTY = ("set", "list", "dict", "tuple")
 
 
-def suspends(node: ast.AST) -> bool:
-    """Whether other steps can run while this is evaluated."""
-    return any(
-        isinstance(inner, ast.Await | ast.Yield | ast.YieldFrom)
-        or getattr(inner, "is_async", False)
-        for inner in ast.walk(node)
-    )
-
-
 def is_literal(node: ast.expr) -> bool:
     if isinstance(node, ast.Call):
         return getattr(node.func, "id", "") in _EMPTY and not (node.args or node.keywords)

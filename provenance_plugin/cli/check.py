@@ -11,6 +11,7 @@ from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
+from provenance_plugin.analysis import Survey
 from provenance_plugin.analysis.loading import load_app
 from provenance_plugin.calls import builtin
 from provenance_plugin.capture.rules import checked_rules
@@ -27,10 +28,11 @@ REPORT_VERSION = 1
 
 _COLOURS = {"exact": "32", "superset": "33", "partial": "31"}
 _MEANINGS = {
-    "exact": "Answers name the records that were used, and no others. A history that passes "
-    "through a read of a whole table, or of a store that agents write, may name more.",
+    "exact": "Answers name the records that can reach an output, and no others. A history that "
+    "passes through a read of a whole table, or of a store that agents write, may name more.",
     "superset": "Answers miss no cause, but may name every earlier record that touched the "
-    "state. To narrow them, keep single values in a table, or declare a rule with prov.rule(...).",
+    "state. To narrow them, keep single values in a table, or declare a rule with prov.rule(...). "
+    "After a line that is marked flow, all of a step's reads count.",
     "partial": "Answers carry a gap, since data may come from where capture cannot see. If the "
     "object never changes, say so with prov.constant(obj). Otherwise keep the data in a table, "
     "or declare a rule with prov.rule(...).",
@@ -53,7 +55,7 @@ class _Verdict(NamedTuple):
     def outcome(self) -> str:
         if self.pe.opaque:
             return "partial"
-        return "superset" if self.pe.variables or self.wide_tables else "exact"
+        return "superset" if self.pe.variables or self.wide_tables or self.pe.unsure else "exact"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     survey = survey_app(app)
     check_groups(app, survey.pes)
     rules, wide = checked_rules(app, survey.pes), wide_tables(app, survey)
-    verdicts = [_judge(pe, rules, wide) for pe in survey.pes]
+    verdicts = [_judge(_narrowed(pe, survey), rules, wide) for pe in survey.pes]
     if args.json:
         pes = list(map(_to_json, verdicts))
         report = {"version": REPORT_VERSION, "app": app.conf.id, "pes": pes, "left_out": left_out}
@@ -84,13 +86,22 @@ def run(args: argparse.Namespace) -> int:
     return 1 if left_out else 0
 
 
+def _narrowed(pe: PE, survey: Survey) -> PE:
+    """Without variables that each step overwrites, or that nothing it sends or writes uses."""
+    flow = survey.flows.get(pe.name)
+    others = {each.id for other in survey.pes if other is not pe for each in other.variables}
+    is_own = others.isdisjoint(each.id for each in pe.variables)
+    is_narrow = flow and (flow.overwrite is not None or (is_own and flow.ignores_variables))
+    return replace(pe, variables=()) if is_narrow else pe
+
+
 def _judge(pe: PE, rules: list[Rule], wide: set[str]) -> _Verdict:
     """Rules that cover every input and output say what the PE uses, whatever state it keeps."""
     covered = {
         rule.topic for rule in rules if rule.pe == pe.name and not (rule.when or rule.output)
     }
     if pe.inputs and covered >= set(pe.inputs):
-        return _Verdict(replace(pe, variables=(), opaque=()), [])
+        return _Verdict(replace(pe, variables=(), opaque=(), unsure=()), [])
     return _Verdict(pe, [site for site in pe.table_sites if site.name in wide])
 
 
@@ -151,6 +162,8 @@ def _details(verdict: _Verdict, pes: list[PE]) -> Iterator[str]:
             yield f"       shared with {', '.join(sharers)}"
     for site in verdict.wide_tables:
         yield _finding("state", site, "this table holds a list, a dict or a model")
+    for site in pe.unsure:
+        yield f"{'flow':6} {site.file}:{site.line}: it {site.name}"
     for thing in pe.sinks:
         yield _finding("sink", thing, thing.reason)
     for site in pe.constants:

@@ -37,6 +37,7 @@ PASSING_CODE: list[CodeType] = [
         WindowSet.delta,
     )
 ]
+YIELDED_CODE = Agent._slurp.__code__  # hands what an agent yields to its sinks
 WINDOW_UPDATE_CODE = Collection._apply_window_op.__code__
 SET_WINDOW_UPDATE_CODE = SetWindowSet._apply_set_operation.__code__
 

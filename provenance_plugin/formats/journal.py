@@ -23,7 +23,7 @@ from provenance_plugin.formats.calls import Endpoint
 from provenance_plugin.formats.ops import Port, Shard
 from provenance_plugin.formats.stamp import RUN_BITS
 
-JOURNAL_VERSION = 3
+JOURNAL_VERSION = 4
 
 Ints = NDArray[np.int64]
 

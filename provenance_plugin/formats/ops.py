@@ -11,11 +11,12 @@ A run is a sequence of operations, numbered densely by `seq`. Each is four integ
     APPLY   origin run   shard   key; a changelog record reached the local store
     ORIGIN  origin run   0       the seq of the write behind the APPLY just before it
     ORIGIN  0            port    with ADDRESSED: the offset of its record, which had no stamp
-    MARK    step         label   a value that replay needs
+    MARK    step         label   a value that replay needs, or a read that found none
     CALL    step        endpoint a target: each that a call reads, and then each that it writes
     RETURN  step         count   the seq of the first of the call's `count` operations
 
 A send or a write depends on what its step took in before it: inputs, scans, and reads that FEED.
+The higher bits of its code say which of those reads it does not use (flow.py).
 A send's element is the one of its trigger that the agent was on, or -1 for the whole record.
 """
 

@@ -6,7 +6,7 @@ from typing import Any
 from provenance_plugin.errors import FormatError
 from provenance_plugin.formats.calls import OFF
 
-TOPOLOGY_VERSION = 3
+TOPOLOGY_VERSION = 4
 
 
 @dataclass(frozen=True, order=True)
@@ -54,6 +54,8 @@ class PE:
     calls: tuple[Site, ...] = ()  # its first call to each system that has an adapter
     # Clients with no adapter whose results it never uses. Each is a gap for `impact` alone.
     sinks: tuple[Variable, ...] = ()
+    # Version 3 lacks this: where its flow could not be followed, each named by the reason.
+    unsure: tuple[Site, ...] = ()
 
     @property
     def state(self) -> set[str]:
@@ -158,6 +160,7 @@ def _pe_from_json(data: dict[str, Any]) -> PE:
         hands_off=bool(data.get("hands_off", True)),
         calls=_sites(data.get("calls", ())),
         sinks=tuple(Variable(**variable) for variable in data.get("sinks", ())),
+        unsure=_sites(data.get("unsure", ())),
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from provenance_plugin.formats import ops
+from provenance_plugin.formats import flow, ops
 from provenance_plugin.formats.calls import ANY_TARGET, BY_KEY, BY_TABLE, KAFKA, Endpoint
 from provenance_plugin.index.catalog import Catalog, Usage
 from provenance_plugin.index.rows import NEVER, Rows, firsts, has
@@ -63,6 +63,7 @@ def _continued(calls: Rows) -> Rows:
     has_read = has(rows.code, ops.FEEDS) & ~has(rows.outcome, ops.GONE)
     follows = np.roll(has_read, 1) & ~firsts(rows.cell) & ~firsts(rows.step)
     follows &= has(rows.code, ops.WRITES)
+    follows &= flow.use_of(rows.code, flow.group_of(np.roll(rows.code, 1))) == flow.USES
     return rows.plus(code=rows.code | ops.SEES * follows).sorted_by("seq")
 
 

@@ -34,7 +34,7 @@ from provenance_plugin.index.rows import Rows, distinct
 from provenance_plugin.index.runs import Run, TopicPartition
 from provenance_plugin.index.series import Segment, Series, SeriesName
 
-INDEX_VERSION = 3
+INDEX_VERSION = 4
 
 _RUN_NAME = re.compile(rb"[0-9a-f]{11}")
 
@@ -325,7 +325,7 @@ class Index:
         self._changes[b"v"] = str(INDEX_VERSION).encode()
         if version is None and progress is None:
             return
-        if version not in (b"1", b"2", self._changes[b"v"]):  # 2 lacks only what calls need
+        if version not in (b"1", b"2", b"3", self._changes[b"v"]):  # 2 and 3 open as they are
             raise FormatError(f"The index has format {version!r}, not {INDEX_VERSION}.")
         try:
             self._progress = Progress.from_json(json.loads(progress or b""))

@@ -8,6 +8,7 @@ TIMESTAMP = 0  # of a trigger that is not kept, or the time of a timer; in milli
 PARTITION = 1  # that an event in a channel claimed, if not 0
 WINDOW = 2  # a piece of the key of the window that closes
 CALLED = 3  # the window's close reached the app's callback
+# 4 is `formats.flow.MISSED`.
 
 _PIECE = 7
 

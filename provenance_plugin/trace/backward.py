@@ -17,7 +17,7 @@ from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import notes, truncation
 from provenance_plugin.trace.calls.callers import Callers, Use
 from provenance_plugin.trace.calls.naming import add_calls
-from provenance_plugin.trace.dependence import is_intake
+from provenance_plugin.trace.dependence import last_used
 from provenance_plugin.trace.edges import Batch, CauseSource, shared_out
 from provenance_plugin.trace.lineage import Lineage
 from provenance_plugin.trace.stamps import (
@@ -209,15 +209,14 @@ class Backward:
         return rows
 
     def _find_origins(self, run: Run, log: int, sends: Rows) -> None:
-        """A timer's or a page's record is a source itself if its step had taken in nothing."""
+        """A timer's or a page's record is a source itself if it uses nothing that was taken in."""
         for port, rows in sends[sends.port >= 0].groups("port"):
             if self._index.catalog.ports[port].log < 0:
-                members = self._index.steps(run, distinct(rows.step)).in_order()
-                fed = members[is_intake(members.code) & (members.seq != members.step)]
-                steps, at = np.unique(fed.step, return_index=True)
-                caused = among(rows.step, steps)
-                first_intake = fed.seq[at][np.searchsorted(steps, rows.step[caused])]
-                caused[caused] = first_intake < rows.seq[caused]
+                members = self._index.steps(run, distinct(rows.step))
+                fed = members[members.seq != members.step]
+                caused = np.zeros(len(rows), bool)
+                for send, _ in last_used(fed, rows):
+                    caused[send] = True
                 self._lineage.find(log, rows.offset[~caused])
 
     def _from_stamps_alone(self, run: Run, log: int, sent: Rows) -> None:

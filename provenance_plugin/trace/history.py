@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from provenance_plugin.formats import ops
+from provenance_plugin.formats import flow, ops
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.rows import Ints, distinct, firsts, has
 from provenance_plugin.index.runs import Run
@@ -34,6 +34,8 @@ class CellHistory:
         # `t[k] = t[k] + 1` continues a history just as `t[k] += 1` does.
         after_own_read = np.zeros(len(rows), bool)
         after_own_read[1:] = has(rows.code[:-1], ops.FEEDS) & (rows.step[:-1] == rows.step[1:])
+        use = flow.use_of(rows.code[1:], flow.group_of(rows.code[:-1]))
+        after_own_read[1:] &= use != flow.IGNORES
         after_own_read &= ~first & (rows.code & (ops.KIND | ops.BLANK) == ops.CELL)
         is_write = has(rows.code, ops.WRITES)
         self.writes = rows[is_write]

@@ -11,10 +11,10 @@ import numpy as np
 
 from provenance_plugin.formats import ops
 from provenance_plugin.index.operations import Operations
-from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Rows, among, distinct, firsts, has
+from provenance_plugin.index.rows import NO_INTS, Ints, Rows, among, distinct, firsts, has
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import folders
-from provenance_plugin.trace.dependence import is_effect, is_intake, sees_until
+from provenance_plugin.trace.dependence import is_always_used, is_effect, is_intake, last_used
 from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.history import CellHistory
 from provenance_plugin.trace.lineage import Lineage
@@ -81,7 +81,8 @@ class Lookahead:
         return found, count // 2
 
 
-# Each operation is two nodes: all that its step has taken in by then, and what it gives out.
+# Each operation is two nodes: what it takes in, and what it gives out. An intake that every effect
+# uses also stands for those before it.
 _TAKEN, _GIVEN = 0, 1
 
 
@@ -103,11 +104,12 @@ class _Window:
         rows = self.operations[np.argsort(self.operations.step, kind="stable")]
         if not len(rows):
             return
-        taken, begins = self.nodes(rows.seq, _TAKEN), firsts(rows.step)
-        yield taken[:-1][~begins[1:]], taken[1:][~begins[1:]]
-        last_of_step = taken[np.roll(begins, -1)][np.cumsum(begins) - 1]
-        seen = np.where(sees_until(rows.seq, rows.code) == NEVER, last_of_step, taken)
-        yield seen[is_effect(rows.code)], taken[is_effect(rows.code)] + _GIVEN
+        taken, always = self.nodes(rows.seq, _TAKEN), is_always_used(rows)
+        chain, goes_on = taken[always], ~firsts(rows.step[always])[1:]
+        yield chain[:-1][goes_on], chain[1:][goes_on]
+        effects = np.flatnonzero(is_effect(rows.code))
+        for effect, intake in last_used(rows, rows[effects]):
+            yield taken[intake], taken[effects[effect]] + _GIVEN
         for shard in distinct(rows.cells.shard).tolist():
             yield from self._through_cells(shard)
 

@@ -7,7 +7,8 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.times import iso_time
-from provenance_plugin.formats.topology import PE
+from provenance_plugin.formats.topology import PE, Site
+from provenance_plugin.index.operations import Operations
 from provenance_plugin.index.rows import Ints, Rows, distinct, has
 from provenance_plugin.index.runs import Hole, Run
 from provenance_plugin.trace.lineage import Lineage
@@ -21,6 +22,8 @@ _STRAY = {
     "on a channel without an event, or sent or written from another thread.",
 }
 _DECLARE = "Declare a rule that says which records it uses."
+_UNFORESEEN = "read or wrote where the reading of its code did not expect that"
+_SIMPLIFY = "Move that code after the step's sends and writes, or write it out in the agent."
 
 
 def worker_of(run: Run) -> str:
@@ -212,6 +215,20 @@ def trusted_ownership(lineage: Lineage, app: str) -> None:
 def whole_record(lineage: Lineage) -> None:
     message = "Only a rule tells one element's effects from those of the rest of its record."
     lineage.widen("element", message, _DECLARE)
+
+
+def check_flow(lineage: Lineage, run: Run, unsure: Operations) -> None:
+    """These are in the answer only because their step's code could not be followed."""
+    if not len(unsure):
+        return
+    steps = lineage.index.with_ports(run, Rows(step=unsure.step, port=unsure.port))
+    for port in distinct(steps.port).tolist():
+        name = lineage.index.catalog.ports[port].pe if port >= 0 else ""
+        pe = (run.topology and run.topology.pe(name)) or PE(name or run.app, "internal")
+        for site in pe.unsure or [Site(_UNFORESEEN, pe.file, pe.line)]:
+            message = f"{pe.name} {site.name}, so reads count that it may not have used."
+            where: dict[str, Any] = {"file": site.file, "line": site.line} if site.file else {}
+            lineage.widen("flow", message, _SIMPLIFY, app=run.app, pe=pe.name, **where)
 
 
 def check_looseness(lineage: Lineage, run: Run, shard: int, accesses: Rows) -> None:

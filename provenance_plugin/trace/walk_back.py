@@ -15,14 +15,12 @@ from provenance_plugin.index.rows import (
     among,
     covered,
     distinct,
-    firsts,
     has,
 )
 from provenance_plugin.index.runs import Run, StoreSession
-from provenance_plugin.trace import folders, notes
+from provenance_plugin.trace import dependence, folders, notes
 from provenance_plugin.trace.calls.back import WritesBehind
 from provenance_plugin.trace.calls.naming import add_calls
-from provenance_plugin.trace.dependence import is_intake, sees_until
 from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory
 from provenance_plugin.trace.lineage import Lineage
@@ -97,15 +95,14 @@ class WalkBack:
     def _expand_steps(self, run: Run, effects: Rows) -> None:
         lineage = self._lineage
         effects = effects.sorted_by("step")
-        starts = np.flatnonzero(firsts(effects.step))
-        steps = effects.step[starts]
-        bounds = np.maximum.reduceat(sees_until(effects.seq, effects.code), starts)
         notes.check_spans(lineage, run, effects.step, effects.seq)
-        self._check_unfinished(run, steps[bounds == NEVER])
-        members = whole = self._index.steps(run, steps)
-        is_seen = members.seq < bounds[np.searchsorted(steps, members.step)]
-        members = members[is_intake(members.code) & is_seen & (members.seq >= (self._since or 0))]
-        members = members[self._seen_members[run.id].add(members.seq)]
+        self._check_unfinished(run, effects.step[has(effects.code, ops.LATE)])
+        whole = self._index.steps(run, distinct(effects.step))
+        is_cause, is_unsure = dependence.causes(whole, effects)
+        is_cause &= whole.seq >= (self._since or 0)
+        is_cause[is_cause] = self._seen_members[run.id].add(whole.seq[is_cause])
+        notes.check_flow(lineage, run, whole[is_cause & is_unsure])
+        members = whole[is_cause]
         self._consume(run, members.inputs)
         if has(members.code, ops.CALL).any():
             add_calls(lineage, run, members.calls)

@@ -18,17 +18,15 @@ from provenance_plugin.index.rows import (
     among,
     covered,
     distinct,
-    firsts,
     has,
     ints,
     union,
 )
 from provenance_plugin.index.runs import Hole, Run, StoreSession, TopicPartition
-from provenance_plugin.trace import folders, notes
+from provenance_plugin.trace import dependence, folders, notes
 from provenance_plugin.trace.affected import Affected, AffectedState, Partitions
 from provenance_plugin.trace.calls.forward import ReadsAhead
 from provenance_plugin.trace.copies import Copies
-from provenance_plugin.trace.dependence import is_effect, sees_until
 from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory
 from provenance_plugin.trace.lineage import Edges, Lineage, Pending
@@ -111,7 +109,7 @@ class WalkForward:
         self._postponed = None
 
     def add_steps(self, run: Run, steps: Rows) -> None:
-        """Columns: step, port, and seq, the operation from which on the step is affected."""
+        """Columns: step, port, and seq, an affected read, or where lost ones end."""
         if len(steps):
             self._steps[run.id].append(steps.only("step", "port", "seq"))
 
@@ -142,16 +140,12 @@ class WalkForward:
 
     def _expand_steps(self, run: Run, affected: Rows) -> None:
         self._lineage.pace()
-        affected = affected.sorted_by("step")
-        starts = np.flatnonzero(firsts(affected.step))
-        steps, bounds = affected.step[starts], np.minimum.reduceat(affected.seq, starts)
         self._check_steps(run, affected)
-        members = self._index.steps(run, steps)
-        follows = (
-            sees_until(members.seq, members.code) > bounds[np.searchsorted(steps, members.step)]
-        )
-        effects = members[is_effect(members.code) & follows]
-        effects = effects[self._seen_effects[run.id].add(effects.seq)]
+        members = self._index.steps(run, distinct(affected.step))
+        follows, is_unsure = dependence.effects(members, affected)
+        follows[follows] = self._seen_effects[run.id].add(members.seq[follows])
+        notes.check_flow(self._lineage, run, members[follows & is_unsure])
+        effects = members[follows]
         if len(sends := effects.sends):
             self._sends.append(Edges(run.id, self._index.with_ports(run, sends)))
         if has(effects.code, ops.CALL).any():

@@ -63,6 +63,39 @@ def test_the_report_names_each_outcome_and_its_remedy(check):
         assert text in out
 
 
+FLOWS = """import asyncio
+last, out, handled = app.Table("last", default=int), app.topic("out"), 0
+@app.agent(app.topic("a"))
+async def overwrites(stream):
+    previous = 0
+    async for v in stream:
+        await out.send(value=v - previous)
+        previous = v
+@app.agent(app.topic("b"))
+async def logs(stream):
+    global handled
+    async for v in stream:
+        handled += 1
+        print(handled)
+        await out.send(value=v)
+async def announce(v):
+    await out.send(value=v)
+@app.agent(app.topic("c"))
+async def spawns(stream):
+    async for v in stream:
+        old = last[0]
+        await asyncio.gather(announce(v), announce(v))
+        last[0] = v
+"""
+
+
+def test_flow_narrows_variables_and_says_where_it_is_unsure(check, tmp_path):
+    (tmp_path / "flows.py").write_text(APP.format("") + FLOWS)
+    out = check("flows")[1]
+    assert out.startswith("App shop: 2 exact, 1 superset\n")
+    assert "flow   flows.py:24: it calls announce and does not await it at once\n" in out
+
+
 @pytest.mark.parametrize("name", ["shop", "shop:app", "shop.app"])
 def test_json_is_all_that_is_printed(check, name):
     report = json.loads(check(name, "--json")[1])

@@ -63,9 +63,9 @@ def test_journal_1():
 def test_index_1():
     store = stored("index-1.json")
     check_answers(Index(store).reader, sample("journal-1.json"))
-    assert store[b"v"] == b"3"
+    assert store[b"v"] == b"4"
     check_answers(Index(store).reader, sample("journal-1.json"))
-    store[b"v"] = b"4"
+    store[b"v"] = b"5"
     with pytest.raises(FormatError):
         Index(store)
 
@@ -108,6 +108,30 @@ def test_index_3():
     check_calls(Index(stored("index-3.json")).reader)
 
 
+def check_flow(index):
+    """Three steps each read a cell, overwrite it, and send the difference."""
+    history = sample("journal-4.json")
+    why, impact = (
+        ask(index, records_of(history), history["now_ms"], *question)
+        for question in (("why", "out:0:2"), ("impact", "in:0:0"))
+    )
+    assert (why["exact"], addresses(why)) == (True, {("in", 0, 1), ("in", 0, 2)})
+    assert (impact["exact"], addresses(impact)) == (True, {("out", 0, 0), ("out", 0, 1)})
+
+
+def test_journal_4():
+    check_flow(indexed("journal-4.json"))
+
+
+def test_index_4():
+    check_flow(Index(stored("index-4.json")).reader)
+
+
+def test_topology_4():
+    [pe] = Topology.from_json(sample("topology-4.json")).pes
+    assert [(site.name, site.line) for site in pe.unsure] == [("has a function as its sink", 24)]
+
+
 def test_topology_3():
     topology = Topology.from_json(sample("topology-3.json"))
     [pe] = topology.pes
@@ -147,4 +171,4 @@ def test_topology_1():
     assert topology.topics == ("readings",)
     assert not topology.pe("app.alert").is_fully_listed
     with pytest.raises(FormatError, match="Upgrade"):
-        Topology.from_json({"version": 4})
+        Topology.from_json({"version": 5})

@@ -11,7 +11,7 @@ A PE is a list of actions, each a verb and what it acts on:
 calls.py has the verbs of calls.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from provenance_plugin.formats import topology
 from provenance_plugin.rules.language.rule import rule_from_text, rules_to_json
@@ -31,6 +31,9 @@ class PE:
     concurrency: int = 1
     last: int = 0  # its outputs use only this many inputs of the trigger's key, and a rule says so
     is_fully_listed: bool = True
+    ignores: frozenset = (
+        frozenset()
+    )  # pairs of positions: an effect, and a read that it does not use
 
     def targets(self, verbs):
         return tuple(dict.fromkeys(target for verb, target in self.actions if verb in verbs))
@@ -42,6 +45,7 @@ class PE:
             f"concurrency {self.concurrency}" * (self.concurrency > 1),
             f"rule last({self.last})" * bool(self.last),
             "not fully listed" * (not self.is_fully_listed),
+            f"ignores {sorted(self.ignores)}" * bool(self.ignores),
         ]
         return "; ".join(
             filter(None, [f"{self.name}({self.source or 'timer'}): {actions}", *notes])
@@ -146,6 +150,16 @@ def _random_app(rng, name, sources, count, may_buffer, may_be_unlisted):
         pes.append(PE(f"{name}-timer", None, actions, f"{name}.v" * (rng.random() < 0.2)))
     global_tables = ("a",) if rng.random() < 0.15 else ()
     return App(name, pes, rng.choice(("memory", "rocksdb")), global_tables, rng.random() < 0.5)
+
+
+def with_flow(pe, rng):
+    """Half of its effects' earlier reads of single cells do not reach them."""
+    reads = [at for at, (verb, _) in enumerate(pe.actions) if verb == "read"]
+    effects = [
+        at for at, (verb, _) in enumerate(pe.actions) if verb in ("update", "write", *SEND_VERBS)
+    ]
+    pairs = [(effect, read) for effect in effects for read in reads if read < effect]
+    return pe if pe.last else replace(pe, ignores=frozenset(p for p in pairs if rng.random() < 0.5))
 
 
 def _ruled(rng, name, source, output, may_buffer, options):

@@ -2,7 +2,7 @@
 
 import random
 
-from tests.simulator.app import App, random_apps
+from tests.simulator.app import App, random_apps, with_flow
 from tests.simulator.calls import with_calls
 from tests.simulator.scheduler import START_MS
 from tests.simulator.worker import UNDECODABLE
@@ -32,8 +32,8 @@ def random_faults(rng):
     return {*rng.sample(pool, rng.randint(2, 6)), *["kill"] * (rng.random() < 0.5)}
 
 
-def _calling(app, rng):
-    pes = [with_calls(pe, rng) for pe in app.pes]
+def _changed(app, change, rng):
+    pes = [change(pe, rng) for pe in app.pes]
     return App(app.name, pes, app.store, app.global_tables, app.has_standbys)
 
 
@@ -47,7 +47,9 @@ class History:
         may_buffer = not faults & {"kill", "zombie", "truncation"}
         apps = random_apps(rng, may_buffer=may_buffer, may_be_unlisted="unlisted" in faults)
         if has_calls:
-            apps = [_calling(app, random.Random(f"calls {seed} {app.name}")) for app in apps]
+            apps = [_changed(a, with_calls, random.Random(f"calls {seed} {a.name}")) for a in apps]
+        if (flows := random.Random(f"flow {seed}")).random() < 0.5:
+            apps = [_changed(app, with_flow, flows) for app in apps]
         chances = {"retry": 0.12, "late_positions": 0.6, "oversize": 0.3}
         chances = {fault: chance for fault, chance in chances.items() if fault in faults}
         self.world = World(

@@ -1,6 +1,6 @@
 """Runs a PE's actions. Each tells the recorder what capture's hooks would, and moves the taint."""
 
-from provenance_plugin.formats import ops, stamp
+from provenance_plugin.formats import flow, ops, stamp
 from provenance_plugin.formats.ops import Port
 from tests.simulator.calls import CALL_VERBS, make_call
 from tests.simulator.tables import key_of, partition_of
@@ -20,10 +20,13 @@ class Activation:
         self.known = self.taken = self.new("takes", self.step, (trigger,) if trigger else ())
         self.selected = (self.taken,)  # all that an output uses, if the PE has a rule
         self.scanned = []
+        # For a PE whose effects ignore reads: what all of them use, and the rest by position.
+        self.position, self.always, self.read_at = 0, self.taken, {}
 
     def run(self):
         self._begin()
-        for verb, target in self.pe.actions:
+        for position, (verb, target) in enumerate(self.pe.actions):
+            self.position = position
             self.worker.may_die()
             if verb == "pause" or verb in CALL_VERBS:
                 if verb == "pause":
@@ -68,6 +71,26 @@ class Activation:
 
     def learn(self, label, *values):
         self.known = self.new(label, self.step, (self.known, *values))
+        if self._group() and label.startswith("reads"):
+            [self.read_at[self.position]] = values
+        elif self.pe.ignores:
+            self.always = self.new(label, self.step, (self.always, *values))
+
+    def _group(self, position=None):
+        position = self.position if position is None else position
+        return (flow.FIRST_FREE + position) * any(read == position for _, read in self.pe.ignores)
+
+    def _ignored(self):
+        return [read for effect, read in self.pe.ignores if effect == self.position]
+
+    def _used(self):
+        """What the effect at hand depends on."""
+        if not self._ignored():
+            return (self.known,)
+        return (self.always, *(v for at, v in self.read_at.items() if at not in self._ignored()))
+
+    def _effect_bits(self):
+        return flow.effect_bits({self._group(read): flow.IGNORES for read in self._ignored()})
 
     def _share_variable(self):
         if name := self.pe.variable:
@@ -108,19 +131,20 @@ class Activation:
     def _read(self, table, key=None):
         key = key or self._key(table, writes=False)
         if value := self._get(table, key):
-            self._access(ops.READ | ops.LOOSE * bool(value.buffer), table, key)
+            code = ops.READ | ops.LOOSE * bool(value.buffer) | flow.read_bits(self._group())
+            self._access(code, table, key)
             self.learn(f"reads {table}[{key.decode()}]", value)
         return value
 
     def _update(self, table):
         key = self._key(table, writes=True)
         if old := self._get(table, key):
-            self._set(ops.UPDATE, table, key, (self.known, old))
+            self._set(ops.UPDATE, table, key, (*self._used(), old))
         else:
-            self._set(ops.WRITE, table, key, (self.known,))
+            self._set(ops.WRITE, table, key, self._used())
 
     def _write(self, table):
-        self._set(ops.WRITE, table, self._key(table, writes=True), (self.known,))
+        self._set(ops.WRITE, table, self._key(table, writes=True), self._used())
 
     def _reset(self, table):
         self._set(ops.RESET, table, self._key(table, writes=True), ())
@@ -139,7 +163,7 @@ class Activation:
         value.buffer = self.selected
 
     def _set(self, code, table, key, read, used=None):
-        seq = self._access(code, table, key)
+        seq = self._access(code | self._effect_bits(), table, key)
         changelog = self.recorder.outlet(self.worker.app.changelogs[table], -1)
         value = self.new(f"{table}[{key.decode()}]", self.step, read, used)
         self._store(table, key, value, self.recorder.write_stamp(seq, changelog))
@@ -172,10 +196,11 @@ class Activation:
                 self.learn(f"scans {table}", *store.cells.values())
 
     def _send(self, topic):
-        seq, header = self.recorder.stamped_send(self.journaled, topic)
-        sent = self.new("sends", self.step, (self.known,), self.selected if self.pe.last else None)
+        seq, header = self.recorder.stamped_send(self.journaled, topic, 0, self._effect_bits())
+        sent = self.new("sends", self.step, self._used(), self.selected if self.pe.last else None)
         sent.hops = self.trigger.hops + 1 if self.trigger else 1
-        sent.is_source = not (self.trigger or self.step.has_state)
+        is_unused = self._ignored() and self._used() == (self.taken,)
+        sent.is_source = not (self.trigger or (self.step.has_state and not is_unused))
         self.worker.producer.send(topic, sent, seq, self._headers(header))
 
     def _feed_back(self, topic):

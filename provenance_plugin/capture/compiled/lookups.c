@@ -52,7 +52,9 @@ static Outcome journal_lookup(PyObject *capture, PyObject *adapter, PyObject *co
     if (!target) return endpoint ? FAILED : DECLINED;
     PyObject *recorder = SLOT(capture, Capture, recorder);
     long long seq;
-    outcome = record_keyed(recorder, lookup->step, py.CALL_READ, endpoint, target, 1, &seq);
+    long bits = placed(recorder, lookup->step, READ);
+    if (bits < 0) return FAILED;
+    outcome = record_keyed(recorder, lookup->step, py.CALL_READ | bits, endpoint, target, 1, &seq);
     if (outcome != DONE) return outcome;
     if (!(lookup->seq = PyLong_FromLongLong(seq))) return FAILED;
     OWNED values = Py_NewRef(SLOT(capture, Capture, call_values));

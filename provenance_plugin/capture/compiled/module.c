@@ -52,7 +52,7 @@ static PyObject *make_hook(PyObject *module, PyObject *args) {
         {"published", published}, {"table_get", table_get},
         {"table_set", table_set}, {"call", recorder_call},
         {"look_up", look_up},     {"call_ended", recorder_call_ended},
-        {"end_lookup", end_lookup},
+        {"end_lookup", end_lookup}, {"place", place},
     };
     const char *name;
     PyObject *python, *original, *state;

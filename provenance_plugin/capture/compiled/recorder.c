@@ -71,7 +71,9 @@ Outcome record_keyed(PyObject *recorder, PyObject *step, long code, PyObject *pl
 /* The code is READ, WRITE or UPDATE. */
 Outcome record_access(PyObject *recorder, PyObject *step, long code, PyObject *shard,
                       PyObject *key, long long *seq) {
-    return record_keyed(recorder, step, code, shard, key, code == py.READ, seq);
+    long bits = placed(recorder, step, code == py.READ ? READ : EFFECT);
+    if (bits < 0) return FAILED;
+    return record_keyed(recorder, step, code | bits, shard, key, code == py.READ, seq);
 }
 
 Outcome record_return(PyObject *recorder, PyObject *step, long code, PyObject *count,
@@ -84,11 +86,13 @@ Outcome record_return(PyObject *recorder, PyObject *step, long code, PyObject *c
 }
 
 Outcome record_send(PyObject *recorder, PyObject *step, PyObject *port, long long *seq) {
+    long bits = placed(recorder, step, EFFECT);
+    if (bits < 0) return FAILED;
     if (call_lock(recorder, names.acquire) < 0) return FAILED;
     if (is_full(recorder) || needs_resuming(recorder, step)) return unlock(recorder, DECLINED);
     OWNED no_detail = PyLong_FromLong(0);
     *seq = next_seq(recorder);
-    return unlock(recorder, append_op(recorder, step, py.SEND, port, no_detail));
+    return unlock(recorder, append_op(recorder, step, py.SEND | bits, port, no_detail));
 }
 
 Outcome record_ack(PyObject *recorder, PyObject *seq, PyObject *port, PyObject *offset) {

@@ -19,7 +19,7 @@
     X(Step, token) \
     X(Recorder, _lock) X(Recorder, _ops) X(Recorder, _acks) X(Recorder, _keys) \
     X(Recorder, _first) X(Recorder, _latest) X(Recorder, _outlets) X(Recorder, _triggers) \
-    X(Recorder, _blank_stamps) \
+    X(Recorder, _blank_stamps) X(Recorder, placers) X(Placer, known) \
     X(Capture, recorder) X(Capture, current) X(Capture, watchers) \
     X(Capture, call_values) X(Capture, endpoints) \
     X(Tap, capture) X(Tap, stamps) X(Tap, updating) X(Tap, _shard) X(Tap, _changelog) \
@@ -30,7 +30,7 @@
     X(get_topic_name) X(got) X(headers) X(message) X(offset) X(on_key_get) X(on_key_set) \
     X(partition) X(popleft) X(provenance_capture) X(provenance_changelog_of) X(provenance_send) \
     X(provenance_tap) X(release) X(result) X(set_failed) X(topic) \
-    X(begin_lookup) X(connection_pool) X(provenance_place)
+    X(place) X(missed) X(begin_lookup) X(connection_pool) X(provenance_place)
 
 #define AS_OBJECT(name) PyObject *name;
 #define AS_NUMBER(name) long name;
@@ -65,6 +65,7 @@ HOOK(recorder_call);
 HOOK(recorder_call_ended);
 HOOK(look_up);
 HOOK(end_lookup);
+HOOK(place);
 
 /* DECLINED has changed nothing, so Python can do it all. FAILED has an exception set. */
 typedef enum { FAILED = -1, DECLINED, DONE } Outcome;
@@ -81,6 +82,10 @@ Outcome record_return(PyObject *recorder, PyObject *step, long code, PyObject *c
 Outcome record_send(PyObject *recorder, PyObject *step, PyObject *port, long long *seq);
 Outcome record_ack(PyObject *recorder, PyObject *seq, PyObject *port, PyObject *offset);
 PyObject *make_stamp(PyObject *recorder, PyObject *port, long long seq, PyObject *step);
+
+/* The bits of an operation's code that its place gives, or -1 on failure. */
+enum Part { READ, EFFECT, MISSED };
+long placed(PyObject *recorder, PyObject *step, enum Part part);
 
 Outcome live_step(PyObject *capture, PyObject **step);
 int in_step_of_another(PyObject *capture);

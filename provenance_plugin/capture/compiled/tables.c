@@ -25,12 +25,22 @@ static PyObject *known_site(void) {
 
 static int is_ordinary(long site) { return site == py.SITE_PLAIN || site == py.SITE_UNCHANGED; }
 
+static Outcome journal_miss(PyObject *tap, PyObject *key, PyObject *site) {
+    PyObject *capture = SLOT(tap, Tap, capture);
+    OWNED step = NULL;
+    Outcome outcome = live_step(capture, &step);
+    if (outcome != DONE) return outcome == FAILED ? FAILED : DONE;
+    long bits = placed(SLOT(capture, Capture, recorder), step, MISSED);
+    OWNED result = bits > 0 ? PyObject_CallMethodObjArgs(tap, names.missed, key, site, NULL) : NULL;
+    return bits == 0 || result ? DONE : FAILED;
+}
+
 static Outcome journal_get(PyObject *tap, PyObject *key, PyObject *value, PyObject *site) {
     if (PyLong_AsLong(site) == py.SITE_UPDATE) {
         PyObject *found = value ? Py_True : Py_False;
         return PyDict_SetItem(SLOT(tap, Tap, updating), key, found) < 0 ? FAILED : DONE;
     }
-    if (!value) return DONE;
+    if (!value) return journal_miss(tap, key, site);
     if (is_scalar(value) && is_ordinary(PyLong_AsLong(site))) {
         PyObject *capture = SLOT(tap, Tap, capture), *recorder = SLOT(capture, Capture, recorder);
         OWNED step = NULL;
