@@ -231,7 +231,7 @@ class Tap:
             site == sites.UNCHANGED and shapes.is_flat(value)
         ):
             return loose
-        self.recorder.hold(step, shard, key)
+        self.recorder.hold(step, shard, key, self.capture.placement(step).held)
         return ops.LOOSE | ops.LATE
 
 

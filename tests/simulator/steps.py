@@ -19,7 +19,7 @@ class Activation:
         self.world.facts.steps.append(self.step)
         self.known = self.taken = self.new("takes", self.step, (trigger,) if trigger else ())
         self.selected = (self.taken,)  # all that an output uses, if the PE has a rule
-        self.scanned = []
+        self.scanned, self.left = [], None  # what it last left in its variable
         # For a PE whose effects ignore reads: what all of them use, and the rest by position.
         self.position, self.always, self.read_at = 0, self.taken, {}
 
@@ -95,9 +95,9 @@ class Activation:
     def _share_variable(self):
         if name := self.pe.variable:
             variables = self.worker.variables
-            if (value := variables.cells.get(name)) and value is not self.known:
+            if (value := variables.cells.get(name)) and value is not self.left:
                 self.learn(f"variable {name}", value)
-            variables.cells[name] = self.known
+            variables.cells[name] = self.left = self.known
             variables.values.append(self.known)
 
     def _key(self, table, *, writes):

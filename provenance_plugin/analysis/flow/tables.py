@@ -126,6 +126,9 @@ def write(at: Reading, node: ast.AST, owner: Value, key: int, value: Value) -> V
             at.state.put(table, _DECIDED, Value(decided, objects))
             at.state.put(_view(at, root), (ANY_DEPTH,), value.tainted(decided))
             at.effect(node, decided, TABLE_RANK)
+            # Other steps can now change the object, so capture reads it again when they have run.
+            for held in {place[0] for place in objects}:
+                heap.put(at, held, (ANY_DEPTH,), Value(at.read(node, 0)))
     return rest
 
 
