@@ -15,6 +15,8 @@ ALL = (
 )
 # What depends most on the interpreter: syntax trees, bytecode, C, the event loop and the sandbox.
 SHORT = (
+    "tests/flow/test_cases.py",
+    "tests/flow/test_generated.py::test_no_generated_agent_misses_a_cause",
     "tests/analysis/test_cases.py::test_case",
     "tests/capture/test_sites.py",
     "tests/capture/test_compiled.py::test_both_forms_journal_and_stamp_the_same",

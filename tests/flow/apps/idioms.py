@@ -223,7 +223,7 @@ async def deque_in_a_module(stream):
 async def beside_a_shared_tally(stream):
     async for reading in stream:
         key = reading.at % 2
-        last_two[key] = (last_two[key] + [reading.value])[-2:]  # noqa: RUF005
+        last_two[key] = (last_two[key] + [reading.value])[-2:]
         await out.send(key="beside_a_shared_tally", value=last_two[key])
         counts = tally["all"]
         counts["sent"] += 1
