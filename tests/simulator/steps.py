@@ -199,7 +199,7 @@ class Activation:
         seq, header = self.recorder.stamped_send(self.journaled, topic, 0, self._effect_bits())
         sent = self.new("sends", self.step, self._used(), self.selected if self.pe.last else None)
         sent.hops = self.trigger.hops + 1 if self.trigger else 1
-        is_unused = self._ignored() and self._used() == (self.taken,)
+        is_unused = self._ignored() and not self.pe.variable and self._used() == (self.taken,)
         sent.is_source = not (self.trigger or (self.step.has_state and not is_unused))
         self.worker.producer.send(topic, sent, seq, self._headers(header))
 
