@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container
+from functools import partial
 
 import numpy as np
 
 from provenance_plugin.formats import ops
+from provenance_plugin.index.operations import Operations
 from provenance_plugin.index.rows import (
     NEVER,
     NO_INTS,
@@ -51,6 +53,7 @@ class WalkBack:
         # Columns: cell; before, the seq below which to look; found, 1 if there was a value.
         self._lookups: dict[tuple[int, int], list[Rows]] = defaultdict(list)
         self._later: list[Callable[[], None]] = []
+        self._unsure: list[Callable[[], None]] = []
         self._stores = WritesBehind(lineage)
 
     def explains(self, run: Run, port: int) -> bool:
@@ -59,7 +62,7 @@ class WalkBack:
     def causes(self, sends: Batch) -> None:
         for run, rows in sends:
             self._add_effects(run, rows)
-        while self._effects or self._lookups or self._later or self._stores:
+        while self._effects or self._lookups or self._later or self._stores or self._unsure:
             if self._since is None:
                 for run, rows in self._lookahead.beyond(self._effects):
                     self._add_effects(run, rows)
@@ -78,6 +81,10 @@ class WalkBack:
             if not (self._effects or self._lookups or self._later):
                 for run, rows in self._stores.writes():
                     self._add_effects(run, rows)
+            # And these come last, so that one that is reached in a sure way too widens nothing.
+            if not (self._effects or self._lookups or self._later):
+                while self._unsure:
+                    self._unsure.pop()()
 
     def add_values(self, run: Run, values: Rows) -> None:
         """Cells as they were just after a seq, for the next `causes`: shard, cell and seq."""
@@ -100,9 +107,18 @@ class WalkBack:
         whole = self._index.steps(run, distinct(effects.step))
         is_cause, is_unsure = dependence.causes(whole, effects)
         is_cause &= whole.seq >= (self._since or 0)
-        is_cause[is_cause] = self._seen_members[run.id].add(whole.seq[is_cause])
-        notes.check_flow(lineage, run, whole[is_cause & is_unsure])
-        members = whole[is_cause]
+        if (is_unsure := is_unsure & is_cause).any():
+            self._unsure.append(partial(self._take, run, whole[is_unsure], whole, is_unsure=True))
+        self._take(run, whole[is_cause & ~is_unsure], whole)
+
+    def _take(
+        self, run: Run, members: Operations, whole: Operations, *, is_unsure: bool = False
+    ) -> None:
+        """Follows some of the intakes among all of their steps' operations."""
+        lineage = self._lineage
+        members = members[self._seen_members[run.id].add(members.seq)]
+        if is_unsure:
+            notes.check_flow(lineage, run, members)
         self._consume(run, members.inputs)
         if has(members.code, ops.CALL).any():
             add_calls(lineage, run, members.calls)

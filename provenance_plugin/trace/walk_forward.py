@@ -9,6 +9,7 @@ import numpy as np
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.gaps import GapKind
+from provenance_plugin.index.operations import Operations
 from provenance_plugin.index.rows import (
     NEVER,
     NO_INTS,
@@ -59,6 +60,7 @@ class WalkForward:
         # Columns: cell; seq, just after which the cell's value was affected.
         self._values: dict[tuple[int, int], list[Rows]] = defaultdict(list)
         self._later: list[Callable[[], None]] = []
+        self._unsure: list[Callable[[], None]] = []
         self._postponed: list[Callable[[], None]] | None = [] if postpones else None
         self._resumed: dict[tuple[int, StoreSession], Seen] = defaultdict(Seen)
         self._copies = Copies(lineage)
@@ -95,12 +97,16 @@ class WalkForward:
             if not (self._steps or self._values or self._later):
                 for run, rows in self._stores.reads():
                     self.add_steps(run, rows)
+            # And these come last, so that one that is reached in a sure way too widens nothing.
+            if not (self._steps or self._values or self._later):
+                while self._unsure:
+                    self._unsure.pop()()
         sends, self._sends = self._sends, []
         return sends
 
     @property
     def has_work(self) -> bool:
-        return bool(self._steps or self._values or self._later or self._stores)
+        return bool(self._steps or self._values or self._later or self._stores or self._unsure)
 
     # These give the next `effects` more to start from.
 
@@ -143,9 +149,19 @@ class WalkForward:
         self._check_steps(run, affected)
         members = self._index.steps(run, distinct(affected.step))
         follows, is_unsure = dependence.effects(members, affected)
-        follows[follows] = self._seen_effects[run.id].add(members.seq[follows])
-        notes.check_flow(self._lineage, run, members[follows & is_unsure])
-        effects = members[follows]
+        if is_unsure.any():
+            self._unsure.append(
+                partial(self._give, run, members[is_unsure], members, is_unsure=True)
+            )
+        self._give(run, members[follows & ~is_unsure], members)
+
+    def _give(
+        self, run: Run, effects: Operations, members: Operations, *, is_unsure: bool = False
+    ) -> None:
+        """Follows some of the effects among all of their steps' operations."""
+        effects = effects[self._seen_effects[run.id].add(effects.seq)]
+        if is_unsure:
+            notes.check_flow(self._lineage, run, effects)
         if len(sends := effects.sends):
             self._sends.append(Edges(run.id, self._index.with_ports(run, sends)))
         if has(effects.code, ops.CALL).any():

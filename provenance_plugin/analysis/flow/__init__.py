@@ -107,7 +107,10 @@ def _prepare_agent(at: Reading, agent: Any, pe: PE, pes: list[PE]) -> None:
     at.has_sinks = any(at.live.root(s).kind not in (Kind.CHANNEL, Kind.AGENT) for s in sinks)
     channel = inventory.agent_channel(agent)
     codecs = f"{getattr(channel, 'value_serializer', '')} {agent.app.conf.value_serializer}"
-    if not isinstance(channel, str | faust.Topic) or "pickle" in codecs or "yaml" in codecs:
+    if at.live.acts_unseen(type(channel)):
+        at.give_up(at.frame.scope.function, heap.acts_unseen(type(channel)), for_good=True)
+    is_plain = isinstance(channel, str | faust.Topic) and not at.live.own.cls(type(channel))
+    if not is_plain or "pickle" in codecs or "yaml" in codecs:
         at.event.has_fields = False  # two of its fields may be one object
     frame, others = at.frame, {v.id for other in pes if other is not pe for v in other.variables}
     for each in pe.variables:

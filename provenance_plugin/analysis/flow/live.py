@@ -26,7 +26,7 @@ _QUIET_BASES = frozenset(
     ("builtins", "abc", "typing", "enum", "collections", "faust", "mode", "sqlalchemy", "django")
 )
 # Faust calls an app's subclasses of these within a step, and the code does not show where.
-_HOOK_BASES = (faust.Codec, faust.Schema, faust.Table, faust.Channel, faust.Stream)
+_HOOK_BASES = (faust.Codec, faust.Schema, faust.Stream)
 
 
 class Contents(NamedTuple):

@@ -67,7 +67,7 @@ def _values(at: Reading, node: ast.AST, tables: list[Root], key: int, *, is_one:
     label = at.read(node, TABLE_RANK, of_one_cell=is_one)
     found = Value(label | key)
     for table in (_plain(at, root) for root in tables):
-        _check_default(at, node, table.thing.default)
+        _check_hooks(at, node, table.thing)
         is_shared = _shares_objects(table.thing)
         root = at.make(node, Kind.STORED, table if is_shared else None)
         at.state.put(root, (ANY_DEPTH,), NOTHING)
@@ -76,9 +76,14 @@ def _values(at: Reading, node: ast.AST, tables: list[Root], key: int, *, is_one:
     return found
 
 
-def _check_default(at: Reading, node: ast.AST, factory: Any) -> None:
-    if not calls.only_computes(at, factory):
-        at.give_up(node, "reads a table whose default does more than make a value")
+def _check_hooks(at: Reading, node: ast.AST, table: Any) -> None:
+    """Of the app's code that runs within an access."""
+    if not calls.only_computes(at, table.default):
+        at.give_up(node, "uses a table whose default does more than make a value")
+    if at.live.own.cls(type(table)):
+        at.access(node).is_unread = True
+    if at.live.acts_unseen(type(table)):
+        at.give_up(node, heap.acts_unseen(type(table)))
 
 
 def item(at: Reading, node: ast.AST, owner: Value, key: int) -> tuple[Value, Value]:
@@ -120,6 +125,7 @@ def write(at: Reading, node: ast.AST, owner: Value, key: int, value: Value) -> V
         for root in tables:
             table = _plain(at, root)
             access.holders.add(table)
+            _check_hooks(at, node, table.thing)
             objects = value.places if _shares_objects(table.thing) else frozenset()
             at.stored.setdefault(table, set()).update(root for root, _ in objects)
             decided = key | owner.taint | at.control | _window_time(at, node, root)
@@ -134,9 +140,11 @@ def write(at: Reading, node: ast.AST, owner: Value, key: int, value: Value) -> V
 
 def update(at: Reading, node: ast.AugAssign, tables: Value, key: int, operand: Value) -> None:
     """`t[k] += x`, whose own read feeds nothing else."""
+    plain = [_plain(at, root) for root in split(tables)[0]]
+    if any(at.live.own.cls(type(table.thing)) for table in plain):
+        operand |= _values(at, node.target, plain, key, is_one=False)  # capture sees no `+=` there
     write(at, node.target, tables, key, operand)
-    for root in split(tables)[0]:
-        _check_default(at, node, (table := _plain(at, root)).thing.default)
+    for table in plain:
         if _shares_objects(table.thing):
             old = value_of(at.make(node, Kind.STORED, table), key | tables.taint)
             old |= at.state.heap[table][_DECIDED]
