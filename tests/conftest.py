@@ -11,9 +11,11 @@ from tests.support.rig import Rig, unique_name  # noqa: E402
 from tests.support.shared_broker import ask_for_broker, offer_broker  # noqa: E402
 
 _SOCKET = "TEST_BROKER_SOCKET"
+# Those that mostly wait take turns with those that mostly compute.
 _LONGEST = (
-    *("faults/", "replay/test_examples", "replay/test_demos", "test_packaging", "compatibility/"),
-    *("security/", "ecg/", "replay/", "capture/", "payments/", "river/", "exports/", "web/"),
+    *("replay/test_examples", "faults/test_crashes", "replay/test_demos", "faults/test_truncation"),
+    *("test_packaging", "faults/test_restarts", "compatibility/", "faults/test_index", "ecg/"),
+    *("faults/test_outages", "simulator/", "security/", "web/", "replay/"),
 )
 
 

@@ -25,6 +25,7 @@ from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.topics import journal_config
 from provenance_plugin.kafka.writer import TopicWriter
 from provenance_plugin.settings import Topics, number_setting
+from provenance_plugin.tasks import cancel_all
 
 _BATCH_BYTES = 256 << 10
 _BATCH_OVERHEAD = 100
@@ -189,9 +190,7 @@ class CallValues:
                         self._wake.set()
                         await asyncio.sleep(0.01)
                         log.flush()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
 
     async def _send(self, log: ValueLog, writer: TopicWriter) -> None:
         try:

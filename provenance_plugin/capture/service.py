@@ -25,6 +25,7 @@ from provenance_plugin.faust_private import consumer, hooks
 from provenance_plugin.formats.topology import PE, Variable
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.settings import Topics, number_setting
+from provenance_plugin.tasks import cancel_all
 
 _CLOSE_SECONDS = 5.0
 
@@ -115,9 +116,7 @@ class CaptureService(Service):
         if (capture := self._capture) is not None:
             await self._close_run(capture)
         self._end_hooks()
-        for task in self._loops:
-            task.cancel()
-        await asyncio.gather(*self._loops, return_exceptions=True)
+        await cancel_all(self._loops)
 
     async def _close_run(self, capture: Capture) -> None:
         await asyncio.sleep(0)  # the producer's last acknowledgements are already scheduled
@@ -126,8 +125,7 @@ class CaptureService(Service):
                 for extension in self.extensions.values():
                     await extension.stop()
                 await other_apps.last_acks(capture)
-                for task in self._sealing:
-                    task.cancel()  # nothing may follow the closing batch
+                await cancel_all(self._sealing)  # nothing may follow the closing batch
                 self._end_hooks()
                 self._flusher.close()
                 await self._drain()

@@ -14,6 +14,7 @@ from provenance_plugin.kafka.cluster import LATEST, Cluster
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.throttle import Throttle
 from provenance_plugin.settings import Topics
+from provenance_plugin.tasks import cancel_all
 
 _POLL_MS = 250
 _DOUBT_SECONDS = 3.0
@@ -52,8 +53,7 @@ class Exchange:
 
     async def close(self) -> None:
         if self._reader:
-            self._reader.cancel()
-            await asyncio.gather(self._reader, return_exceptions=True)
+            await cancel_all([self._reader])
         await self._exits.aclose()
 
     async def ask(self, query_id: str, query: bytes, seconds: float) -> Answer:

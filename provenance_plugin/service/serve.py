@@ -20,6 +20,7 @@ from provenance_plugin.service.queries import QueryService
 from provenance_plugin.service.replaying import Replayer
 from provenance_plugin.service.subjects import Subjects
 from provenance_plugin.service.tracing import Tracing
+from provenance_plugin.tasks import cancel_all
 from provenance_plugin.typed.decoder import Decoder
 
 _STOP_SECONDS = 10
@@ -88,6 +89,4 @@ async def _first(*jobs: Awaitable[object]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         done.pop().result()
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(tasks)

@@ -45,7 +45,7 @@ def test_the_first_item_takes_as_many_operations_of_a_large_table_as_of_a_small_
             is_begin = code & ops.KIND == ops.BEGIN
             if step in counts or (is_begin and batch.header.ports[a].pe.endswith("peek")):
                 counts[step] += 1
-                until_the_send += [counts[step]] * (code == ops.SEND)
+                until_the_send += [counts[step]] * (code & ops.KIND == ops.SEND)
     of_few, of_many = until_the_send
     assert 12 < of_few == of_many < 30
 

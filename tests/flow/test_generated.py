@@ -4,13 +4,19 @@ from unittest import mock
 
 import pytest
 
-from provenance_plugin.analysis.flow import heap, loops, reading
+from provenance_plugin.analysis.flow import groups, heap, reading
+from provenance_plugin.formats.flow import USES, USES_LATEST
 from tests.flow.explore import explore
+
+
+def _latest_only(*arguments, right=groups._use):
+    return USES_LATEST if (use := right(*arguments)) == USES else use
+
 
 BREAKS = {
     "conditions": (reading.Reading, "control", property(lambda at: 0)),
     "changes in place": (heap, "store", lambda *_, **__: None),
-    "earlier turns": (loops, "aged", lambda taint, labels: taint),
+    "earlier turns": (groups, "_use", _latest_only),
 }
 
 

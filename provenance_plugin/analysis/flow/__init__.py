@@ -41,10 +41,10 @@ def read_flows(world: AppModel, subjects: Sequence[_Subject]) -> dict[str, Flow]
     live.aliases = _aliases(live, readings, pes)
     if any(root in live.aliases for at in readings for root in at.changes):
         readings = [_read(live, subject, pes) for subject in subjects]
-    changes_tables = any(root.kind is Kind.TABLE for at in readings for root in at.changes)
+    changed = {root for at in readings for root in at.changes if root.kind is Kind.TABLE}
     flows = {}
     for pe, at in zip(pes, readings, strict=True):
-        at.changes_tables = changes_tables
+        at.changed_tables = changed
         flows[pe.name] = Flow(at, at.entry.thing.__code__ if at.entry else None, world.own)
     return flows
 

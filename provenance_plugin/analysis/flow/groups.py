@@ -43,7 +43,7 @@ class Flow:
         self._group_of: dict[Access, int] = {}
         self._labels: dict[int, list[Access]] = defaultdict(list)
         self._repeating: set[int] = set()
-        self._sort([a for a in accesses if a.label and not a.is_unread])
+        self._sort([access for access in accesses if access.label])
         self.unknown = self._placement([], is_inside=True)
         self.overwrite = self._overwrite()
         self._judge(accesses)
@@ -97,7 +97,7 @@ class Flow:
         }
         if self._at.has_variables:
             uses[flow.VARIABLES] = _use_of_label(taint, values.VARIABLES)
-        # Any of the code that was not read may have made a read of this group.
+        # A task or a thread that any of that code started may have made a read of this group.
         met = [label for label in self._unread if has(seen, label)]
         is_sure = bool(met) and all(taint & label for label in met)
         return uses | {flow.UNPLACED: USES if is_sure else MAY_USE}
@@ -113,9 +113,9 @@ class Flow:
             is_known = access in self._late and not (is_inside or self._at.has_given_up)
             taint = self._late[access] if is_known else aged(access.uses) | doubted(_ALL)
             late.append(self._uses(taint, everything))
-        groups = {
-            flow.UNPLACED if is_inside else self._group_of.get(a, flow.UNPLACED) for a in found
-        }
+        # The label of code that was not read stands for all that is read within it.
+        known = self._group_of if all(a.is_unread or not is_inside for a in found) else {}
+        groups = {known.get(access, flow.UNPLACED) for access in found}
         group = groups.pop() if len(groups) == 1 else flow.UNPLACED
         if found and all(access.is_trigger for access in found):
             group = flow.ALWAYS
@@ -145,9 +145,10 @@ class Flow:
             ]
             uses += [(read.label, _use(taint, effect.seen, read, effect)) for read in earlier]
             uses += [(values.VARIABLES, _use_of_label(taint, values.VARIABLES))] * at.has_variables
-        narrows_late = at.changes_tables and any(
-            access.holders and read is not access and not has(taint, read.label)
+        narrows_late = any(
+            read is not access and not has(taint, read.label)
             for access, taint in self._late.items()
+            if any(root in at.changed_tables for root in access.holders)
             for read in reads
         )
         is_plain = not (at.has_given_up or self._unread or narrows_late) and self.overwrite is None
@@ -170,7 +171,8 @@ def _use(taint: int, seen: int, read: Access, effect: Access | None) -> int:
         return USES
     if not has(seen, read.label):
         return MAY_USE  # it was not thought to come first
-    is_latest = read.reads_one_cell and seen & read.label << 2 and not taint & read.label << 2
+    is_one = read.reads_one_cell and not read.is_unread
+    is_latest = is_one and seen & read.label << 2 and not taint & read.label << 2
     use = _use_of_label(taint, read.label)
     return USES_LATEST if use == USES and is_latest else use
 

@@ -1,6 +1,7 @@
 """What a step's flow needs to know of the objects and classes that exist at start-up."""
 
 import ast
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -178,13 +179,22 @@ class LiveObjects:
 
     @cached_property
     def classes(self) -> list[type]:
+        """Those of the app's that its modules define or import."""
         found, waiting = {}, [object]
         while waiting:
             for cls in type.__subclasses__(waiting.pop()):
                 if id(cls) not in found:
                     found[id(cls)] = cls
                     waiting.append(cls)
-        return [cls for cls in found.values() if self.own.cls(cls)]
+        modules = [module.value for module in self.world.modules.values() if module.spot]
+        named = {id(thing) for names in modules for thing in (names, *names.values())}
+
+        def is_connected(cls: type) -> bool:
+            home = sys.modules.get(peek.class_module(cls))
+            return not named.isdisjoint(map(id, (cls, home, peek.instance_dict(home))))
+
+        own = (cls for cls in found.values() if self.own.cls(cls))
+        return [cls for cls in own if id(cls) in self.world.data_classes or is_connected(cls)]
 
     @cached_property
     def data_classes(self) -> list[type]:

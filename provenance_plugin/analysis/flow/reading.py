@@ -99,7 +99,8 @@ class Reading:
         self.is_plain_loop = True  # it takes each event, one at a time
         self.is_in_step = False
         self.is_unsure_for_good = False
-        self.has_given_up = self.is_recursive = self.changes_tables = False
+        self.has_given_up = self.is_recursive = False
+        self.changed_tables: set[Root] = set()  # in place, by any PE
         self.entry: Root | None = None
         self.unsure: dict[Site, int] = {}  # with the taint that each put in doubt
         self.views: dict[Root, Root] = {}  # by table

@@ -30,6 +30,7 @@ from provenance_plugin.replay.worker.watcher import GroupWatcher, Habits
 from provenance_plugin.rules.language.rule import Rule, rules_from_json
 from provenance_plugin.rules.language.tokens import RuleError
 from provenance_plugin.settings import Topics
+from provenance_plugin.tasks import cancel_all
 
 _FLUSH_SECONDS = 5
 
@@ -113,9 +114,7 @@ class Groups:
             async with asyncio.timeout(_FLUSH_SECONDS):
                 while self._publisher and self._publisher.finished < self._publisher.added:
                     await asyncio.sleep(0.01)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
 
     def _snapshots(
         self,

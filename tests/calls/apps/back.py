@@ -20,7 +20,9 @@ async def report(stream):
         mask = value["mask"]
         for kind in ("latest", "chain", "tally"):
             mask |= int(await cache.get(f"{kind}:{value['k']}"))
-        requests.post(f"{SERVICE}/report?key={SECRET}", headers={"X-Key": SECRET}, timeout=60)
+        requests.post(
+            f"{SERVICE}/report?key={SECRET}", json=mask, headers={"X-Key": SECRET}, timeout=60
+        )
         await out.send(value={"by": "report", "mask": mask})
 
 

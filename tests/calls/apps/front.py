@@ -104,7 +104,7 @@ async def with_httpx(stream):
     async for value in stream:
         reply = await async_web.get(f"{SERVICE}/x/{value['k']}?key={SECRET}")
         web.put(f"{SERVICE}/x", json={"path": reply.json()["path"]})
-        await out.send(value={"by": "with_httpx", "mask": value["mask"]})
+        await out.send(value={"by": "with_httpx", "mask": value["mask"], "ok": reply.is_success})
 
 
 @app.agent(app.topic(named("with_aiohttp")))
