@@ -80,6 +80,15 @@ def test_a_variable_that_some_steps_leave_alone_keeps_its_history(apart, kept):
     assert (named, [each["kind"] for each in widened_by]) == ({0, 1, 2}, ["variable"])
 
 
+def through_an_alias():
+    body = "other.append(e)\nawait out.send(value=other)\nkept = e"
+    return answer_to(body, "kept = []\nother = kept", "global kept", [1, 2, 3])
+
+
+def test_overwriting_a_name_does_not_empty_its_first_object(apart):
+    assert apart(through_an_alias)[0] == {0, 1, 2}
+
+
 def counted():
     body = "handled += 1\nlog.info('%d', handled)\nawait out.send(value=e)"
     return answer_to(body, "handled = 0", "global handled", [1, 2, 3])

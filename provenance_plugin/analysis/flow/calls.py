@@ -2,6 +2,7 @@
 
 import ast
 from dataclasses import replace
+from itertools import pairwise
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ class Closure(NamedTuple):
 def evaluate(at: Reading, node: ast.Call, *, is_consumed: bool) -> Value:
     callee, name = node.func, ""
     if isinstance(node.func, ast.Attribute):
-        callee, name = node.func.value, node.func.attr
+        callee, name = node.func.value, at.frame.mangled(node.func.attr)
         if isinstance(callee, ast.Call) and ast.unparse(callee) == "super()":
             return _super(at, node, name, _arguments(at, node, consumes=False))
     target = expressions.evaluate(at, callee)
@@ -173,8 +174,11 @@ def _particular(
         return clients.method(at, node, owner, name, given)
     if root.kind is Kind.CLASS:
         return library_calls.class_method(at, node, root, name, given)
-    if member is peek.MISSING and ANY_DEPTH not in place[1]:
-        return call(at, node, heap.load(at, node, owner, f".{name}"), given)
+    if member is peek.MISSING:
+        callee = heap.load(at, node, owner, f".{name}")
+        if root in callee.roots or not callee.places:
+            return unread(at, node, given.every() | owner, f"calls {name}, which is not known")
+        return call(at, node, callee, given)
     return library_calls.method(at, node, owner, name, given)
 
 
@@ -315,14 +319,25 @@ def frame_of(at: Reading, root: Root, node: ast.AST | None) -> Frame | None:
         if (function := at.live.definition(root.thing)) is None:
             return None
         file, cells = root.thing.__code__.co_filename, peek.closure(root.thing)
-        frame = Frame(world.scope(function), file, root.thing.__globals__, cells, None, caller)
+        owner = _class_name(root.thing.__code__.co_qualname)
+        frame = Frame(
+            world.scope(function), file, root.thing.__globals__, cells, None, caller, owner
+        )
     else:
         function, parent, within = root.detail
         if tuple(each for each, _ in parent.comprehensions) != within:
             return None
-        frame = Frame(world.scope(function), parent.file, parent.names, {}, parent, caller)
+        frame = Frame(
+            world.scope(function), parent.file, parent.names, {}, parent, caller, parent.class_name
+        )
     known: Frame = at.once((node, root.newer or root), frame)
     return known
+
+
+def _class_name(qualified: str) -> str:
+    parts = qualified.split(".")
+    classes = [part for part, after in pairwise(parts) if "<locals>" not in (part, after)]
+    return classes[-1] if classes else ""
 
 
 def run(at: Reading, frame: Frame, root: Root, given: Arguments) -> Value:

@@ -99,6 +99,7 @@ def combined(at: Reading, node: ast.BinOp | ast.AugAssign, operands: Value) -> V
 
 
 def attribute(at: Reading, node: ast.AST, owner: Value, name: str) -> Value:
+    name = at.frame.mangled(name)
     special, rest = framework.split(owner)
     found = joined(framework.attribute(at, node, root, name) for root in special)
     if name in ("__dict__", "__class__"):

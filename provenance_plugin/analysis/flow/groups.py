@@ -128,7 +128,7 @@ class Flow:
         if kept is None or not at.private or not at.is_plain_loop or len(at.step_loops) > 1:
             return None
         is_shared = any(not root.is_of_step or root.detail for root in kept.roots)
-        if at.has_given_up or is_shared or has(kept.taint, values.VARIABLES):
+        if at.has_given_up or at.changes_lasting or is_shared or has(kept.taint, values.VARIABLES):
             return None
         return _bits([self._uses(aged(kept.taint), -1)])
 

@@ -216,6 +216,7 @@ def _same_as(at: Reading, root: Root) -> list[Root]:
         tables = at.live.aliases.get(root.detail, [root.detail])
         return [root, *(r for r in at.state.heap if r.kind is Kind.STORED and r.detail in tables)]
     is_lasting = _is_carried(at, root) or (root.is_live and root.kind is not Kind.CLIENT)
+    at.changes_lasting |= is_lasting
     return [root, at.shared] if is_lasting else [root]
 
 

@@ -56,7 +56,8 @@ _CONSUMED_BY_USE = _LAZY | words(
 # These give a new object, and never one of their arguments or a part of one.
 _NEW = words("""
     builtins.list builtins.tuple builtins.set builtins.frozenset builtins.dict builtins.sorted
-    builtins.sum collections copy.copy dataclasses.replace
+    builtins.sum collections.Counter collections.deque collections.OrderedDict
+    collections.defaultdict copy.copy dataclasses.replace
 """)
 _NEW_METHODS = words("copy items keys values asdict _asdict derive most_common union intersection")
 _HOLDS_NOTHING = (
@@ -182,7 +183,7 @@ def method(at: Reading, node: ast.AST, owner: Value, name: str, given: Arguments
         found = heap.load(at, node, owner, heap.item_field(given.first))
         at.may_raise(found.taint)
         return found.tainted(key.taint) | given.at(1, "default") | _rest(at, node, given, 2)
-    if name in _READS or kinds <= {Kind.HARMLESS, Kind.METRIC, Kind.MODEL}:
+    if _only_reads(name, given) or kinds <= {Kind.HARMLESS, Kind.METRIC, Kind.MODEL}:
         return apply(at, node, name, owner, given)
     if name in CHANGES:
         return _change(at, node, owner, name, given)
@@ -195,6 +196,13 @@ def method(at: Reading, node: ast.AST, owner: Value, name: str, given: Arguments
         at, node, inside, ANY_DEPTH, result, doubt=f"calls {name}, which may change its object"
     )
     return result
+
+
+def _only_reads(name: str, given: Arguments) -> bool:
+    """A DataFrame's `replace` and an array's `partition` share their names with a text's."""
+    is_of_text = isinstance(given.first, ast.Constant) and type(given.first.value) in (str, bytes)
+    is_in_place = "inplace" in given.keywords or (name == "partition" and not is_of_text)
+    return name in _READS and not is_in_place
 
 
 def _rest(at: Reading, node: ast.AST, given: Arguments, count: int) -> Value:

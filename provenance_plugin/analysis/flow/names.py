@@ -27,6 +27,7 @@ def _owner(at: Reading, name: str) -> tuple[Frame, Hashable | None]:
 
 def load(at: Reading, node: ast.AST, name: str) -> Value:
     frame, key = _owner(at, name)
+    name = at.frame.mangled(name)
     if key is not None:
         value = at.state.names.get(key, Value(UNBOUND))
         if has(value.taint, UNBOUND):
@@ -45,7 +46,7 @@ def bind(at: Reading, node: ast.AST, name: str, value: Value) -> None:
     frame, key = _owner(at, name)
     if key is None:
         is_cell = name in frame.cells and name not in frame.scope.globals
-        bind_global(at, node, {} if is_cell else frame.names, name, value)
+        bind_global(at, node, {} if is_cell else frame.names, at.frame.mangled(name), value)
         return
     value = value.tainted(at.control)
     # A closure from an earlier call of the function may still see the earlier value.

@@ -73,9 +73,14 @@ class Frame:
     cells: dict[str, Any]  # of a function that exists at start-up
     parent: "Frame | None"  # of one that is defined as the code runs
     caller: Access | None
+    class_name: str  # of the class that it is defined in, if any
     body: Block = field(default_factory=Block)
     loops: list[tuple[Block, Block]] = field(default_factory=list)  # each with its turn
     comprehensions: list[tuple[ast.AST, set[str]]] = field(default_factory=list)
+
+    def mangled(self, name: str) -> str:
+        is_private = self.class_name and name.startswith("__") and not name.endswith("__")
+        return f"_{self.class_name.lstrip('_')}{name}" if is_private else name
 
 
 class Reading:
@@ -100,6 +105,7 @@ class Reading:
         self.is_in_step = False
         self.is_unsure_for_good = False
         self.has_given_up = self.is_recursive = False
+        self.changes_lasting = False  # an object that was there before the first step
         self.changed_tables: set[Root] = set()  # in place, by any PE
         self.entry: Root | None = None
         self.unsure: dict[Site, int] = {}  # with the taint that each put in doubt

@@ -137,6 +137,7 @@ def assign(at: Reading, target: ast.expr, value: Value) -> None:
 
 
 def set_attribute(at: Reading, node: ast.AST, owner: Value, name: str, value: Value) -> None:
+    name = at.frame.mangled(name)
     for root in owner.roots:
         if root.kind is Kind.MODULE:
             with at.deciding(owner.taint):
