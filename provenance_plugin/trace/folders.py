@@ -58,11 +58,9 @@ def inheritance(
     """RocksDB counts every write, so equal sequence numbers show that nothing came between."""
     if not session.opened_at:
         return Inheritance(None, ints(()))
-    earlier = [
-        other
-        for other in (all_sessions(index, shard) if others is None else others)
-        if other.identity == session.identity and other.opened_at < session.opened_at
-    ]
+    every = all_sessions(index, shard) if others is None else others
+    same = [other for other in every if other.identity == session.identity]
+    earlier = [other for other in same if other.opened_at < session.opened_at]
 
     def recency(other: StoreSession) -> tuple[int, ...]:
         # Of those that opened the same state, only the last can have changed it.
@@ -73,9 +71,11 @@ def inheritance(
     seen = _last_sequence(index, shard, writer) if writer else 0
     if seen == session.opened_at:
         return Inheritance(writer, ints(()))
-    if writer and session.logged_after <= seen < session.opened_at:
-        cells = ints(cell for cell, at in session.logged if at > seen)
-        return Inheritance(writer, cells, session.logged_after < seen)
+    # Opening a folder empties its write-ahead log, so only the first to find it so has read that.
+    for finder in (session, *(other for other in same if other.opened_at == session.opened_at)):
+        if writer and finder.logged_after <= seen < session.opened_at:
+            cells = ints(cell for cell, at in finder.logged if at > seen)
+            return Inheritance(writer, cells, finder.logged_after < seen)
     return Inheritance(writer, None)
 
 
