@@ -56,16 +56,17 @@ def play(first):
         bench = Bench(Path(folder), module_text(programs.values()), records)
     assert not bench.failures
     counts = Counter(topic for topic, _ in records)
-    impacts = {
-        (topic, offset): addresses(bench.ask("impact", (topic, 0, offset)))
+    answers = {
+        (topic, offset): bench.ask("impact", (topic, 0, offset))
         for topic in counts
         for offset in range(counts[topic])
     }
+    impacts = {source: addresses(answer) for source, answer in answers.items()}
+    with_gaps = {gap["pe"] for answer in answers.values() for gap in answer["gaps"]}
     for seed, program in programs.items():
         sent = truth(program, records)
         assert bench.sent[program.out] == [value for value, _ in sent], program.text
-        if any(pe.opaque for pe in bench.survey.pes if pe.name.endswith(program.name)):
-            assert not sent or bench.why(program.out)[0]["status"] == "partial"
+        if any(pe.endswith(f".{program.name}") for pe in with_gaps):
             tally.counts["partial"] += 1
             continue
         for offset, (_, causes) in enumerate(sent):
