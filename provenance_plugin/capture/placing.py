@@ -46,7 +46,7 @@ class Placer:
         self._is_trusted, self.known = False, {}
 
     def _learn(self, innermost: FrameType) -> Placement:
-        frames, placement = self._work_out(list(_outward(innermost)))
+        frames, placement = self._work_out(list(outward(innermost)))
         if len(self._codes) < _MOST_FRAMES:
             self._codes += [frame.f_code for frame in frames]
             known = self.known
@@ -90,7 +90,7 @@ def _key(frame: FrameType) -> int:
     return id(frame.f_code) ^ frame.f_lasti << _INSTRUCTION_SHIFT
 
 
-def _outward(frame: FrameType | None) -> Iterator[FrameType]:
+def outward(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back

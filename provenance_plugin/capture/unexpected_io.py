@@ -5,7 +5,6 @@ nor of what a C extension opens, so silence proves nothing.
 """
 
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from types import FrameType
@@ -13,6 +12,7 @@ from types import FrameType
 from provenance_plugin.analysis import Survey, library
 from provenance_plugin.analysis.refs import Spot, variable
 from provenance_plugin.calls.builtin import CLIENTS, UNHOOKED
+from provenance_plugin.capture.placing import outward
 from provenance_plugin.capture.run import RUNNING, Capture
 from provenance_plugin.formats.calls import OFF
 from provenance_plugin.formats.topology import PE, Site
@@ -69,7 +69,7 @@ class Watch:
     def _blamed(self, pe: str, innermost: FrameType | None) -> Site | None:
         """The trusted function that is running, at the line of the app's that called it."""
         sites, names, spot = self._trusted[pe], [], None
-        for frame in _outward(innermost):
+        for frame in outward(innermost):
             if (file := self._files.get(frame.f_code.co_filename)) is not None:
                 spot = Spot(file, frame.f_lineno)
                 break
@@ -103,12 +103,6 @@ def _unproven(pe: PE) -> list[Site]:
 
 def _package(dotted: str) -> str:
     return dotted.partition(".")[0]
-
-
-def _outward(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None:
-        yield frame
-        frame = frame.f_back
 
 
 def _hook(event: str, arguments: object) -> None:

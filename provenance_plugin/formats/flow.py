@@ -26,8 +26,6 @@ MAY_USE = 3  # the analysis is unsure, so the answer is not exact
 MISSED = 4
 
 _GROUP_SHIFT, _USE_SHIFT = 15, 19
-GROUP_BITS = GROUPS - 1 << _GROUP_SHIFT
-USE_BITS = 4**GROUPS - 1 << _USE_SHIFT
 
 
 def read_bits(group: int) -> int:

@@ -217,14 +217,18 @@ def whole_record(lineage: Lineage) -> None:
     lineage.widen("element", message, _DECLARE)
 
 
+def _pe_at(lineage: Lineage, run: Run, port: int) -> PE:
+    name = lineage.index.catalog.ports[port].pe if port >= 0 else ""
+    return (run.topology and run.topology.pe(name)) or PE(name or run.app, "internal")
+
+
 def check_flow(lineage: Lineage, run: Run, unsure: Operations) -> None:
     """These are in the answer only because their step's code could not be followed."""
     if not len(unsure):
         return
     steps = lineage.index.with_ports(run, Rows(step=unsure.step, port=unsure.port))
     for port in distinct(steps.port).tolist():
-        name = lineage.index.catalog.ports[port].pe if port >= 0 else ""
-        pe = (run.topology and run.topology.pe(name)) or PE(name or run.app, "internal")
+        pe = _pe_at(lineage, run, port)
         for site in pe.unsure or [Site(_UNFORESEEN, pe.file, pe.line)]:
             message = f"{pe.name} {site.name}, so reads count that it may not have used."
             where: dict[str, Any] = {"file": site.file, "line": site.line} if site.file else {}
@@ -236,8 +240,7 @@ def check_looseness(lineage: Lineage, run: Run, shard: int, accesses: Rows) -> N
     loose = accesses[has(accesses.code, ops.LOOSE)]
     app, table, _ = lineage.index.catalog.shards[shard]
     for port, rows in loose.groups("port"):
-        name = lineage.index.catalog.ports[port].pe if port >= 0 else ""
-        pe = (run.topology and run.topology.pe(name)) or PE(name or app, "internal")
+        pe = _pe_at(lineage, run, port)
         who: dict[str, Any] = {"app": app, "pe": pe.name}
         if table == ops.VARIABLES and pe.variables:
             for variable in pe.variables:

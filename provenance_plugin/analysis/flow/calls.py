@@ -166,7 +166,7 @@ def _particular(
     if is_own and not is_replaced and ANY_DEPTH not in place[1]:
         is_class = root.kind is Kind.CLASS
         return _member(at, node, member, None if is_class else owner, cls, given)
-    if is_own or (f".{name}",) in held or any(map(at.live.own.function, _wrapped(member))):
+    if is_own or (f".{name}",) in held or wrapped_functions(at, member):
         return unread(
             at, node, given.every() | owner, f"calls {name}, which may have been replaced"
         )

@@ -13,7 +13,6 @@ from provenance_plugin.formats import flow
 from provenance_plugin.formats.flow import IGNORES, MAY_USE, USES, USES_LATEST
 
 _MOST_REASONS = 3
-_ALL = sum(1 << 3 * label for label in range(values.MOST_LABELS))
 _WIDEST_FIRST = (MAY_USE, USES, USES_LATEST, IGNORES)
 
 
@@ -107,11 +106,13 @@ class Flow:
         uses, late = [], []
         for access in found or [Access(set(), None)]:
             if is_inside or not access.is_effect:
-                uses.append(self._uses(aged(access.uses) | doubted(_ALL), everything))
+                uses.append(self._uses(aged(access.uses) | doubted(values.EVERY_LABEL), everything))
             else:
                 uses.append(self._uses(access.uses, access.seen, access))
             is_known = access in self._late and not (is_inside or self._at.has_given_up)
-            taint = self._late[access] if is_known else aged(access.uses) | doubted(_ALL)
+            taint = (
+                self._late[access] if is_known else aged(access.uses) | doubted(values.EVERY_LABEL)
+            )
             late.append(self._uses(taint, everything))
         # The label of code that was not read stands for all that is read within it.
         known = self._group_of if all(a.is_unread or not is_inside for a in found) else {}

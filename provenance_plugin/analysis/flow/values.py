@@ -14,7 +14,7 @@ from provenance_plugin.analysis import peek
 from provenance_plugin.analysis.kinds import Kind
 
 MOST_LABELS = 600
-_SURE = sum(1 << 3 * label for label in range(MOST_LABELS))
+EVERY_LABEL = sum(1 << 3 * label for label in range(MOST_LABELS))
 
 # Labels of no read: all that a step assigns has the first, and a name that may be unset the second.
 IN_STEP, UNBOUND, VARIABLES = 1, 1 << 3, 1 << 6
@@ -22,10 +22,10 @@ FIRST_LABEL = 3
 
 
 def doubted(taint: int) -> int:
-    return (taint & _SURE) << 1 | taint & ~_SURE
+    return (taint & EVERY_LABEL) << 1 | taint & ~EVERY_LABEL
 
 
-def aged(taint: int, labels: int = _SURE) -> int:
+def aged(taint: int, labels: int = EVERY_LABEL) -> int:
     return taint | ((taint | taint >> 1) & labels) << 2
 
 
