@@ -1,6 +1,7 @@
 """Sends queries to their topic, and hands each caller the parts of its own answer."""
 
 import asyncio
+import time
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -18,6 +19,8 @@ from provenance_plugin.tasks import cancel_all
 
 _POLL_MS = 250
 _DOUBT_SECONDS = 3.0
+# A service is out of its group for a while when it restarts, or a quota delays its heartbeats.
+_REJOIN_SECONDS = 30.0
 
 
 class Exchange:
@@ -28,6 +31,7 @@ class Exchange:
         self._waiting: dict[bytes, tuple[dict[int, Answer], asyncio.Future[Answer]]] = {}
         self._reader: asyncio.Task[None] | None = None
         self._starting = asyncio.Lock()
+        self._service_seen_at = -float("inf")
 
     async def open(self) -> None:
         topics = self._topics
@@ -74,8 +78,7 @@ class Exchange:
                     if len(parts) > received:  # a quota can draw a long answer out
                         received = len(parts)
                         limit.reschedule(asyncio.get_running_loop().time() + seconds)
-                    if await self._cluster.group_has_members(self._topics.group) is False:
-                        raise self._no_agent()
+                    await self._check_service()
                 return answer.result()
         except TimeoutError:
             raise ProvenanceError(
@@ -84,6 +87,12 @@ class Exchange:
             ) from None
         finally:
             del self._waiting[key]
+
+    async def _check_service(self) -> None:
+        if await self._cluster.group_has_members(self._topics.group) is not False:
+            self._service_seen_at = time.monotonic()
+        elif time.monotonic() > self._service_seen_at + _REJOIN_SECONDS:
+            raise self._no_agent()
 
     async def _start_reading(self) -> None:
         async with self._starting:
@@ -120,6 +129,7 @@ class Exchange:
 
     def _take(self, key: bytes, value: bytes) -> None:
         parts, answer = self._waiting[key]
+        self._service_seen_at = time.monotonic()
         # Anyone who may write to the topic can put junk under any key.
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
             part = exact_json.loads(value)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import pytest
@@ -190,3 +191,14 @@ def test_no_broker_and_no_agent(rig, tmp_path):
     stopped = pytest.raises(ProvenanceError, match="The service is not answering")
     with Client(rig.broker, prefix=rig.name) as client, stopped:
         client.topology()
+
+
+def test_a_client_waits_for_a_service_that_is_out_of_its_group_for_a_while(rig):
+    service = rig.serve()
+    with Client(rig.broker, prefix=rig.name, timeout=60) as client, ThreadPoolExecutor() as pool:
+        before = client.topology()
+        assert service.stop() == 0
+        asked = pool.submit(client.topology)
+        assert not wait([asked], timeout=4).done  # it looks for the service every 3 seconds
+        service.start()
+        assert asked.result()["apps"] == before["apps"]
