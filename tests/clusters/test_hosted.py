@@ -48,9 +48,10 @@ class Site:
 @pytest.fixture(scope="module")
 def site(hosted, tmp_path_factory):
     with Issuer(seconds=8) as issuer, Rig(hosted.address, tmp_path_factory.mktemp("site")) as rig:
-        yield Site(hosted, rig, issuer)
-        for program in rig.programs:  # so that their groups leave the shared broker at once
-            program.stop()
+        yield (site := Site(hosted, rig, issuer))
+        site.service.stop()
+        # So that its group leaves the shared broker at once. Faust may then hang: docs/limits.md.
+        site.worker.child.stop(10)
 
 
 def test_a_table_value_that_is_larger_than_a_request_is_replayed(site, monkeypatch):
