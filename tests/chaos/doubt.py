@@ -10,7 +10,9 @@ trigger. Descent is within one app, so another app's crash excuses nothing.
 
 A loss cannot have seen a reading that was written long after it, where the journal has partitions'
 ends in between. Nor one whose history had ended long before: every record that it led to was
-committed, and every cell that held it was written over. Doubt that is justified lengthens it.
+committed, and every cell that held it was written over. Doubt that is justified lengthens it. A
+table in memory keeps the cells of a partition that its worker gives up, and a step on any partition
+can read them. So there a value lasts until its own writer replaces it, or has the partition again.
 
 Where it cannot tell, it accepts:
 - It knows the journal only as it is in the end, so it does not judge answers during the faults.
@@ -58,10 +60,21 @@ class Doubt:
                 self._blanks[_cell(record)].append(record)
         for address in truth.causes:
             self._add_record(address)
-        replaced_ms = {}
+        self._left_in = defaultdict(set)  # readings and losses, by the tail whose memory has them
+        replacements, last_writes = {}, {}
         for record in sorted(changelogs, key=lambda record: -record.offset):
-            self._add_value(record, replaced_ms.get(_cell(record), math.inf))
-            replaced_ms[_cell(record)] = record.timestamp_ms
+            (app, _), run, later = (
+                split_topic(record.topic),
+                _stamp(record).run,
+                replacements.get(_cell(record)),
+            )
+            held = self._add_value(record, later.timestamp_ms if later else math.inf)
+            last_write = last_writes.setdefault(
+                (run, record.topic, record.partition), record.offset
+            )
+            if app.endswith("memory") and later and last_write < later.offset:
+                self._left_in[Tail(app, run)] |= held
+            replacements[_cell(record)] = record
 
     def unjustified(self, reading, doubtful):
         """For each of these records that should not be in doubt, the reason."""
@@ -88,16 +101,17 @@ class Doubt:
 
     def _objections(self, reading, app):
         """For each of the app's losses, why it cannot have seen the reading, or else None."""
-        journaled, objections = self._journaled, {}
+        journaled, objections, seen = self._journaled, {}, {reading}
         written_ms = self._truth.records[reading].timestamp_ms
         visible_ms = max(self._visible_ms[app, reading], journaled.committed_ms(app, reading))
         for began_ms, ended_ms, loss in sorted(self._spans(app), key=lambda span: span[0]):
             if written_ms > journaled.ends_noted_ms(app, ended_ms + LONG_MS):
                 objections[loss] = "the loss was long before the reading"
-            elif began_ms > visible_ms + LONG_MS:
+            elif began_ms > visible_ms + LONG_MS and seen.isdisjoint(self._left_in[loss]):
                 objections[loss] = "the reading's history had ended long before the loss"
             else:
                 objections[loss] = None
+                seen.add(loss)
                 visible_ms = max(visible_ms, self._visible_ms[loss])
         return objections
 
@@ -120,8 +134,9 @@ class Doubt:
             self._keep_visible(app, self._truth.causes[address], losses, until_ms)
 
     def _add_value(self, record, replaced_ms):
+        """Gives the readings and the losses that it holds."""
         if record.value is None:
-            return
+            return set()
         app, table = split_topic(record.topic)
         steps = steps_in(json.loads(record.value), app, table)
         losses = self._lost_send(record) | self._in_steps(steps, record, table)
@@ -132,7 +147,9 @@ class Doubt:
             and record.timestamp_ms <= writes.opened_ms
             and _may_have_written(writes, record.key)
         }
-        self._keep_visible(app, self._truth.causes_of(steps), losses, replaced_ms)
+        readings = self._truth.causes_of(steps)
+        self._keep_visible(app, readings, losses, replaced_ms)
+        return {*readings, *losses}
 
     def _keep_visible(self, app, readings, losses, until_ms):
         for held in (*((app, reading) for reading in readings), *losses):
@@ -143,9 +160,7 @@ class Doubt:
         return self._lost_send(record) | self._in_steps(self._truth.steps[address], record, table)
 
     def _lost_send(self, record):
-        header = stamp.find_stamp(record.headers, record.topic)
-        assert header, f"{record.address} has no stamp, so capture was off"
-        stamped = stamp.parse_stamp(header)
+        stamped = _stamp(record)
         if stamped.seq < self._journaled.runs[stamped.run].end:
             return set()
         tail = self._tail(record, stamped.run, record.timestamp_ms)
@@ -192,6 +207,12 @@ class Doubt:
         blanks = self._blanks[app, _BLANKED, step.input.partition, record.key.strip(b'"')]
         earlier = (blank for blank in blanks if blank.timestamp_ms <= step.time_ms)
         return max(earlier, key=lambda blank: blank.offset, default=None)
+
+
+def _stamp(record):
+    header = stamp.find_stamp(record.headers, record.topic)
+    assert header, f"{record.address} has no stamp, so capture was off"
+    return stamp.parse_stamp(header)
 
 
 def _may_have_written(writes, key):

@@ -16,7 +16,7 @@ from tests.chaos.tally import Tally
 from tests.chaos.truth import Truth
 from tests.support.cluster import Received
 
-APP = "t-app"
+APP = "t-memory"
 JOURNALED, LOST = 0, 10**6  # a send's seq
 NO_LOSS = "it descends from no lost step or value"
 
@@ -259,6 +259,19 @@ def test_a_history_that_ended_long_before_a_crash_cannot_have_been_seen(world, k
     orphan = world.output("batches", 101, 2, step(2, 101, other), seq=LOST)
     expected = {} if keeper else {orphan: "the reading's history had ended long before the loss"}
     assert world.objections(reading, orphan) == expected
+
+
+@pytest.mark.parametrize("has_partition_again", [False, True])
+def test_memory_keeps_a_value_that_only_another_worker_replaced(world, has_partition_again):
+    (reading, copy), (_, other) = world.reading(1), world.reading(1)
+    world.write("held", 2, 1, step(1, 2, copy))
+    world.write("held", 3, 2, None)
+    if has_partition_again:
+        world.write("held", 4, 1, None)
+    world.seal(2, 5)
+    world.seal(1, 100)
+    orphan = world.output("batches", 101, 1, step(1, 101, other), seq=LOST)
+    assert bool(world.objections(reading, orphan)) == has_partition_again
 
 
 def test_the_report_says_how_much_wider_inexact_answers_are(world, chain):
