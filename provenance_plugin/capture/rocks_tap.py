@@ -32,6 +32,7 @@ class RocksTap(Tap):
         self._shards: dict[int, int] = {}
         self.opened: dict[int, dict[str, Any]] = {}
         self._tail: list[write_ahead_log.Piece] = []  # of the folder that is being opened
+        self._keeping: set[int] = set()  # partitions that may still have an earlier log
         hooks.before_opening(self._store, self._read_log)
         hooks.watch_databases(self._store, self._observe)
 
@@ -77,7 +78,11 @@ class RocksTap(Tap):
         """Each open folder, as its table, partition and identity, with its sequence number."""
         for partition, db in hooks.databases(self._store):
             if opened := self.opened.get(partition):
-                yield (self.table.name, partition, opened["identity"]), db.latest_sequence_number()
+                sequence = db.latest_sequence_number()
+                if partition in self._keeping and sequence != opened["sequence"]:
+                    self._keeping.remove(partition)
+                    write_ahead_log.forget_tail(self._folder(partition))
+                yield (self.table.name, partition, opened["identity"]), sequence
 
     def close(self) -> None:
         for partition, db in hooks.databases(self._store):
@@ -94,7 +99,8 @@ class RocksTap(Tap):
     def _read_log(self, partition: int) -> None:
         self._tail = []
         with self.capture.guard():
-            self._tail = write_ahead_log.read_tail(self._folder(partition))
+            self._tail = write_ahead_log.keep_tail(self._folder(partition))
+            self._keeping.add(partition)
 
     def _logged(self, partition: int, sequence: int) -> dict[str, Any]:
         tail, self._tail = self._tail, []

@@ -10,14 +10,20 @@ fragments, and each record is a write batch:
 
 Checksums are left to RocksDB. It recovers nothing from a damaged record on, and then opens at a
 sequence number at which this log does not end.
+
+The worker that opens the folder may be killed before it has journaled what it found. So the files
+get a second name in a subfolder, and keep it until the folder's next write.
 """
 
+import shutil
 import struct
 from base64 import b64encode
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+_KEPT = "provenance-log"
 _BLOCK = 32 * 1024
 _TAIL_BYTES = 1024 * 1024
 _MAX_KEYS = 4096
@@ -30,8 +36,25 @@ _DELETE, _PUT = 0, 1
 class Piece(NamedTuple):
     """A log file from the start of a block to its end."""
 
+    path: Path
     data: bytes
     is_whole: bool
+
+
+def keep_tail(folder: Path) -> list[Piece]:
+    """The end of the last log that had any write, saved from the opening that is about to come."""
+    if not (tail := read_tail(folder)):
+        return read_tail(folder / _KEPT)
+    forget_tail(folder)
+    with suppress(OSError):  # not every file system has hard links
+        (folder / _KEPT).mkdir()
+        for piece in tail:
+            (folder / _KEPT / piece.path.name).hardlink_to(piece.path)
+    return tail
+
+
+def forget_tail(folder: Path) -> None:
+    shutil.rmtree(folder / _KEPT, ignore_errors=True)
 
 
 def read_tail(folder: Path) -> list[Piece]:
@@ -46,7 +69,7 @@ def read_tail(folder: Path) -> list[Piece]:
                 if size >= _FRAGMENT.size and file.read(_FRAGMENT.size)[-1] not in (_FULL, _FIRST):
                     return []
                 file.seek(start)
-                pieces.append(Piece(file.read(size - start), not start))
+                pieces.append(Piece(path, file.read(size - start), not start))
             if (room := room - size) <= 0:
                 break
     except (OSError, ValueError, IndexError):

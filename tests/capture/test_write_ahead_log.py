@@ -76,7 +76,7 @@ def copy(killed, tmp_path):
 
 
 def reopen(folder, room=10**6):
-    tail = write_ahead_log.read_tail(folder)
+    tail = write_ahead_log.keep_tail(folder)
     db = Rdict(str(folder), Options(raw_mode=True))
     sequence = db.latest_sequence_number()
     del db
@@ -103,6 +103,15 @@ def test_only_the_end_of_a_long_log_is_read(copy):
     [piece] = write_ahead_log.read_tail(folder)
     assert 2**20 <= len(piece.data) < 2**20 + 2**15
     assert check(reopen(folder), HISTORIES["long"]) > 0
+
+
+def test_a_log_outlasts_openings_until_the_folder_is_written_to(copy):
+    folder = copy("mixed")
+    assert [check(reopen(folder), HISTORIES["mixed"]) for _ in range(3)] == [0, 0, 0]
+    db = Rdict(str(folder), Options(raw_mode=True))
+    db.put(b"a", b"1")
+    del db
+    assert reopen(folder) == {}
 
 
 def test_the_keys_are_bounded_in_number(copy):
