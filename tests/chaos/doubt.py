@@ -62,17 +62,11 @@ class Doubt:
             self._add_record(address)
         self._left_in = defaultdict(set)  # readings and losses, by the tail whose memory has them
         replacements, last_writes = {}, {}
-        for record in sorted(changelogs, key=lambda record: -record.offset):
-            (app, _), run, later = (
-                split_topic(record.topic),
-                _stamp(record).run,
-                replacements.get(_cell(record)),
-            )
+        for record, run in reversed(_with_writers(changelogs)):
+            app, later = split_topic(record.topic)[0], replacements.get(_cell(record))
             held = self._add_value(record, later.timestamp_ms if later else math.inf)
-            last_write = last_writes.setdefault(
-                (run, record.topic, record.partition), record.offset
-            )
-            if app.endswith("memory") and later and last_write < later.offset:
+            last = last_writes.setdefault((run, record.topic, record.partition), record.offset)
+            if app.endswith("memory") and later and last < later.offset:
                 self._left_in[Tail(app, run)] |= held
             replacements[_cell(record)] = record
 
@@ -207,6 +201,16 @@ class Doubt:
         blanks = self._blanks[app, _BLANKED, step.input.partition, record.key.strip(b'"')]
         earlier = (blank for blank in blanks if blank.timestamp_ms <= step.time_ms)
         return max(earlier, key=lambda blank: blank.offset, default=None)
+
+
+def _with_writers(changelogs):
+    """By offset. A tombstone has no stamp, and in this app follows a write by the same step."""
+    writers, pairs = {}, []
+    for record in sorted(changelogs, key=lambda record: record.offset):
+        if record.value is not None:
+            writers[_cell(record)] = _stamp(record).run
+        pairs.append((record, writers.get(_cell(record))))
+    return pairs
 
 
 def _stamp(record):

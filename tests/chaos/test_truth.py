@@ -265,9 +265,9 @@ def test_a_history_that_ended_long_before_a_crash_cannot_have_been_seen(world, k
 def test_memory_keeps_a_value_that_only_another_worker_replaced(world, has_partition_again):
     (reading, copy), (_, other) = world.reading(1), world.reading(1)
     world.write("held", 2, 1, step(1, 2, copy))
-    world.write("held", 3, 2, None)
+    world.write("held", 3, 2, "")
     if has_partition_again:
-        world.write("held", 4, 1, None)
+        world.write("held", 4, 1, "")
     world.seal(2, 5)
     world.seal(1, 100)
     orphan = world.output("batches", 101, 1, step(1, 101, other), seq=LOST)
