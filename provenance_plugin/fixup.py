@@ -26,8 +26,10 @@ class Fixup:
     def __init__(self, app: faust.App) -> None:
         if _is_on():
             from provenance_plugin.capture.attach import attach
+            from provenance_plugin.replay.worker.attach import attach_snapshots
 
             attach(app)
+            attach_snapshots(app)
 
     def enabled(self) -> bool:
         # Capture starts with the app, so Faust has nothing further to call.

@@ -10,6 +10,7 @@ from provenance_plugin.calls import builtin
 from provenance_plugin.capture.attach import attach
 from provenance_plugin.capture.rules import declare
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.replay.worker.attach import attach_groups, attach_snapshots
 from provenance_plugin.rules.language import Selector
 from provenance_plugin.settings import switched_off, variable
 
@@ -30,6 +31,7 @@ class Provenance:
             raise ProvenanceError("The app has already started. Call Provenance(app) before that.")
         self.app = app
         self._service = attach(app)
+        attach_snapshots(app)
 
     def rule(
         self,
@@ -58,7 +60,6 @@ class Provenance:
 
         Options: `snapshot_every` (steps), and `save` and `restore` for state outside tables.
         """
-        from provenance_plugin.replay.worker.attach import attach_groups
         from provenance_plugin.replay.worker.declare import add_group
 
         add_group(self.app, name, agents, discard, **options)

@@ -35,6 +35,13 @@ def number_setting(name: str, default: float, minimum: float = 0) -> float:
     return number
 
 
+def snapshots_every_table() -> bool:
+    text = text_setting("SNAPSHOTS").lower()
+    if text and text not in ("1", "true", "yes", "on") and not switched_off(variable("SNAPSHOTS")):
+        raise ProvenanceError(f"{variable('SNAPSHOTS')} is {quoted(text)}. Set it to on or off.")
+    return bool(text) and not switched_off(variable("SNAPSHOTS"))
+
+
 def calls_mode() -> str:
     mode = OFF if switched_off(variable("CALLS")) else text_setting("CALLS", NAMES).lower()
     if mode not in MODES:

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 from typing import Any
 
 from provenance_plugin.cli import asking
@@ -48,7 +49,23 @@ def trace(args: argparse.Namespace, **fields: Any) -> int:
         packed=args.packed if args.json else True,
         **fields,
     )
-    return asking.show(args, answer, render_answer)
+    status = asking.show(args, answer, render_answer)
+    if fields.get("test"):
+        _write_test(args.test, answer)
+    return status
+
+
+def _write_test(path: Path, answer: Answer) -> None:
+    from provenance_plugin.render.regression import render_test
+
+    minimal = answer["minimal"]
+    try:
+        text = render_test(answer["record"], minimal.get("test") or {"error": minimal["message"]})
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except (ProvenanceError, OSError) as error:
+        raise ProvenanceError(f"{path} was not written. {printable(str(error))}") from error
+    print(f"Wrote {path}. Run it with pytest.", file=sys.stderr)
 
 
 def _export(args: argparse.Namespace, fields: dict[str, Any]) -> int:

@@ -1,4 +1,5 @@
 import argparse
+from pathlib import Path
 
 from provenance_plugin.cli import asking, tracing
 from provenance_plugin.errors import ProvenanceError
@@ -14,6 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     write = parser.add_argument_group("what an agent wrote to a database, in place of an address")
     write.add_argument("--wrote", metavar="VALUE", help="a key or a parameter of the write")
     write.add_argument("--target", help="only writes to this key, table, or method and URL")
+    few = parser.add_argument_group("the few records that suffice, from a service that has -A")
+    few.add_argument("--minimal", action="store_true", help="find them by replay")
+    few.add_argument("--test", type=Path, metavar="FILE", help="also write them as a pytest file")
     tracing.add_trace_options(parser)
 
 
@@ -23,8 +27,14 @@ def run(args: argparse.Namespace) -> int:
             "Give an address, as in alerts:0:41, or --table and --key, or --wrote. "
             "`faust-provenance find TOPIC` lists records with their addresses."
         )
+    if args.test and args.test.exists():
+        raise ProvenanceError(f"{args.test} exists already. Delete it, or name another file.")
+    if args.format and (args.minimal or args.test):
+        raise ProvenanceError("--format prints all of the sources. Use --json with --minimal.")
     return tracing.trace(
         args,
+        minimal=args.minimal or bool(args.test) or None,
+        test=bool(args.test) or None,
         kind="why",
         record=args.address,
         table=args.table,

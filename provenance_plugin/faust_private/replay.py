@@ -8,7 +8,6 @@ from typing import Any
 import faust
 from faust.agents import agent as agent_module
 from faust.stores import base, memory, rocksdb
-from faust.tables import base as tables_base
 from faust.tables.objects import ChangeloggedObjectManager
 from faust.types import TP, Message
 from mode.utils.collections import LRUCache
@@ -52,7 +51,17 @@ def window_clocks(table: Any) -> dict[int, float]:
     return clocks
 
 
-def detach(app: Any, producer: object, now: Callable[[], float]) -> None:
+def open_windows(table: Any) -> Iterator[Any]:
+    """The keys that have been written, and that Faust would expire."""
+    return (key for keys in table._partition_timestamp_keys.values() for key in keys)
+
+
+def stored_key(table: Any, key: Any) -> bytes | None:
+    """None for a table in memory."""
+    return table.data._encode_key(key) if isinstance(table.data, _StandInStore) else None
+
+
+def detach(app: Any, producer: object) -> None:
     """Lets streams and tables run with no consumer, no sensors and no changelog."""
     unacked: set[Any] = set()
     app.consumer = SimpleNamespace(
@@ -62,7 +71,6 @@ def detach(app: Any, producer: object, now: Callable[[], float]) -> None:
     app.sensors._sensors.clear()
     app._attachments.enabled = False
     app.flow_control.resume()
-    tables_base.time = SimpleNamespace(time=now)  # type: ignore[assignment, attr-defined]
 
     def send_changelog(partition: int | None, *_: Any, **__: Any) -> Any:
         if partition is None:

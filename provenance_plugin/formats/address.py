@@ -54,5 +54,11 @@ def referenced_run(address: Address) -> int | None:
     return int(match[1], 16) if match and not address.partition else None
 
 
+def channel_name(topic: str) -> str:
+    """The same in every run: the mark, and then the agent that reads the channel, if one does."""
+    name = re.sub(r"[^A-Za-z0-9._-]", "_", re.sub(r"^[0-9a-f]{11}\.", "", topic[1:]))[-200:]
+    return CHANNEL_MARK + ("" if name.startswith("channel-") else name)
+
+
 def is_channel(topic: str) -> bool:
     return topic.startswith(CHANNEL_MARK)

@@ -61,6 +61,11 @@ def decode(data: bytes, find_class: FindClass) -> Any:
         raise FormatError(f"A stored value cannot be read: {error!r}.") from error
 
 
+def no_class(module: str, name: str) -> type[Any]:
+    """For what must be plain data."""
+    raise LookupError(name)
+
+
 def displayed(data: bytes | None) -> bytes | None:
     """An encoded value as ordinary JSON, for people."""
     plain = None if data is None else _plain(json.loads(data))

@@ -19,7 +19,7 @@ DEFAULT_TIMEOUT = 10.0
 
 _TRACE = ("record", "values", "graph", "depth", "packed", "rules")
 KINDS = {
-    "why": (*_TRACE, "table", "key", "app", "time", "wrote", "target"),
+    "why": (*_TRACE, "table", "key", "app", "time", "wrote", "target", "minimal", "test"),
     "impact": _TRACE,
     "verify": ("record",),
     "whatif": ("record", "value", "drop"),
@@ -67,6 +67,8 @@ class Query:
     value: Any = None
     drop: bool = False
     history: bool = False
+    minimal: bool = False
+    test: bool = False
 
 
 def parse_query(data: bytes | None) -> Query:
@@ -126,6 +128,12 @@ def _checked(fields: dict[str, Any]) -> Query:
             raise ProvenanceError("Ask why of either a record, or a table and a key.")
     elif "record" in allowed and query.record is None:
         raise ProvenanceError(f'A {kind} query needs a record, such as "alerts:0:41".')
+    if query.minimal and query.record is None:
+        raise ProvenanceError("The minimal records are those that make a record. Give its address.")
+    if query.test and not query.minimal:
+        raise ProvenanceError(
+            "A test is written from the minimal records. Set minimal to true too."
+        )
     if kind == "find" and query.topic is None:
         raise ProvenanceError("A find query needs a topic.")
     if query.ranges is not None and query.partition is None:
@@ -153,7 +161,7 @@ def _field(name: str, value: Any) -> Any:
         return parse_time(value)
     if name == "topic":
         expect(bool(TOPIC_NAME.fullmatch(value)), "the name of a topic")
-    elif name in ("values", "packed", "drop", "rules", "history"):
+    elif name in ("values", "packed", "drop", "rules", "history", "minimal", "test"):
         expect(isinstance(value, bool), "true or false")
     elif name == "graph":
         expect(value in ("summary", "full", "none"), '"summary", "full" or "none"')

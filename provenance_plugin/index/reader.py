@@ -113,6 +113,10 @@ class IndexReader:
         """No row or one: first, time_ms (the worker's, at the seal) and appended_ms."""
         return self._series("batches", run.id).at_or_before(seq)
 
+    def batches_of(self, run: Run, seqs: Ints) -> Rows:
+        """As `batch_of`, for each of some operations that the journal has."""
+        return self._of_batches("batches", run, seqs)
+
     def time_ms(self, run: Run, seq: int) -> int:
         batch = self.batch_of(run, seq)
         return int(batch.time_ms[0]) if len(batch) else run.started_ms

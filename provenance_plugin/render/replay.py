@@ -5,7 +5,7 @@ from typing import Any
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.exact_json import SPACED
 from provenance_plugin.formats.topology import Topology
-from provenance_plugin.render.text import KEY_WIDTH, counted, json_text, printable
+from provenance_plugin.render.text import KEY_WIDTH, counted, ignored_note, json_text, printable
 from provenance_plugin.replay.groups import readable_groups
 
 _SHOWN_CHANGES = 20
@@ -20,7 +20,7 @@ _PARTS = {
 def render_verify(answer: Answer) -> str:
     verdict = "verified" if answer["verified"] else "NOT verified"
     lines = [f"{answer['record']} is {verdict}. {answer['message']}"]
-    if difference := answer["difference"]:
+    if (difference := answer["difference"]) and not answer.get("reproduced"):
         part, byte, field = difference["part"], difference["byte"], difference["field"]
         where = ("" if byte is None else f" at byte {byte}") + (f", in {field}" if field else "")
         lines.append(_PARTS.get(part, f"The first difference is in its {part}{where}."))
@@ -39,9 +39,14 @@ def render_verify(answer: Answer) -> str:
 def render_whatif(answer: Answer) -> str:
     counts = answer["counts"]
     outputs = [change for change in answer["changes"] if not change["inner"]]
-    lines = [
+    found = (
         f"{counted(counts['changed'], 'output')} would change, {counts['vanished']:,} vanish and "
-        f"{counts['appeared']:,} appear." + (" The answer is PARTIAL." if answer["gaps"] else "")
+        f"{counts['appeared']:,} appear."
+    )
+    lines = [
+        f"PARTIAL: replay did not finish. See the gaps below. So far, {found}"
+        if answer["gaps"]
+        else found
     ]
     for change in outputs[:_SHOWN_CHANGES]:
         place = (change[name] for name in ("topic", "partition", "offset"))
@@ -54,6 +59,7 @@ def render_whatif(answer: Answer) -> str:
     notes = []
     if unlisted := len(answer["changes"]) - len(outputs[:_SHOWN_CHANGES]):
         notes.append(f"--json lists {unlisted:,} more, with those inside the group.")
+    notes += ignored_note(answer)
     notes += [f"Gap: {gap['message']}" for gap in answer["gaps"]]
     notes += [f"Warning: {warning}" for warning in answer["warnings"]]
     return "\n".join(map(printable, lines + (["", *notes] if notes else [])))

@@ -14,6 +14,7 @@ _VALUE_WIDTH = 90
 KEY_WIDTH = 500  # a key is there to be copied into the next question
 _SHOWN_RECORDS = 4
 _SHOWN_RANGES = 4
+_SHOWN_MINIMAL = 20
 SHOWN_NOTES = 5
 _SHOWN_TARGETS = 5
 
@@ -48,12 +49,40 @@ def render_answer(answer: Answer) -> str:
     """A `why` or an `impact` as a tree, with its verdict first and its gaps last."""
     if answer["error"]:
         return printable(answer["error"])
-    lines = [verdict(answer), ""]
+    lines = [*_minimal(answer), verdict(answer), ""]
     builder = _TreeBuilder(answer)
     for root in answer.get("roots", ()):
         lines += drawn(builder.tree(root))
     notes = _calls(answer) + _influence(answer) + caveats(answer, SHOWN_NOTES)
     return "\n".join(map(printable, lines + (["", *notes] if notes else [])))
+
+
+def _minimal(answer: Answer) -> list[str]:
+    if not (minimal := answer.get("minimal")):
+        return []
+    if not minimal["reproduced"]:
+        return [f"No minimal records were found. {minimal['message']}", ""]
+    known = {record["address"]: record for record in minimal.get("records", ())}
+    addresses = [
+        f"{entry['topic']}:{entry['partition']}:{offset}"
+        for entry in minimal["sources"]
+        for first, last in entry_ranges(entry)
+        for offset in range(first, last + 1)
+    ]
+    lines = [f"Minimal: {counted(len(addresses), 'source record')}. {minimal['message']}"]
+    for address in addresses[:_SHOWN_MINIMAL]:
+        shown = f"  {_record(known[address])}" if address in known else ""
+        lines.append(f"  {address}{shown}")
+    if rest := addresses[_SHOWN_MINIMAL:]:
+        lines.append(f"  ... {len(rest):,} more. See --json.")
+    return [*lines, *ignored_note(minimal), ""]
+
+
+def ignored_note(fields: dict[str, Any]) -> list[str]:
+    names = ", ".join(fields.get("ignored") or ())
+    return [f"Not compared, since they come from the clock or from randomness: {names}."] * bool(
+        names
+    )
 
 
 def caveats(answer: Answer, most: int | None) -> list[str]:

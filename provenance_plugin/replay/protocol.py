@@ -7,6 +7,8 @@ from provenance_plugin.errors import ProvenanceError
 
 Headers = tuple[tuple[str, bytes | None], ...]
 Cell = tuple[str, int, bytes]  # a table, a partition and a key, as in a snapshot
+VARIANTS = 7  # guesses at what the clock and random numbers gave. The first is the best
+ANY_REQUEST = "*"  # as a digest: the reply is for the next call to its target, whatever it asks
 SAVED = ""  # the table of the one cell that stands for what a group's `save` returns
 
 
@@ -42,6 +44,8 @@ class RecordedCall(NamedTuple):
     writes: tuple[str, ...]
     ending: str | None  # as in the calls topic
     parts: bytes  # a list, as `objects` encodes it
+    target: str = ""  # the first that it wrote, or else read
+    seq: int = 0  # of its first operation
 
 
 class Recording(NamedTuple):
@@ -83,7 +87,8 @@ class StepToRun(NamedTuple):
     role: str
     inputs: tuple[InputRecord, ...]
     time_ms: int = 0
-    window: bytes = b""
+    window: bytes = b""  # the key of the one that closes, as `objects` encodes it,
+    cell: bytes = b""  # and as the journal spells it, if it had a value
     calls_back: bool = False
     recording: Recording = Recording()
 
@@ -116,7 +121,9 @@ class ReplayProcess(Protocol):
 
     def restore(self, order: Restore) -> None: ...
 
-    def run(self, steps: Sequence[StepToRun], *, watch: bool = False) -> list[Outcome]: ...
+    def run(
+        self, steps: Sequence[StepToRun], *, watch: bool = False, variant: int = 0
+    ) -> list[Outcome]: ...
 
     def touched(self) -> list[Cell]:
         """The cells that may have changed since the last call."""
@@ -127,6 +134,18 @@ class ReplayProcess(Protocol):
 
 
 class Sandbox(Protocol):
+    @property
+    def app_name(self) -> str:
+        """As for `faust -A`."""
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the query has had all of its time for replay."""
+
+    @property
+    def schemas(self) -> Mapping[tuple[str, str], str]:
+        """What the registry has told the query's replays, by path and body."""
+
     def code(self, app: str) -> Mapping[str, str]:
         """The digest of each PE. Raises ReplayError if this is not the app that can be run."""
 

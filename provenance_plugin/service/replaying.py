@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from aiokafka.partitioner import murmur2
-
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import Query
-from provenance_plugin.formats.records import Records
+from provenance_plugin.kafka.partitioning import partitioner
 from provenance_plugin.replay.plan.context import ReplayContext, new_cache
+from provenance_plugin.replay.plan.fields import Fields
 from provenance_plugin.replay.plan.recordings import Recordings
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.plan.snapshot_store import SnapshotStore
 from provenance_plugin.replay.plan.verify import verify
-from provenance_plugin.replay.plan.whatif import Partitioner, WhatIf
+from provenance_plugin.replay.plan.whatif import WhatIf
 from provenance_plugin.replay.sandbox.processes import ForkServer, ReplayBudget
 from provenance_plugin.replay.worker.declare import declarations
 from provenance_plugin.service.optional import OptionalFollower
@@ -35,7 +34,7 @@ class SnapshotFollower(OptionalFollower[SnapshotStore]):
 class Replayer:
     def __init__(self, service: Service) -> None:
         options, self._answerer = service.options, service.answerer
-        self._cache = new_cache()
+        self._cache, self._topology = new_cache(), self._answerer.handlers["topology"]
         self._keeper = SnapshotFollower(
             options.connection, options.topics.snapshots, options.data_dir / "snapshots"
         )
@@ -54,15 +53,19 @@ class Replayer:
         sandbox = ReplayBudget(
             self._fork_server, snapshots.chunk if snapshots else bytes.fromhex, trace.pace
         )
+        decoder = self._answerer.disclosure.decoder
         context = ReplayContext(
-            trace.index, trace.kafka, snapshots, sandbox, self._cache, trace.pace, Recordings(trace)
+            *(trace.index, trace.kafka, snapshots, sandbox, self._cache, trace.pace),
+            Recordings(trace),
+            Fields(lambda record: decoder.decode(record.value, record.headers, topic=record.topic)),
+            partitioner(lambda topic: len(trace.kafka.partitions([topic]))),
         )
         context.behind = not is_level
         return ReplayedRecords(context)
 
     def verify(self, query: Query, trace: TraceContext) -> tuple[Answer, bool]:
         def work(replayed: ReplayedRecords, address: Address, log: int) -> Answer:
-            return verify(replayed.context, query.id, address, log, trace.present)
+            return verify(replayed.context, trace, query.id, address, log)
 
         return self._replay(query, trace, work)
 
@@ -71,11 +74,15 @@ class Replayer:
             assert self._fork_server is not None
             # How outputs answer to a guess would give away what a withheld record holds.
             self._answerer.disclosure.require(address.topic)
-            partitioner = _partitioner(trace.kafka)
-            whatif = WhatIf(replayed, Lineage(trace), self._fork_server.app_id, partitioner)
+            whatif = WhatIf(replayed, Lineage(trace), self._fork_server.app_id)
             return whatif.answer(query, log, trace.present)
 
         return self._replay(query, trace, work)
+
+    async def topology(self, query: Query) -> Answer:
+        """With the app whose code the service has, so that a page offers only what can be done."""
+        app = self._fork_server.app_id if self._fork_server else None
+        return await self._topology(query) | {"replays": app}
 
     def _replay(
         self,
@@ -96,11 +103,3 @@ class Replayer:
         replayed = self.new_replay(trace)
         answer = work(replayed, query.record, locate(replace(trace, replay=replayed), query.record))
         return answer, replayed.may_improve({gap["kind"] for gap in answer["gaps"]})
-
-
-def _partitioner(kafka: Records) -> Partitioner:
-    def partition_of(topic: str, key: bytes | None, preferred: int) -> int:
-        count = len(kafka.partitions([topic])) or 1
-        return int(preferred if key is None else murmur2(key) & 0x7FFFFFFF) % count
-
-    return partition_of

@@ -50,6 +50,7 @@ async def _run(options: Options, app: faust.App | None) -> None:
         calls = CallFollower(options, service.answerer)
         calls.start(exits)
         service.answerer.handlers |= {kind: calls.handler(work[kind]) for kind in work}
+        service.answerer.handlers["topology"] = replayer.topology
         for part in (inferring, avro, website):
             await part.install(service)
         await _first(indexer.run(), _answer_queries(service))

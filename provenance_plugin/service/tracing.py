@@ -6,6 +6,7 @@ from functools import partial
 
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import Query
+from provenance_plugin.replay.plan.minimal import Minimal
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.rules.apply.declarations import AppDeclarations
 from provenance_plugin.rules.apply.reader import Conversion
@@ -29,4 +30,8 @@ class Tracing:
         context = replace(context, replay=replay, stamps=self.stamps)
         result = trace(context, query, partial(AppDeclarations, self.conversion, query))
         answer = result.to_answer(query.id, packed=query.packed, shows_keys=context.shows_keys)
-        return answer, result.behind or replay.may_improve({gap.kind for gap in result.gaps})
+        lacks = {gap.kind for gap in result.gaps}
+        if query.minimal:
+            answer["minimal"] = Minimal(replay, result.lineage, query).answer(result.root)
+            lacks.add(answer["minimal"]["reason"])
+        return answer, result.behind or replay.may_improve(lacks)

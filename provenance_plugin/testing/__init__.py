@@ -8,8 +8,9 @@ from collections.abc import Generator, Iterator
 import pytest
 
 from provenance_plugin.testing.pipeline import Pipeline, Record
+from provenance_plugin.testing.regression import replay
 
-__all__ = ["Pipeline", "Record"]
+__all__ = ["Pipeline", "Record", "replay"]
 
 
 @pytest.fixture

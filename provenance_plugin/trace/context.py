@@ -75,6 +75,9 @@ class TraceContext:
     def records(self) -> Records:
         return self.replay or self.kafka
 
+    def shows(self, topic: str) -> bool:
+        return self.shows_keys or self.shows_topic(topic)
+
     def shows_calls(self, run: Run, name: str) -> bool:
         """A call's target and values can hold anything that its PE took in."""
         pe = run.topology.pe(name) if run.topology else None

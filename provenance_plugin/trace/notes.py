@@ -21,7 +21,7 @@ _STRAY = {
     ops.UNSEEN: "{pe} handled a value that capture could not follow, such as one that was put "
     "on a channel without an event, or sent or written from another thread.",
 }
-_DECLARE = "Declare a rule that says which records it uses."
+_DECLARE = "`why --minimal` finds the few that suffice, and a rule can say which it uses."
 _UNFORESEEN = "read or wrote where the reading of its code did not expect that"
 _SIMPLIFY = "Move that code after the step's sends and writes, or write it out in the agent."
 
@@ -245,7 +245,7 @@ def check_looseness(lineage: Lineage, run: Run, shard: int, accesses: Rows) -> N
         if table == ops.VARIABLES and pe.variables:
             for variable in pe.variables:
                 message = f"{pe.name} keeps {variable.name} between events, so all of them count."
-                remedy = f"Keep it in a table, by key. Or: {_DECLARE[0].lower()}{_DECLARE[1:]}"
+                remedy = f"Keep it in a table, by key. {_DECLARE}"
                 where: dict[str, Any] = {"file": variable.file, "line": variable.line}
                 lineage.widen("variable", message, remedy, **who, variable=variable.name, **where)
             continue

@@ -10,7 +10,7 @@ from provenance_plugin.formats.gaps import Assumption, Gap, Widening
 from provenance_plugin.index.rows import Ints, ranges_of
 from provenance_plugin.trace.graph import Node
 from provenance_plugin.trace.influence import AffectedCell
-from provenance_plugin.trace.lineage import Pending
+from provenance_plugin.trace.lineage import Lineage, Pending
 
 
 @dataclass
@@ -60,6 +60,8 @@ class TraceResult:
     as_of_ms: int | None
     effects: Effects | None
     behind: bool  # the journal may yet improve it
+    lineage: Lineage
+    root: tuple[int, int] | None  # the log and the offset of the record that was asked about
 
     def to_answer(self, query_id: str, *, packed: bool, shows_keys: bool) -> Answer:
         def entries(found: list[Found]) -> list[dict[str, Any]]:

@@ -96,6 +96,18 @@ def trace(
         context = replace(context, replaced={**known, **found})
 
 
+def observed_causes(
+    context: TraceContext, records: dict[int, Ints], depth: int | None = None
+) -> Lineage:
+    """Of some records, by log, for the product's own use. It raises LimitError at a limit."""
+    lineage = Lineage(context)
+    walk = WalkBack(lineage, across_topics=depth is None)
+    backward = Backward(lineage, Stamps(context), walk, (), depth)
+    for log, offsets in records.items():
+        backward.from_records(log, offsets)
+    return lineage
+
+
 class _Tracer:
     def __init__(
         self, context: TraceContext, query: Query, declared: Callable[[Lineage], Declarations]
@@ -239,4 +251,6 @@ class _Tracer:
             as_of_ms=self._as_of_ms(),
             effects=self._effects,
             behind=lineage.behind,
+            lineage=lineage,
+            root=self._root,
         )

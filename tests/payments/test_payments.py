@@ -123,6 +123,16 @@ def test_every_alert_is_verified_with_the_servers_stopped(bank):
             assert answer["verified"], answer
 
 
+def test_the_minimal_records_of_an_alert_are_among_those_that_it_used(bank):
+    """Its score was asked for with the mean of all of its card's past, which few can stand for."""
+    with bank.servers.stopped():
+        for address, alert in list(bank.alerts.items())[::6]:
+            minimal = bank.stage.why(address, values=False, minimal=True)["minimal"]
+            assert minimal["reproduced"], minimal
+            features = bank.model[alert["id"]].features
+            assert features["trigger"] <= sources(bank, minimal) <= bank.model[alert["id"]].used
+
+
 def test_the_topology_and_its_export_have_each_agents_systems(bank, tmp_path):
     text = run_cli("topology", env=bank.stage.settings).out
     assert "calls recorded with their values" in text

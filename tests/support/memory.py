@@ -9,6 +9,7 @@ from provenance_plugin.formats.answer import entry_ranges, to_bytes
 from provenance_plugin.formats.query import query_from_fields
 from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.replay.plan.context import ReplayContext, new_cache
+from provenance_plugin.replay.plan.fields import Fields
 from provenance_plugin.replay.plan.recordings import Recordings
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.sandbox.processes import ReplayBudget
@@ -73,7 +74,8 @@ def new_tracing(**options):
         sandbox = ReplayBudget(None, bytes.fromhex, trace.pace)
         return ReplayedRecords(
             ReplayContext(
-                trace.index, trace.kafka, None, sandbox, new_cache(), trace.pace, Recordings(trace)
+                *(trace.index, trace.kafka, None, sandbox, new_cache(), trace.pace),
+                *(Recordings(trace), Fields(lambda record: json.loads(record.value)), lambda *_: 0),
             )
         )
 

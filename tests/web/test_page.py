@@ -60,6 +60,7 @@ def site(module_rig):
         "count",
         "visits",
         "bills",
+        "lasts",
     ]
     topics = SimpleNamespace(**dict(zip(names, rig.topics(*names), strict=True)))
     agent = rig.serve("-A", APP, env={"FAUST_PROVENANCE_WEB_TOKEN": TOKEN}, wait=False)
@@ -78,7 +79,12 @@ def site(module_rig):
     agent.wait_ready()
     write_counter(rig, topics.ticks, topics.count, MILLION)
     worker.wait_ready()
-    for topic, count in ((topics.audits, 5), (topics.peaks, 1), (topics.pairs, 2)):
+    for topic, count in (
+        (topics.audits, 5),
+        (topics.peaks, 1),
+        (topics.pairs, 2),
+        (topics.lasts, 4),
+    ):
         rig.kafka.read(topic, count)
     wait_until(lambda: not rig.kafka.read(topics.doubles), "the inner records to be discarded")
     reference = rig.kafka.read(topics.bills, 3)[1].json["reference"]
@@ -239,6 +245,7 @@ def test_hostile_keys_and_values_stay_text(page, site):
 
 def test_the_plot_marks_exactly_the_causative_samples(page, site):
     page.goto(f"/#why?record={site.peaks}:0:0")
+    page.get_by_role("button", name="Show all 2 sources").click()
     # The rule takes 4.2 s to 5.4 s of ann's strips, which are at the even offsets.
     causes = [f"{site.strips}:0:8#{i}" for i in range(2, 10)]
     causes += [f"{site.strips}:0:10#{i}" for i in range(5)]
@@ -399,6 +406,16 @@ def test_a_million_sources(page, site):
     expect_records(page, *(f"{site.ticks}:0:{offset}" for offset in MILLION[-20:-10]))
     expect(page.locator(".record .value")).to_have_text([str(n) for n in MILLION[-20:-10]])
     assert page.locator("*").count() < 1000
+
+
+def test_the_minimal_records_come_first(page, site):
+    page.goto(f"/#why?record={site.lasts}:0:3")
+    expect(page.locator(".detail h2")).to_have_text("Minimal: 2 of 4 sources")
+    expect(page.locator(".detail .record .value")).to_have_text(["n 2 value 12", "n 3 value 13"])
+    page.get_by_role("button", name="Show all 4 sources").click()
+    expect(page.locator(".detail .record")).to_have_count(4)
+    page.get_by_role("button", name="Show the minimal records").click()
+    expect(page.locator(".detail .record")).to_have_count(2)
 
 
 def test_replayed_records_verify_and_what_if(page, site):

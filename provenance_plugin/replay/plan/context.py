@@ -14,7 +14,9 @@ from provenance_plugin.index.runs import Run
 from provenance_plugin.lru import LruCache
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.groups import Group, Unit, readable_groups, units_of
+from provenance_plugin.replay.plan.fields import Fields
 from provenance_plugin.replay.plan.recordings import Recordings
+from provenance_plugin.replay.plan.schedule import Partitioner
 from provenance_plugin.replay.plan.snapshot_store import SnapshotStore
 from provenance_plugin.replay.plan.steps import Part, Place
 from provenance_plugin.replay.protocol import InputRecord, Problem, ReplayError, Sandbox, Sent
@@ -66,6 +68,8 @@ class ReplayContext:
     cache: MadeRecords
     pace: Callable[[], None]
     recordings: Recordings
+    fields: Fields
+    partitioner: Partitioner
     steps_run: int = 0
     behind: bool = False  # a snapshot that was missed may be on its way
     _units: dict[int, dict[str, Unit]] = field(default_factory=dict)
@@ -110,6 +114,10 @@ class ReplayContext:
             return {}
         fetched = self.records.fetch(topic, partition, [o for o in offsets if o >= extent.start])
         return {offset: InputRecord(*record) for offset, record in fetched.items()}
+
+    def kept_at(self, places: Iterable[Place]) -> dict[Place, InputRecord]:
+        found = ((log, self.kept(log, offsets)) for log, offsets in by_log(places).items())
+        return {(log, offset): record for log, kept in found for offset, record in kept.items()}
 
     def origins(self, log: int, offsets: list[int]) -> dict[int, SendOrigin]:
         index, origins = self.index, {}

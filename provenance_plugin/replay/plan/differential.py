@@ -7,20 +7,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
-from itertools import groupby, zip_longest
+from itertools import groupby
 from typing import NamedTuple
 
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.runs import Run
-from provenance_plugin.replay import marks
 from provenance_plugin.replay.plan.changed_writes import ChangedWrites
-from provenance_plugin.replay.plan.context import by_log
+from provenance_plugin.replay.plan.comparison import Comparison, Ignored
 from provenance_plugin.replay.plan.global_writes import GlobalWrites, Values
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.plan.segment import MAX_STEPS, ReplaySegment, start_of, too_long
-from provenance_plugin.replay.plan.steps import Logged, Part, Place, Send
+from provenance_plugin.replay.plan.steps import Logged, Part, Place
+from provenance_plugin.replay.plan.variants import Variants
 from provenance_plugin.replay.protocol import (
     SAVED,
     Cell,
@@ -73,10 +72,20 @@ class Alterations:
     )
 
 
+class UnequalError(ReplayError):
+    """A record was not made again, which may be for a field from the clock or from randomness."""
+
+
 class DifferentialReplay:
     def __init__(
-        self, replayed: ReplayedRecords, lineage: Lineage, alterations: Alterations
+        self,
+        replayed: ReplayedRecords,
+        lineage: Lineage,
+        alterations: Alterations,
+        ignored: Ignored,
+        variants: int,
     ) -> None:
+        self._ignored, self._variants = ignored, variants
         self.changes: list[Change] = []
         self._replayed, self._context = replayed, replayed.context
         self._lineage, self._alterations = lineage, alterations
@@ -142,9 +151,11 @@ class DifferentialReplay:
         context, run, part = self._context, segment.run, segment.part
         is_resumable, window = self._is_resumable(run, part), _FIRST_WINDOW
         with ExitStack() as processes:
-            real, altered = (
-                processes.enter_context(closing(context.sandbox.open(run.app))) for _ in "ab"
+            altered, *others = (
+                processes.enter_context(closing(context.sandbox.open(run.app)))
+                for _ in range(1 + self._variants)
             )
+            real = Variants(others)
             real.restore(part.restore(run, segment.chain))
             self._restore_altered(segment, altered)
             while position < end:
@@ -198,7 +209,7 @@ class DifferentialReplay:
     def _compare(
         self,
         segment: ReplaySegment,
-        real: ReplayProcess,
+        real: Variants,
         altered: ReplayProcess,
         steps: list[Logged],
         within: range,
@@ -238,21 +249,22 @@ class DifferentialReplay:
             if outcome.problem and outcome.problem not in known and not _lack([outcome]):
                 self._lineage.warn(f"With the change, {outcome.problem.message}")
         places = context.addresses(run, (send.seq for step in steps for send in step.sends))
-        self._add_checksums(steps, places)
+        comparison = Comparison(context, steps, places, self._ignored)
+        variants = dict(zip(map(id, steps), real.others(), strict=True))
         pairs = [*zip(steps, was, strict=True), *((step, Outcome()) for _, step, _ in lone)]
         for step, outcome in sorted(pairs, key=lambda pair: pair[0].id):
             if lack := _lack([outcome]):
                 raise ReplayError(context.changed_code(run, segment.ran) or lack)
-            for send, sent in zip_longest(step.sends, outcome.sends):
-                if send is None or (send.checksum and not send.is_made_by(sent)) or sent is None:
-                    raise ReplayError(segment.diagnosis(step, outcome))
+            if not comparison.is_faithful(step, outcome, variants.get(id(step), ())):
+                error = UnequalError if comparison.may_vary(step, outcome) else ReplayError
+                raise error(segment.diagnosis(step, outcome))
             if lack := _lack(others := would[id(step)]):
                 raise ReplayError(lack)
             calls = tuple(call for other in others for call in other.calls)
             self._changed_writes.compare(run, step, outcome.calls, calls)
             sends = [sent for other in others for sent in other.sends]
             trigger = inputs[step.inputs[0]] if step.inputs else None
-            for send, before, after in _differences(step.sends, outcome.sends, sends):
+            for send, before, after in comparison.differences(step, outcome.sends, sends):
                 seq, address = (send.seq, places.get(send.seq)) if send else (step.id, None)
                 self.changes.append(Change(run.id, step.pe, seq, address, before, after, trigger))
 
@@ -308,20 +320,6 @@ class DifferentialReplay:
             return [records] if records else []
         return [[record] for record in records]
 
-    def _add_checksums(self, steps: list[Logged], places: dict[int, Place]) -> None:
-        """Outside groups the journal has none, so the records in Kafka serve."""
-        lacking = [send for step in steps for send in step.sends if not send.checksum]
-        sums = {
-            (log, offset): marks.checksum(record.key, record.value)
-            for log, offsets in by_log(places[s.seq] for s in lacking if s.seq in places).items()
-            for offset, record in self._context.kept(log, offsets).items()
-        }
-        for step in steps if sums else ():
-            step.sends = [
-                send._replace(checksum=sums.get(places.get(send.seq, (-1, -1)), send.checksum))
-                for send in step.sends
-            ]
-
     def _note_state(
         self, run: Run, real: ReplayProcess, altered: ReplayProcess
     ) -> list[tuple[Cell, Values, bool]]:
@@ -352,21 +350,3 @@ def _lack(outcomes: list[Outcome]) -> Problem | None:
 def _global_tables(segment: ReplaySegment) -> set[str]:
     tables = segment.run.topology.tables if segment.run.topology else ()
     return {table.name for table in tables if table.is_global} & set(segment.part.unit.tables)
-
-
-def _differences(
-    sends: list[Send], was: tuple[Sent, ...], would: list[Sent]
-) -> Iterator[tuple[Send | None, Sent | None, Sent | None]]:
-    """Pairs a step's two lists of sends, topic by topic and key by key."""
-    if list(was) == would:
-        return
-    for name in dict.fromkeys((sent.topic, sent.key) for sent in (*was, *would)):
-        old = [
-            pair for pair in zip(sends, was, strict=True) if (pair[1].topic, pair[1].key) == name
-        ]
-        new = [sent for sent in would if (sent.topic, sent.key) == name]
-        matcher = SequenceMatcher(None, [sent for _, sent in old], new, autojunk=False)
-        for tag, a, a_end, b, b_end in matcher.get_opcodes():
-            for pair, after in zip_longest(old[a:a_end], new[b:b_end]) if tag != "equal" else ():
-                send, before = pair or (None, None)
-                yield send, before, after

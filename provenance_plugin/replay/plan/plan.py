@@ -50,10 +50,16 @@ class _Track:
 
 class Plan:
     def __init__(
-        self, context: ReplayContext, *, thorough: bool = False, watch: bool = False
+        self,
+        context: ReplayContext,
+        *,
+        thorough: bool = False,
+        watch: bool = False,
+        variant: int = 0,
     ) -> None:
         self.results: dict[Place, Result] = {}
         self._context, self._thorough, self._watch = context, thorough, watch
+        self._variant = variant
         self._inputs: dict[Place, InputRecord | Problem] = {}
         self._seen: set[Place] = set()
         self._marks: dict[Place, dict[int, int]] = {}
@@ -173,7 +179,7 @@ class Plan:
                 track.process.restore(segment.part.restore(segment.run, segment.chain))
                 track.restored = segment
             orders = [s.order(inputs, context.recordings.of(segment.run, s)) for s, inputs in ready]
-            outcomes = track.process.run(orders, watch=self._watch)
+            outcomes = track.process.run(orders, watch=self._watch, variant=self._variant)
         except ReplayError as error:
             changed = context.changed_code(segment.run, segment.ran)
             message = " ".join(p.message for p in (changed, error.problem) if p)

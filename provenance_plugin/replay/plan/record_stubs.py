@@ -125,5 +125,5 @@ class RecordStubs:
         names = enumerate(list(self._index.catalog.ports.names))
         ports = [n for n, port in names if port.pe in pes and not port.role]
         rows = self._index.steps(run, ints(steps))
-        found = logged_steps(self._index, rows, ports)
+        found = logged_steps(self._index, run, rows, ports)
         return {step.id: step for step in found if step.inputs}

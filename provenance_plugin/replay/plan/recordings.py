@@ -59,7 +59,7 @@ class Recordings:
         for batch, _ in self._values.store.with_steps(run, bucket) if self._values.store else ():
             self._trace.pace()
             requests += (
-                row._replace(content=[[], row.writes, None])
+                row._replace(content=[row.reads[:1], row.writes, None])
                 for row in batch.requests
                 if row.step >> STEP_BITS == bucket
             )
@@ -72,9 +72,8 @@ class Recordings:
             # An error counts for more than a reply that was not kept, and that for more than none.
             ending = max(endings, key=lambda each: (":" in each, each != RETURNED), default=None)
             parts = ",".join(['"list"', *(part for reply in own for part in reply.parts)])
-            call = RecordedCall(
-                row.digest, row.system, (*row.writes,), ending, f"[{parts}]".encode()
-            )
+            ended, target = (ending, f"[{parts}]".encode()), [*row.writes, *row.reads, ""][0]
+            call = RecordedCall(row.digest, row.system, (*row.writes,), *ended, target, row.seq)
             found[row.step].append(call)
         return found
 

@@ -21,8 +21,9 @@ VAGUE = ("mismatch", "overlap", "no_snapshot")
 
 def too_long() -> ReplayError:
     message = (
-        f"It would take more than the limit of {MAX_STEPS:,} steps. Lower the group's "
-        "snapshot_every, and give it save and restore for any state outside tables."
+        f"It would take more than the limit of {MAX_STEPS:,} steps. Set "
+        "FAUST_PROVENANCE_SNAPSHOTS=on in the workers, or lower the group's snapshot_every. "
+        "State outside tables needs a group with save and restore."
     )
     return ReplayError(Problem("limit", message))
 
@@ -81,7 +82,7 @@ class ReplaySegment:
         if self.start is None:
             unknown = np.array(sorted(set(steps) - self.slicer.steps.keys()), np.int64)
             rows = index.steps(self.run, unknown)
-            for step in logged_steps(index, rows, self._ports):
+            for step in logged_steps(index, self.run, rows, self._ports):
                 step.cells.clear()
                 self.slicer.add([step])
         elif last > self._loaded:
@@ -94,7 +95,8 @@ class ReplaySegment:
 
     def between(self, first: int, last: int) -> list[Logged]:
         index = self.context.index
-        return logged_steps(index, index.steps_between(self.run, first, last), self._ports)
+        rows = index.steps_between(self.run, first, last)
+        return logged_steps(index, self.run, rows, self._ports)
 
     def diagnosis(self, step: Logged, outcome: Outcome) -> Problem:
         """Why a step did not send what the journal says that it did."""
@@ -132,7 +134,9 @@ class ReplaySegment:
     def _lack_of_snapshot(self, step: Logged) -> Problem | None:
         run, unit = self.run, self.part.unit
         if self.context.group(run, unit) is None:
-            reason = "is in no group, so its state has no snapshots. Add it to one with prov.group"
+            reason = (
+                "has no snapshots of its state. Set FAUST_PROVENANCE_SNAPSHOTS=on in its workers"
+            )
         elif not self.chain or self.chain[-1].generation < run.order_at(step.id)[1]:
             self.context.behind |= not run.closed
             reason = "has no snapshot from before that step. It has expired, or has not arrived"

@@ -18,6 +18,9 @@ from provenance_plugin.replay.snapshot import Manifest
 
 Place = tuple[int, int]  # a log and an offset
 
+_HALF_A_BATCH_MS = 150
+_CLOSE = ".on_window_close"
+
 
 class Send(NamedTuple):
     seq: int
@@ -42,11 +45,12 @@ class Logged:
     scans: bool = False
     time_ms: int = 0
     window: list[int] = field(default_factory=list)
+    cell: bytes = b""  # the key of the window that it closes
     calls_back: bool = False
 
     def order(self, inputs: list[InputRecord], recording: Recording) -> StepToRun:
         window = marks.text_of(self.window) if self.window else b""
-        given = tuple(inputs), self.time_ms, window, self.calls_back, recording
+        given = tuple(inputs), self.time_ms, window, self.cell, self.calls_back, recording
         return StepToRun(self.pe, self.role, *given)
 
 
@@ -69,38 +73,59 @@ class Part(NamedTuple):
         return Restore(pes, stores, tuple(manifest.to_bytes() for manifest in chain))
 
 
-def logged_steps(index: IndexReader, operations: Operations, ports: list[int]) -> list[Logged]:
+def logged_steps(
+    index: IndexReader, run: Run, operations: Operations, ports: list[int]
+) -> list[Logged]:
     """The steps with these ports, in the order that they began."""
     catalog, begins = index.catalog, operations.begins
     begins = begins[np.isin(begins.port, ports)].sorted_by("step")
     own = operations[among(operations.step, begins.step)].in_order()
+    if not len(begins):
+        return []
+    begins = begins.plus(sealed_ms=index.batches_of(run, begins.step).time_ms)
     steps = {
-        step: Logged(step, catalog.ports[port].pe, catalog.ports[port].role)
-        for step, port in begins.tuples("step", "port")
+        step: Logged(step, *catalog.ports[port][1:3], time_ms=sealed_ms - _HALF_A_BATCH_MS)
+        for step, port, sealed_ms in begins.tuples("step", "port", "sealed_ms")
     }
     for step, seq in zip(own.step.tolist(), own.seq.tolist(), strict=True):
         steps[step].last = seq
     for step, shard, cell, code in own.cells.tuples("step", "shard", "cell", "code"):
         steps[step].cells.append((shard, cell, code))
     for step, port, offset in own.inputs.tuples("step", "port", "offset"):
-        if (topic := catalog.topic_of(port)) and not _links_a_take(topic):
+        if (topic := catalog.topic_of(port)) and not links_a_take(topic):
             steps[step].inputs.append((catalog.ports[port].log, offset))
     for step, seq, number, checksum in own.sends.tuples("step", "seq", "topic", "checksum"):
-        if not _links_a_take(catalog.topics[number]):
+        if not links_a_take(catalog.topics[number]):
             steps[step].sends.append(Send(seq, catalog.topics[number], checksum))
     for step in own.scans.step.tolist():
         steps[step].scans = True
     for step, label, value in own.marks.tuples("step", "label", "value"):
-        if label == marks.TIMESTAMP:
+        if label == marks.TIMESTAMP and not steps[step].inputs:
             steps[step].time_ms = value
         elif label == marks.WINDOW:
             steps[step].window.append(value)
         elif label == marks.CALLED:
             steps[step].calls_back = True
+    callers = set(own.calls.step.tolist())
+    for step in steps.values():
+        if step.pe.endswith(_CLOSE) and not step.inputs:
+            _add_window(index, run, step, has_called=step.id in callers)
     return list(steps.values())
 
 
-def _links_a_take(topic: str) -> bool:
+def _add_window(index: IndexReader, run: Run, step: Logged, *, has_called: bool) -> None:
+    """Outside groups no mark says whether Faust told the app, so that shows only by its effects."""
+    table = step.pe.removesuffix(_CLOSE)
+    own = [cell for shard, cell, _ in step.cells if index.catalog.shards[shard].table == table]
+    if own:
+        step.cell = (
+            index.key_of(run, step.id, own[0]) or index.key_of(run, step.last, own[0]) or b""
+        )
+    if not step.window:
+        step.calls_back = bool(step.sends) or has_called or len(step.cells) > len(own[:2])
+
+
+def links_a_take(topic: str) -> bool:
     """Capture's own hand-off from the step that collects an event to that of its batch."""
     return is_channel(topic) and topic.partition(".")[2] == "take"
 

@@ -1,6 +1,8 @@
 """Answers `verify`: makes one record again from its inputs, and compares the two."""
 
-from typing import Any
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import stamp
@@ -9,49 +11,72 @@ from provenance_plugin.formats.answer import Answer, judged_answer
 from provenance_plugin.formats.gaps import Gap
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.values import Presenter
+from provenance_plugin.index.rows import ints
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.plan import headers
+from provenance_plugin.replay.plan.causes import Causes
 from provenance_plugin.replay.plan.context import ReplayContext, SendOrigin
 from provenance_plugin.replay.plan.plan import Plan, Result
 from provenance_plugin.replay.plan.replayed_records import displayed
-from provenance_plugin.replay.plan.segment import VAGUE
-from provenance_plugin.replay.protocol import InputRecord, Problem, Sent
-from provenance_plugin.trace.context import NotYetError
+from provenance_plugin.replay.plan.segment import MAX_STEPS, VAGUE, start_of
+from provenance_plugin.replay.plan.steps import Place
+from provenance_plugin.replay.plan.timetable import Timetable
+from provenance_plugin.replay.plan.trials import Trials
+from provenance_plugin.replay.protocol import VARIANTS, InputRecord, Problem, ReplayError, Sent
+from provenance_plugin.trace.context import NotYetError, TraceContext
+from provenance_plugin.trace.tracer import observed_causes
 
 # With one of these, replay ran as it should, and it is the record that differs.
 _VERDICTS = ("changed_code", "clock", "randomness", "mismatch")
 
 
+class _Remade(NamedTuple):
+    """What came of making the record again."""
+
+    result: Result
+    pes: set[str] | None  # that ran. None if nothing did
+    nondeterminism: Problem | None
+    ignored: frozenset[str] = frozenset()
+
+
 def verify(
-    context: ReplayContext, query_id: str, address: Address, log: int, present: Presenter
+    context: ReplayContext, trace: TraceContext, query_id: str, address: Address, log: int
 ) -> Answer:
     recorded = context.kept(log, [address.offset]).get(address.offset)
     origin = _origin(context, address, log, recorded)
     run, place = context.index.runs[origin.run], (log, address.offset)
-    result = Plan(context, watch=True).remake(place, origin)
-    if _may_lack_steps(result):
-        thorough = Plan(context, watch=True, thorough=True).remake(place, origin)
-        result = thorough if thorough.segment else result
-    problem, segment = result.problem, result.segment
+    remade = recorded and _from_causes(context, trace, place, origin, recorded)
+    result, pes, nondeterminism, ignored = remade or _from_snapshot(context, place, origin)
+    problem = result.problem
     if problem and problem.kind == "not_replayed":
         raise ProvenanceError(problem.message)
     if result.unanswered and problem is None:  # the bytes may be the same by luck
-        is_explained = result.unanswered.differs and segment and segment.nondeterminism
+        is_explained = result.unanswered.differs and nondeterminism
         problem = None if is_explained else result.unanswered.problem
-    ran = segment is not None and (problem is None or problem.kind in _VERDICTS)
+    ran = pes is not None and (problem is None or problem.kind in _VERDICTS)
     is_comparable = ran or (result.sent and not result.unanswered)
-    difference = _difference(address, recorded, result, present) if is_comparable else None
+    difference = _difference(address, recorded, result, trace.present) if is_comparable else None
+    is_reproduced = ran and difference is None
+    if ran and recorded and result.sent and result.sent.topic == address.topic and ignored:
+        rest = context.fields.differing(recorded, result.sent) - ignored
+        is_reproduced = not (rest or context.fields.is_all_of(recorded, ignored))
+        if difference and rest and difference["field"] and difference["field"] not in rest:
+            difference |= {"byte": None, "field": min(rest)}
     if difference and problem is None:
         problem = Problem("mismatch", "Replay did not make the same record again.")
     pe = context.index.catalog.ports[origin.port].pe if origin.port >= 0 else ""
     known = {pe} & context.units(run).keys()
-    changed = context.changed_code(run, segment.ran if segment else known)
-    objection = (changed or segment.nondeterminism or problem) if segment and ran else problem
+    changed = context.changed_code(run, pes or known)
+    objection = (changed or nondeterminism or problem) if ran else problem
     gaps = [Gap(*problem)] if problem and not ran else []
     against = "" if recorded else " It is not kept, so its journaled checksum stood for it."
     if recorded and result.sent:
         names = ", ".join(sorted(headers.instrumented(recorded.headers, result.sent.headers)))
         against = names and f" Headers that instrumentation adds were not compared: {names}."
+    message = objection.message if objection else f"{pe} made it again, byte for byte.{against}"
+    left_out = ignored_names({address.topic: ignored}, trace)
+    if is_reproduced and left_out:
+        message += f" Apart from {', '.join(left_out)}, it made the same record again."
     return judged_answer(
         query_id,
         gaps,
@@ -62,10 +87,68 @@ def verify(
         identical=difference is None if ran else None,
         code_changed=changed is not None,
         reason=objection and objection.kind,
-        message=objection.message if objection else f"{pe} made it again, byte for byte.{against}",
+        message=message,
+        reproduced=is_reproduced,
+        ignored=left_out,
         difference=difference,
         steps=context.steps_run,
     )
+
+
+def ignored_names(by_topic: Mapping[str, Collection[str]], trace: TraceContext) -> list[str]:
+    """A field's name can be data, as a dict's keys are."""
+    names = (
+        n if trace.shows(topic) else "(withheld)" for topic, own in by_topic.items() for n in own
+    )
+    return sorted(set(names))
+
+
+def _from_causes(
+    context: ReplayContext,
+    trace: TraceContext,
+    place: Place,
+    origin: SendOrigin,
+    recorded: InputRecord,
+) -> _Remade | None:
+    """With no snapshot, every step that led to it runs, in whichever worker and run it was."""
+    run = context.index.runs[origin.run]
+    with suppress(ReplayError):
+        context.sandbox.code(run.app)
+        if (
+            start_of(context, run, context.part(run, origin.port), origin.step, thorough=False)
+            != -1
+        ):
+            return None
+        causes = Causes(context, observed_causes(trace, {place[0]: ints(place[1:])}, 1), origin)
+        if len(causes) > MAX_STEPS:
+            return None
+        starts, trials = (
+            causes.latest(len(causes)) | causes.trigger(),
+            Trials(context, causes, recorded),
+        )
+        timetable = Timetable(context, causes, starts)
+        trial = trials.first(timetable.wiring, timetable.schedule(starts))
+        if trial.made and not any(ran.outcome.unanswered for ran in trial.ran):
+            pes = {ran.step.pe for ran in trial.ran}
+            return _Remade(
+                Result(trial.made, None), pes, trial.nondeterminism, frozenset(trials.ignored)
+            )
+    return None
+
+
+def _from_snapshot(context: ReplayContext, place: Place, origin: SendOrigin) -> _Remade:
+    result, thorough = Plan(context, watch=True).remake(place, origin), False
+    if _may_lack_steps(result):
+        again = Plan(context, watch=True, thorough=True).remake(place, origin)
+        result, thorough = (again, True) if again.segment else (result, False)
+    if (segment := result.segment) is None:
+        return _Remade(result, None, None)
+    ignored: set[str] = set()
+    if segment.nondeterminism and result.sent:
+        plans = (Plan(context, thorough=thorough, variant=n) for n in range(1, VARIANTS))
+        others = (plan.remake(place, origin).sent for plan in plans)
+        ignored = context.fields.varying(result.sent, filter(None, others))
+    return _Remade(result, segment.ran, segment.nondeterminism, frozenset(ignored))
 
 
 def _may_lack_steps(result: Result) -> bool:

@@ -1,14 +1,13 @@
-"""Answers `whatif`: what a group would have sent, had one input been dropped or corrected.
+"""Answers `whatif`: what an app would have sent, had one input been dropped or corrected.
 
 The agents that took the record replay with the change. Whatever they then send differently alters
-the inputs of the group's next agents, and so on. All else is as journaled: the order of inputs,
+the inputs of the app's next agents, and so on. All else is as journaled: the order of inputs,
 the ends of batches, and when timers fired and windows closed.
 """
 
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError
@@ -20,37 +19,38 @@ from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.query import Query
 from provenance_plugin.formats.values import Presenter
 from provenance_plugin.index.runs import Run
+from provenance_plugin.replay.plan.comparison import Ignored
 from provenance_plugin.replay.plan.context import by_log
 from provenance_plugin.replay.plan.differential import (
     Alterations,
     Change,
     DifferentialReplay,
     Extra,
+    UnequalError,
 )
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.plan.steps import Place
-from provenance_plugin.replay.plan.verify import shown
+from provenance_plugin.replay.plan.verify import ignored_names, shown
 from provenance_plugin.replay.protocol import InputRecord, Problem, ReplayError
 from provenance_plugin.trace.context import LimitError, NotYetError
 from provenance_plugin.trace.lineage import Lineage
 
 MAX_CHANGES = 1000
+_VARIANTS = 4
 _MAX_ROUNDS = 12  # for one part of a loop
 _NEIGHBOURHOOD = 1_000_000  # operations either side of a new record, searched for one to follow
 
-Partitioner = Callable[[str, bytes | None, int], int]  # from a topic, a key and a preference
 _Name = tuple[str, bool]  # a unit, and whether its relay is meant
 
 
 class WhatIf:
-    def __init__(
-        self, replayed: ReplayedRecords, lineage: Lineage, app: str, partitioner: Partitioner
-    ) -> None:
+    def __init__(self, replayed: ReplayedRecords, lineage: Lineage, app: str) -> None:
         self._replayed, self._context, self._index = replayed, replayed.context, lineage.index
-        self._lineage, self._app, self._partitioner = lineage, app, partitioner
+        self._lineage, self._app, self._partitioner = lineage, app, self._context.partitioner
         self._changes: dict[_Name, list[Change]] = {}
         self._given: dict[Place, InputRecord | None] = {}
-        self._scope: set[str] = set()  # the PEs that follow a change
+        self._beside: set[str] = set()  # the PEs in a group with one that took the record
+        self._ignored: Ignored = {}
 
     def answer(self, query: Query, log: int, present: Presenter) -> Answer:
         assert query.record is not None
@@ -69,7 +69,7 @@ class WhatIf:
         changes = [change for found in self._changes.values() for change in found]
         listed = sorted(((self._is_inner(c), c) for c in changes), key=lambda pair: pair[0])
         counts = Counter(_kind(change) for inner, change in listed if not inner)
-        self._warn_of_readers([change for inner, change in listed if not inner])
+        self._warn_of_readers(changes)
         runs = self._index.runs_by_app.get(self._app, ())
         live = (run for run in runs if self._index.is_live(run, lineage.now_ms))
         return judged_answer(
@@ -83,6 +83,7 @@ class WhatIf:
             changes=[
                 self._listed(change, inner, present) for inner, change in listed[:MAX_CHANGES]
             ],
+            ignored=ignored_names(self._ignored, lineage.context),
             truncated=len(listed) > MAX_CHANGES,
         )
 
@@ -98,17 +99,14 @@ class WhatIf:
         if not any(run.app == self._app for run, _ in takers):
             context.sandbox.code(takers[0][0].app)
         for run, pe in takers:
-            unit = context.units(run).get(pe)
-            if run.app != self._app or unit is None:
+            if run.app != self._app or pe not in context.units(run):
                 self._lineage.gap(
                     GapKind.NOT_REPLAYED,
                     f"{pe} took it too, and cannot be replayed here.",
                     about=pe,
                 )
-                continue
-            group = context.group(run, unit)
-            units = [unit, *(context.units(run)[name] for name in (group.members if group else ()))]
-            self._scope |= {member.name for each in units for member in each.pes}
+            else:
+                self._beside |= self._grouped_with(run, pe)
         original = self._replayed.inputs([place])[place]
         if isinstance(original, Problem):
             raise ReplayError(original)
@@ -129,14 +127,29 @@ class WhatIf:
                 message = f"The change goes round a loop through {name[0]}, and does not settle."
                 raise ReplayError(Problem("limit", message))
             done[name] = wanted.get(name, Alterations())
-            differential = DifferentialReplay(self._replayed, self._lineage, done[name])
-            self._changes[name] = differential.changes
             try:
-                differential.run(self._app, name[0], is_relay=name[1])
+                self._replay(name, done[name])
             except ReplayError as error:
                 if error.problem.kind in ("not_replayed", "limit"):
                     raise
                 self._note_failure(error)  # the other parts' changes can still be found
+
+    def _replay(self, name: _Name, alterations: Alterations) -> None:
+        """Variants cost time, so they are tried only where a record has differed."""
+        unequal: UnequalError | None = None
+        for variants in (1, _VARIANTS):
+            differential = DifferentialReplay(
+                self._replayed, self._lineage, alterations, self._ignored, variants
+            )
+            self._changes[name] = differential.changes
+            try:
+                return differential.run(self._app, name[0], is_relay=name[1])
+            except UnequalError as error:
+                unequal = error
+            except ReplayError as error:
+                raise unequal if unequal and self._context.sandbox.is_spent else error from None
+        assert unequal is not None
+        raise unequal
 
     def _note_failure(self, error: ReplayError) -> None:
         self._lineage.gap(error.problem.kind, f"Later changes may be missing. {error}")
@@ -145,7 +158,7 @@ class WhatIf:
         """How each part's inputs differ, given the changes found so far."""
         replaced, wanted = dict(self._given), dict[_Name, Alterations]()
         extras: dict[Place, list[Extra]] = {}
-        changes = [c for found in self._changes.values() for c in found if self._is_inner(c)]
+        changes = [c for found in self._changes.values() for c in found if self._readers(c)]
         originals = self._originals([change.place for change in changes if change.place])
         for number, change in enumerate(changes):
             if change.place is None and change.after is not None:
@@ -166,7 +179,7 @@ class WhatIf:
             takers = self._context.takers(log, offsets)
             for number, step, port, offset in takers.tuples("run", "step", "port", "offset"):
                 run, (_, pe, role, _) = self._index.runs[number], self._index.catalog.ports[port]
-                if run.app == self._app and pe in self._scope and pe in self._context.units(run):
+                if run.app == self._app and pe in self._context.units(run):
                     name = self._context.units(run)[pe].name, role == ops.RELAY
                     altered = wanted.setdefault(name, Alterations())
                     if (log, offset) in replaced:
@@ -231,7 +244,7 @@ class WhatIf:
         self, wanted: dict[_Name, Alterations], change: Change, record: InputRecord
     ) -> None:
         run = self._index.runs[change.run]
-        for pe in self._readers(run, change):
+        for pe in self._readers(change):
             unit = self._context.units(run)[pe]
             [described] = (each for each in unit.pes if each.name == pe)
             stages = [topic for topic in described.inputs if topic in described.outputs]
@@ -246,22 +259,37 @@ class WhatIf:
             return topic
         return f"{CHANNEL_MARK}{run_name(change.run)}.{re.sub(r'[^A-Za-z0-9._-]', '_', topic[1:])}"
 
-    def _readers(self, run: Run, change: Change) -> list[str]:
-        sent = change.after or change.before
+    def _readers(self, change: Change) -> list[str]:
+        """Those that follow the change."""
+        sent, units = (
+            change.after or change.before,
+            self._context.units(self._index.runs[change.run]),
+        )
         assert sent is not None
-        pes = (pe for pe in (run.topology.pes if run.topology else ()) if pe.name in self._scope)
-        return [pe.name for pe in pes if sent.topic in (*pe.inputs, CHANNEL_MARK + pe.name)]
+        pes = {pe for unit in units.values() for pe in unit.pes}
+        return sorted(pe.name for pe in pes if sent.topic in (*pe.inputs, CHANNEL_MARK + pe.name))
+
+    def _grouped_with(self, run: Run, pe: str) -> set[str]:
+        units = self._context.units(run)
+        group = self._context.group(run, units[pe])
+        return {
+            member.name
+            for name in (pe, *(group.members if group else ()))
+            for member in units[name].pes
+        }
 
     def _is_inner(self, change: Change) -> bool:
-        return bool(self._readers(self._index.runs[change.run], change))
+        near = self._beside | self._grouped_with(self._index.runs[change.run], change.pe)
+        return not near.isdisjoint(self._readers(change))
 
-    def _warn_of_readers(self, outputs: list[Change]) -> None:
-        topics = {self._topic(change) for change in outputs}
+    def _warn_of_readers(self, changes: list[Change]) -> None:
+        topics = {self._topic(change) for change in changes}
         for run in self._index.runs.values():
             for pe in run.topology.pes if run.topology else ():
-                for topic in topics.intersection(pe.inputs):
+                is_followed = run.app == self._app and pe.name in self._context.units(run)
+                for topic in () if is_followed else topics.intersection(pe.inputs):
                     self._lineage.warn(
-                        f"{pe.name} reads {topic} from outside the group, and was not replayed. "
+                        f"{pe.name} of {run.app} reads {topic}, and cannot be replayed here. "
                         "Ask for the impact of the changed records."
                     )
 

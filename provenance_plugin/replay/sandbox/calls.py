@@ -1,6 +1,7 @@
 """Answers an app's calls, in a replay process, with the replies that its steps really had."""
 
 import asyncio
+import re
 import sys
 from collections import defaultdict, deque
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ from provenance_plugin.formats import call_values, objects
 from provenance_plugin.formats.call_values import MAX_VALUE_BYTES, RETURNED
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.replay.protocol import (
+    ANY_REQUEST,
     CallMade,
     Problem,
     RecordedCall,
@@ -24,6 +26,7 @@ from provenance_plugin.replay.protocol import (
 from provenance_plugin.replay.sandbox.restoring import find_class
 
 _MOST_REFUSED = 50  # in one step. An app may try a call again for ever
+_SERVER = re.compile(r"https?://[^/]*")  # a test does not call the one that production did
 _LIMIT = f"{MAX_VALUE_BYTES >> 10} KB"
 _UNKEPT = {
     None: "its end was not recorded",
@@ -49,10 +52,23 @@ class StepCalls:
         self.step, self.recording, self._sends = step, step.recording, sends
         self.keyed = call_values.keyed_digest(self.recording.key)
         self.recorded = [RecordedCall._make(call) for call in self.recording.calls]
-        self.waiting: dict[str, deque[RecordedCall]] = defaultdict(deque)
-        for call in self.recorded:
-            self.waiting[call.digest].append(call)
+        self._waiting: dict[object, deque[int]] = defaultdict(deque)  # by digest, and by target
+        for at, call in enumerate(self.recorded):
+            self._waiting[call.digest].append(at)
+            self._waiting[call.system, _SERVER.sub("", call.target, 1)].append(at)
+        self._taken: set[int] = set()
         self._refused = 0
+
+    def take(self, system: str, digest: str, request: Request) -> RecordedCall | None:
+        target = next(map(call_values.as_text, (*request.writes, *request.reads)), "")
+        alike = self._waiting[system, _SERVER.sub("", target, 1)]
+        while alike and alike[0] in self._taken:
+            alike.popleft()
+        is_loose = alike and self.recorded[alike[0]].digest == ANY_REQUEST
+        if not (waiting := (digest and self._waiting[digest]) or (is_loose and alike)):
+            return None
+        self._taken.add(waiting[0])
+        return self.recorded[waiting.popleft()]
 
     def note(self, name: str, cause: str, *, is_needed: bool, differs: bool) -> Problem:
         kind = self.recording.lack_kind or GapKind.UNRECORDED.value
@@ -126,8 +142,8 @@ class _Replayed(_Answered):
         self._system, self._is_made_up = adapter.system, False
         content = request.reads, request.writes, request.parameters
         digest, _ = call_values.spell_request(calls.keyed, adapter.system, content, request.rest)
-        self._is_large, waiting = not digest, calls.waiting[digest]
-        self._recorded = waiting.popleft() if waiting and digest else None
+        self._is_large = not digest
+        self._recorded = calls.take(adapter.system, digest, request)
         if adapter.link or request.writes:
             is_told = request.tells and not is_discarded
             reads = _as_bytes((*request.reads, *request.writes) if is_told else request.reads)
@@ -170,7 +186,7 @@ class _Replayed(_Answered):
 
     def _parts(self, recorded: RecordedCall) -> list[Any]:
         try:
-            return objects.decode(recorded.parts, _no_class) or [None]
+            return objects.decode(recorded.parts, objects.no_class) or [None]
         except FormatError:
             raise self._calls.refuse(self._name(), "its recorded reply is damaged") from None
 
@@ -206,10 +222,6 @@ class _Replayed(_Answered):
         if self._recorded:
             return _UNKEPT.get(self._recorded.ending, "it raised")
         return self._calls.recording.lack or f"its parameters were over {_LIMIT}, and were not kept"
-
-
-def _no_class(module: str, name: str) -> type[Any]:
-    raise LookupError("a reply is plain data")
 
 
 def _instance(kind: type[Exception]) -> Exception:

@@ -22,7 +22,7 @@ from provenance_plugin import analysis
 from provenance_plugin.analysis.loading import load_app
 from provenance_plugin.calls import adapter, builtin
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.replay.protocol import InputRecord, Recording, Restore, StepToRun
+from provenance_plugin.replay.protocol import Cell, InputRecord, Recording, Restore, StepToRun
 from provenance_plugin.replay.sandbox import confinement, link, schemas, wiring
 from provenance_plugin.replay.sandbox.calls import ReplayListener
 from provenance_plugin.replay.sandbox.driver import Driver, StuckError
@@ -43,9 +43,9 @@ class _RequestLoop:
         _RequestLoop.current = self
         actions: dict[str, Callable[..., Any]] = {
             "restore": self._restore,
-            "run": lambda steps, watch: self._loop.run_until_complete(self._run(steps, watch)),
-            "touched": lambda: self._state.touched(),
-            "read": lambda cells: [self._state.read(cell) for cell in cells],
+            "run": self._run,
+            "touched": self._touched,
+            "read": self._read,
         }
         while True:
             action, seconds, *arguments = link.receive(self._parent)
@@ -76,12 +76,21 @@ class _RequestLoop:
 
         self._loop.run_until_complete(restore())
 
-    async def _run(self, steps: list[Any], watch: bool) -> list[Any]:
+    def _touched(self) -> list[Cell]:
+        return self._state.touched()
+
+    def _read(self, cells: list[Cell]) -> list[bytes | None]:
+        return [self._state.read(cell) for cell in cells]
+
+    def _run(self, *order: Any) -> list[Any]:
+        return self._loop.run_until_complete(self._outcomes(*order))
+
+    async def _outcomes(self, steps: list[Any], watch: bool, variant: int) -> list[Any]:
         outcomes = []
         for pe, role, inputs, *rest, recording in steps:
             step = StepToRun(pe, role, tuple(map(InputRecord._make, inputs)), *rest)
             step = step._replace(recording=Recording(*recording))
-            outcome = await self._driver.run(step, watch=watch)
+            outcome = await self._driver.run(step, watch=watch, variant=variant)
             problems = (each and tuple(each) for each in outcome[1:-1])
             outcomes.append(([*map(tuple, outcome.sends)], *problems, [*map(tuple, outcome.calls)]))
         return outcomes

@@ -25,7 +25,8 @@ from provenance_plugin.formats.address import is_channel
 from provenance_plugin.replay.protocol import InputRecord, Outcome, Problem, Sent, StepToRun
 from provenance_plugin.replay.sandbox import confinement, nondeterminism
 from provenance_plugin.replay.sandbox.calls import ReplayListener, StepCalls
-from provenance_plugin.replay.sandbox.restoring import decode
+from provenance_plugin.replay.sandbox.pinning import Pins
+from provenance_plugin.replay.sandbox.restoring import Windows, decode
 from provenance_plugin.replay.sandbox.virtual_time import VirtualTimeLoop
 
 # The list for the sends of the step that a task is in. One that outlives its step keeps the old.
@@ -42,7 +43,6 @@ class _StepError(Exception):
 
 class Driver:
     def __init__(self, app: faust.App, loop: VirtualTimeLoop, listener: ReplayListener) -> None:
-        self.now = 0.0
         self._app, self._loop, self._listener = app, loop, listener
         self._calls: StepCalls
         self._timers = {timer.name: timer.function for timer in inventory.activations(app)}
@@ -55,6 +55,8 @@ class Driver:
         self._replies: list[InputRecord] = []
         self._sends: list[Sent] = []
         self._changed: asyncio.Future[bool] | None = None
+        self._pins, self._windows = Pins(), Windows()
+        loop.on_sleep = self._pins.sleep
         loop.on_standstill = lambda: self._wake(moving=False)
 
     async def start(self, pes: Sequence[str]) -> None:
@@ -63,8 +65,9 @@ class Driver:
             if pe in self._app.agents:
                 await self._start(pe)
 
-    async def run(self, step: StepToRun, *, watch: bool) -> Outcome:
-        self._sends, self._loop.sleeps, self.now = [], 0, step.time_ms / 1000
+    async def run(self, step: StepToRun, *, watch: bool, variant: int) -> Outcome:
+        self._sends, self._loop.sleeps = [], 0
+        self._pins.begin(step, variant)
         confinement.refused.clear()
         self._calls = calls = StepCalls(step, self._sends)
         with ExitStack() as stack:
@@ -203,7 +206,9 @@ class Driver:
             await (timer(self._app) if inspect.signature(timer).parameters else timer())
             return
         table: Any = self._app.tables[step.pe.removesuffix(".on_window_close")]
-        key = decode(step.window)
+        key = decode(step.window) if step.window else self._windows.find(table, step.cell)
+        if key is None or (step.cell and key not in table.data):
+            return  # no record has opened it this time
         value = table.data.pop(key, None)
         if step.calls_back:
             await table.on_window_close(key, value)

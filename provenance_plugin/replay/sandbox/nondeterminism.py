@@ -14,8 +14,11 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from time_machine import Traveller
+
 from provenance_plugin.calls.adapter import ADAPTERS
 from provenance_plugin.replay.protocol import Problem
+from provenance_plugin.replay.sandbox import pinning
 
 _CLOCKS = {
     f"{name}{unit}"
@@ -26,6 +29,7 @@ _DATES = {"now", "utcnow", "today"}
 _DRAWS = {"random", "getrandbits"}
 _ENTROPY = {"urandom", "getrandom"}
 _NAMES = _CLOCKS | _DATES | _DRAWS | _ENTROPY
+_PINNED = {Traveller.time_ns.__code__: "clock", pinning.urandom.__code__: "randomness"}
 # What these do with the time does not reach a record.
 _BYSTANDERS = {
     *("faust", "mode", "asyncio", "concurrent", "threading", "importlib", "provenance_plugin"),
@@ -50,11 +54,15 @@ def watching(own_packages: set[str]) -> Iterator[list[Problem]]:
     clients = (*_CLIENTS, *(f"{adapter.library}." for adapter in ADAPTERS))
 
     def profile(frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call" and function.__name__ in _NAMES and not found:
-            kind = _kind(function)
-            if kind and (place := _place(frame, own_packages, clients)):
-                what = "the clock" if kind == "clock" else "randomness"
-                found.append(Problem(kind, f"uses {what} ({place})"))
+        if event == "c_call" and function.__name__ in _NAMES:
+            note(_kind(function), frame)
+        elif event == "call" and frame.f_code.co_name in ("time_ns", "urandom"):
+            note(_PINNED.get(frame.f_code, ""), frame.f_back)
+
+    def note(kind: str, frame: FrameType | None) -> None:
+        if kind and not found and (place := _place(frame, own_packages, clients)):
+            what = "the clock" if kind == "clock" else "randomness"
+            found.append(Problem(kind, f"uses {what} ({place})"))
 
     before = _numpy_state()
     sys.setprofile(profile)

@@ -24,7 +24,7 @@ from provenance_plugin.replay.protocol import (
     Unanswered,
 )
 from provenance_plugin.replay.sandbox import link
-from provenance_plugin.replay.sandbox.schemas import RegistryRelay
+from provenance_plugin.replay.sandbox.schemas import Ask, RegistryRelay
 from provenance_plugin.replay.snapshot import ReadChunk
 from provenance_plugin.settings import number_setting, variable
 
@@ -39,13 +39,20 @@ def _failure(message: str) -> ReplayError:
 class ForkServer:
     """The warm child, started again whenever it has gone. Safe across threads."""
 
-    def __init__(self, app_name: str, app_id: str) -> None:
+    def __init__(
+        self,
+        app_name: str,
+        app_id: str,
+        ask_registry: Ask | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
         self.app_id = app_id
         self.seconds = number_setting("REPLAY_SECONDS", 10, 0.01)
         self.megabytes = int(number_setting("REPLAY_MEMORY_MB", 1024, 1))
         self.free_forks = threading.BoundedSemaphore(_MAX_FORKS)
-        self.registry = RegistryRelay()
-        self._app_name = app_name
+        self.ask_registry = ask_registry or RegistryRelay().ask
+        self._env = dict(env or {})
+        self.app_name = app_name
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._control: socket.socket
@@ -84,13 +91,14 @@ class ForkServer:
         if self._process and self._process.poll() is None:
             return
         self._control, theirs = socket.socketpair()
-        words = [self._app_name, str(theirs.fileno()), str(self.megabytes << 20)]
+        words = [self.app_name, str(theirs.fileno()), str(self.megabytes << 20)]
         with theirs:
             self._code = None
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "provenance_plugin.replay.sandbox.child", *words],
                 # Threads do not survive a fork, and libraries of arithmetic start some.
                 env=os.environ
+                | self._env
                 | {"FAUST_PROVENANCE": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -107,7 +115,7 @@ class ForkServer:
             kind, content = "failed", "Its process ended; the service's log may say why."
         if kind != "ready":
             self._end()
-            raise _failure(f"Replay cannot load {self._app_name}. {content}")
+            raise _failure(f"Replay cannot load {self.app_name}. {content}")
         self._code = content
         return True
 
@@ -140,6 +148,15 @@ class ReplayBudget:
     ) -> None:
         self.server, self.read, self.pace = server, read, pace
         self.spent = 0.0
+        self.schemas: dict[tuple[str, str], str] = {}
+
+    @property
+    def app_name(self) -> str:
+        return self.server.app_name if self.server else ""
+
+    @property
+    def is_spent(self) -> bool:
+        return self.server is not None and self.spent >= self.server.seconds
 
     def code(self, app: str) -> Mapping[str, str]:
         return self._server_of(app).code(self.pace)
@@ -166,8 +183,11 @@ class ForkedProcess:
     def restore(self, state: Restore) -> None:
         self._ask("restore", *state)
 
-    def run(self, steps: Sequence[StepToRun], *, watch: bool = False) -> list[Outcome]:
+    def run(
+        self, steps: Sequence[StepToRun], *, watch: bool = False, variant: int = 0
+    ) -> list[Outcome]:
         plain = [(*s[:2], [*map(tuple, s.inputs)], *s[3:-1], tuple(s.recording)) for s in steps]
+        outcomes = self._ask("run", plain, watch, variant)
         return [
             Outcome(
                 tuple(map(Sent._make, sends)),
@@ -176,7 +196,7 @@ class ForkedProcess:
                 unanswered and Unanswered(*unanswered),
                 tuple(map(CallMade._make, calls)),
             )
-            for sends, problem, nondeterminism, unanswered, calls in self._ask("run", plain, watch)
+            for sends, problem, nondeterminism, unanswered, calls in outcomes
         ]
 
     def touched(self) -> list[Cell]:
@@ -224,9 +244,11 @@ class ForkedProcess:
                     link.send(connection, self._budget.read(content))
                 elif kind == "schema":
                     try:
-                        link.send(connection, self._server.registry.ask(content, *more))
+                        reply = self._server.ask_registry(content, *more)
                     except ProvenanceError as error:
                         return "failed", str(error)
+                    self._budget.schemas[content, *more] = reply
+                    link.send(connection, reply)
                 else:
                     return kind, content
         return "late", ""

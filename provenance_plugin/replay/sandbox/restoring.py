@@ -9,7 +9,7 @@ from typing import Any
 import faust
 
 from provenance_plugin.faust_private import replay
-from provenance_plugin.formats import objects
+from provenance_plugin.formats import keys, objects
 from provenance_plugin.replay import snapshot
 from provenance_plugin.replay.protocol import SAVED, Cell, Restore
 from provenance_plugin.replay.snapshot import Layer, Manifest, ReadChunk
@@ -64,6 +64,24 @@ class RestoredPartition:
         return ((key, value) for key, value in sorted(merged.items()) if value is not None)
 
 
+class Windows:
+    """Finds a window's key by the journal's spelling of it. Outside groups it has no other."""
+
+    def __init__(self) -> None:
+        self._keys: dict[tuple[str, bytes], Any] = {}
+        self._spelled: set[tuple[str, Any]] = set()
+
+    def find(self, table: Any, cell: bytes) -> Any:
+        for key in replay.open_windows(table) if (table.name, cell) not in self._keys else ():
+            if (table.name, key) not in self._spelled:
+                self._spelled.add((table.name, key))
+                stored = replay.stored_key(table, key)
+                self._keys[table.name, keys.bounded(stored) if stored else keys.memory_key(key)] = (
+                    key
+                )
+        return self._keys.get((table.name, cell))
+
+
 class State:
     def __init__(self, app: faust.App, order: Restore, read: ReadChunk) -> None:
         self._app, self._read = app, read
@@ -72,9 +90,9 @@ class State:
         self._group = _group_of(app, order.pes)
         manifests = [Manifest.from_bytes(body) for body in order.manifests]
         bases = {(x.table, x.partition): x for m in manifests[:1] for x in m.layers}
-        for name, store in order.stores:
-            if name in app.tables:  # another agent's may have been removed since
-                self._open(name, store, bases)
+        stores = dict(order.stores)
+        for name in app.tables:
+            self._open(name, stores.get(name, "memory"), bases)
         for number, manifest in enumerate(manifests):
             for layer in manifest.layers:
                 if number or layer.table in self._memory:
@@ -93,8 +111,8 @@ class State:
     def touched(self) -> list[Cell]:
         cells: list[Cell] = [(SAVED, -1, b"")] if self._is_saved else []
         for name, tracked in self._memory.items():
-            keys = list(tracked if tracked.overflowed else tracked.changed)
-            cells += [(name, -1, objects.encode(key)) for key in keys]
+            changed = tracked if tracked.overflowed else tracked.changed
+            cells += [(name, -1, objects.encode(key)) for key in changed]
             tracked.changed, tracked.overflowed = {}, False
         for (name, number), partition in self._partitions.items():
             cells += [(name, number, key) for key in partition.touched]

@@ -25,6 +25,7 @@ class _NonBlockingSelector(selectors.SelectSelector):
 class VirtualTimeLoop(asyncio.SelectorEventLoop):
     def __init__(self) -> None:
         self.on_standstill: Callable[[], None] = lambda: None
+        self.on_sleep: Callable[[float], None] = lambda seconds: None
         self.sleeps = 0
         self._skipped = 0.0
         super().__init__(_NonBlockingSelector(self._wait))
@@ -40,3 +41,4 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         else:
             self.sleeps += 1
             self._skipped += seconds
+            self.on_sleep(seconds)

@@ -18,8 +18,6 @@ from provenance_plugin.replay.protocol import Headers, Sent
 
 
 class Ends(Protocol):
-    now: float
-
     async def next_event(self, channel: Any) -> Any: ...
 
     async def next_batch(self) -> list[Any]: ...
@@ -47,7 +45,7 @@ class _NoProducer:
 
 def rewire(app: Any, ends: Ends) -> None:
     producer = _NoProducer()
-    replay.detach(app, producer, lambda: ends.now)
+    replay.detach(app, producer)
     topic: Any = faust.Topic
     channel: Any = faust.Channel
     replies: Any = ReplyConsumer

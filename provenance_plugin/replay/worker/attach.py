@@ -3,6 +3,13 @@
 import faust
 
 from provenance_plugin.capture.attach import attach
+from provenance_plugin.settings import text_setting
+
+
+def attach_snapshots(app: faust.App) -> None:
+    """The extension checks the setting's value, so that a mistake in it cannot stop the app."""
+    if text_setting("SNAPSHOTS"):
+        attach_groups(app)
 
 
 def attach_groups(app: faust.App) -> None:

@@ -22,14 +22,14 @@ from provenance_plugin.replay.groups import (
     time_fields,
     units_of,
 )
-from provenance_plugin.replay.worker.declare import Declaration, declarations
+from provenance_plugin.replay.worker.declare import SNAPSHOT_EVERY, Declaration, declarations
 from provenance_plugin.replay.worker.discarding import Discarder
 from provenance_plugin.replay.worker.publisher import Publisher
 from provenance_plugin.replay.worker.snapshots import Odometer, Snapshots
 from provenance_plugin.replay.worker.watcher import GroupWatcher, Habits
 from provenance_plugin.rules.language.rule import Rule, rules_from_json
 from provenance_plugin.rules.language.tokens import RuleError
-from provenance_plugin.settings import Topics
+from provenance_plugin.settings import Topics, snapshots_every_table
 from provenance_plugin.tasks import cancel_all
 
 _FLUSH_SECONDS = 5
@@ -83,6 +83,7 @@ class Groups:
         self._publisher: Publisher | None = None
         self._rules: Sequence[Rule] = ()
         self._habits: dict[str, Habits] = {}
+        self._own: list[Group] = []  # one for each other unit with tables, if all have snapshots
         self._tasks: list[asyncio.Task[None]] = []
 
     def check(self, app: faust.App, pes: list[PE]) -> None:
@@ -104,10 +105,19 @@ class Groups:
                 if unit.name not in capture.watchers:
                     snapshots = self._snapshots(capture, group, unit, own, odometer, publisher)
                     self._watch(capture, unit, odometer, snapshots, discarder)
+        for unit in dict.fromkeys(units.values()) if snapshots_every_table() else ():
+            if unit.tables and unit.name not in capture.watchers:
+                self._own.append(
+                    Group(unit.name, tuple(pe.name for pe in unit.pes), (), SNAPSHOT_EVERY)
+                )
+                odometer = Odometer(SNAPSHOT_EVERY)
+                snapshots = Snapshots(capture, unit, odometer, publisher, None)
+                self._watch(capture, unit, odometer, snapshots, discarder)
         self._tasks = [asyncio.create_task(loop) for loop in (publisher.run(), discarder.run())]
 
     def declared(self) -> dict[str, Any]:
-        return {"groups": groups_to_json(map(self._published, declarations(self._service.app)))}
+        groups = map(self._published, declarations(self._service.app))
+        return {"groups": groups_to_json([*groups, *self._own])}
 
     async def stop(self) -> None:
         with suppress(TimeoutError):

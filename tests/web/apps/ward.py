@@ -13,6 +13,7 @@ peaks, numbers, doubles, pairs = (
     app.topic(named(name)) for name in ("peaks", "numbers", "doubles", "pairs")
 )
 halves = app.Table("halves", default=int)
+recent, lasts = app.Table("recent", default=list), app.topic(named("lasts"))
 visits, bills = app.topic(named("visits")), app.topic(named("bills"))
 
 db = sqlite3.connect(":memory:")
@@ -40,6 +41,13 @@ async def pair(stream):
         halves[doubled["n"] // 2] += doubled["twice"]
         if doubled["n"] % 2:
             await pairs.send(value={"sum": halves[doubled["n"] // 2]})
+
+
+@app.agent(numbers)
+async def last_two(stream):
+    async for number in stream:
+        recent["all"] = [*recent["all"], number["value"]][-2:]
+        await lasts.send(value=recent["all"])
 
 
 @app.agent(visits)

@@ -37,7 +37,7 @@ export async function lineageView(kind, parameters) {
   ]);
   const ends = await streamsOf(answer);
   const detail = h("section.panel.detail");
-  const context = { kind, answer, topology, ends };
+  const context = { kind, answer, topology, ends, minimal: minimalOf(answer, ends, topology) };
   const choose = (card) => put(detail, card ? cardDetail(card, context) : endsDetail(context));
   choose(null);
   const bases = Object.keys(BASES).filter((basis) =>
@@ -207,7 +207,44 @@ function keysOf({ keys, count, scanned, variables }) {
   return parts.filter(Boolean).join(", ");
 }
 
+// Null where the service cannot find them, or there is no smaller set to find.
+function minimalOf({ kind, record, nodes }, ends, { replays }) {
+  const isOwn = replays && nodes.some(({ app }) => app === replays);
+  if (kind !== "why" || !record || !isOwn || sum(ends.map(({ count }) => count)) < 2) return null;
+  const query = { kind, record, minimal: true, graph: "none", packed: true, timeout: 2 };
+  return ask({ ...query, ...rulesField() }).then(
+    ({ minimal }) => minimal,
+    ({ message }) => ({ message }),
+  );
+}
+
 function endsDetail(context) {
+  if (!context.minimal) return allEnds(context);
+  const total = sum(context.ends.map(({ count }) => count));
+  const holder = h("div");
+  const all = () =>
+    put(holder, h("p.row", h("button", { click: few }, "Show the minimal records")), allEnds(context));
+  const more = h("p.row", h("button", { click: all }, `Show all ${counted(total, "source")}`));
+  const found = async () => {
+    const { reproduced, sources, message, ignored } = await context.minimal;
+    const streams = reproduced ? await streamsOf({ sources, nodes: [] }) : [];
+    const count = sum(streams.map((stream) => stream.count));
+    if (!reproduced || count === total) {
+      more.remove();
+      return [allEnds(context), h("p.muted", reproduced ? "" : `No minimal records were found. ${message}`)];
+    }
+    const aside = ignored.length > 0 && ` Not compared: ${ignored.join(", ")}.`;
+    return [
+      streamsDetail(`Minimal: ${number(count)} of ${counted(total, "source")}`, streams, streams, context),
+      h("p.muted", message, aside, " They are one set that suffices, and not all of the causes."),
+    ];
+  };
+  const few = () => put(holder, later("Replaying, to find the records that suffice…", found), more);
+  few();
+  return holder;
+}
+
+function allEnds(context) {
   const { kind, ends, answer } = context;
   const title = kind === "why" ? "Sources" : "Derived records";
   const calls = callsDetail(answer.external ?? [], kind);

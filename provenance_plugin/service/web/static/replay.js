@@ -10,7 +10,7 @@ export async function verifyView(_, { record }) {
   const { difference } = answer;
   const [kind, headline] = answer.verified
     ? ["good", "Verified"]
-    : answer.identical === false
+    : answer.identical === false && !answer.reproduced
       ? ["bad", "Different"]
       : ["partial", "Not verified"];
   const side = (title, made) =>
@@ -34,7 +34,8 @@ export async function verifyView(_, { record }) {
         "Steps replayed": number(answer.steps ?? 0),
         Bytes: { true: "identical", false: "different" }[answer.identical] ?? "not compared",
         Code: answer.code_changed ? "changed since the record was made" : null,
-        "First difference": place?.filter(Boolean).join(", "),
+        "Not compared": answer.ignored?.join(", "),
+        "First difference": answer.reproduced ? null : place?.filter(Boolean).join(", "),
       }),
       difference &&
         h(
@@ -115,8 +116,9 @@ function changes(answer, dropped) {
   return [
     answer.status === "complete"
       ? verdict("good", headline, detail)
-      : verdict("partial", "Partial", `${detail} More may differ: see the gaps below.`),
+      : verdict("partial", "Partial", `Replay did not finish, so more may differ: see the gaps below. ${detail}`),
     caveats(answer),
+    answer.ignored?.length > 0 && h("p.muted", `Not compared: ${answer.ignored.join(", ")}.`),
     rows.length > 0 &&
       h(
         "section.panel",
