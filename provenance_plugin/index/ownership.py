@@ -17,6 +17,7 @@ from provenance_plugin.index.runs import Assignment, Hole, Order, Run, TopicPart
 
 # An idle run journals a heartbeat every few seconds.
 SILENCE_MS = 30_000
+_LEAVING_MS = 10_000  # a worker leaves its group, and may take this long to close its journal
 LAST_ORDER: Order = (NEVER, NEVER)
 
 
@@ -189,10 +190,16 @@ class Ownership:
             for generation in self._out_of_order
             if generation.order < holder.order
         )
-        return [
+        found = [
             other
             for other in filter(None, late)
             if other.until_ms > (holder.until_ms if other.era == holder.era else holder.after_ms)
+        ]
+        return found + [
+            other
+            for other, member_ms in self._outlasting
+            if partition in other.partitions and other.order < holder.order
+            if member_ms > holder.until_ms and other not in found
         ]
 
     def last_without(self, partition: TopicPartition, order: Order) -> Generation | None:
@@ -335,6 +342,22 @@ class Ownership:
         )
         near = {at + step for at in irregular for step in (-1, 0, 1)}
         return [(known[at], follows[at]) for at in sorted(near) if 0 <= at < len(known)]
+
+    @cached_property
+    def _outlasting(self) -> list[tuple[Assignment, int]]:
+        """Those still in force after a later generation had begun, with a time when they were.
+
+        Only a group that was deleted allows that, and they are then really the later ones.
+        """
+        found, begun_ms = [], NEVER
+        for generation in reversed(self.generations):
+            for member in generation.members.values():
+                run = self.runs[member.run]
+                member_ms = run.after_ms - (_LEAVING_MS if run.closed else 0)
+                is_kept = member.lapsed_after_ms == NEVER and member is run.assignments[-1]
+                found += [(member, member_ms)] if is_kept and member_ms > begun_ms else []
+            begun_ms = min(begun_ms, generation.begun_by_ms)
+        return found
 
     @cached_property
     def _out_of_order(self) -> list[Generation]:

@@ -181,8 +181,9 @@ class WalkForward:
             if known and not ports[number].role:
                 notes.check_sinks(lineage, run, known)
             for hole in holes:
-                # A step that began in the hole or before it may have gone on within it.
-                if np.isin(rows.step[rows.seq < hole.end], hole.open_steps).any():
+                # The hole has part of such a step: a send, or a value that it went on to change.
+                began_within = (rows.step >= hole.first) & (rows.step < hole.end)
+                if began_within.any() or np.isin(rows.step, hole.open_steps).any():
                     self._affected.interrupted.add(((run.id, hole.end), pe))
             for stray, last in run.strays.items() if number >= 0 else ():
                 # Code outside any step reaches a step's data only through cells, unless it is

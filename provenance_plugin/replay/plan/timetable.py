@@ -57,7 +57,8 @@ class Timetable:
         """In the order in which they are first taken."""
         every: dict[Start, None] = {}
         for entry in self._entries:
-            every |= dict.fromkeys(entry.places) or {Firing(*entry.name): None}
+            begun: list[Start] = [*entry.places] or [Firing(*entry.name)]
+            every |= dict.fromkeys(begun)
         return [s for s in every if isinstance(s, Firing) or self._causes.is_input(s)]
 
     def schedule(self, starts: Iterable[Start]) -> list[Scheduled]:

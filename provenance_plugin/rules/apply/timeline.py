@@ -102,9 +102,14 @@ class Timeline:
         """What holes hide, newest first. A lost tail is in the run's last span."""
         if span not in self._losses_in:
             context, run = self._lineage.context, span.run
+            # A run can seem live though another has gone to work on its partitions.
+            is_followed = not run.closed and any(self.heirs_of(span, log) for log in span.logs)
+            holes = (
+                [*run.holes, run.tail] if is_followed else self._index.holes(run, context.now_ms)
+            )
             self._losses_in[span] = [
                 Unjournaled(log, reach.low, reach.high, run, hole)
-                for hole in reversed(self._index.holes(run, context.now_ms))
+                for hole in reversed(holes)
                 if span.first < hole.end and hole.first < span.end and hole.first < hole.end
                 for log in span.logs
                 for reach in Loss(context, run, hole).reaches(log)
