@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from provenance_plugin.capture import failures
 from provenance_plugin.faust_private import inventory
 
 
@@ -22,6 +23,9 @@ def _as_step(app: Any, name: str) -> Callable[[Any], Callable[..., Awaitable[Any
                         watcher.began(entered, [])
             try:
                 return await function(*args, **kwargs)
+            except Exception as error:
+                failures.note(capture, error)
+                raise
             finally:
                 if capture is not None:
                     capture.leave(entered)

@@ -9,6 +9,7 @@ from provenance_plugin.capture import (
     calls,
     clearing,
     compiled,
+    failures,
     placing,
     recorder,
     run,
@@ -36,6 +37,7 @@ def install() -> None:
     clearing.install()
     placing.install()
     undecodable.install()
+    failures.install()
     if not switched_off(variable("CALLS")):
         calls.install()
 

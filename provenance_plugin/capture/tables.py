@@ -13,7 +13,7 @@ import faust
 from faust.tables.objects import ChangeloggedObjectManager
 from faust.tables.sets import SetTable
 
-from provenance_plugin.capture import compiled
+from provenance_plugin.capture import compiled, failures
 from provenance_plugin.capture.rocks_tap import RocksTap
 from provenance_plugin.capture.run import Capture
 from provenance_plugin.capture.set_tap import SetTap
@@ -86,6 +86,9 @@ def _tap_expiry(table: Any) -> None:
     async def on_window_close(key: Any, value: Any) -> None:
         try:
             await on_close(key, value)
+        except Exception as error:
+            failures.note(table.app.provenance_capture, error)
+            raise
         finally:
             if (tap := table.provenance_tap) is not None:
                 tap.capture.leave(tap.closing)

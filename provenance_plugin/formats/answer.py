@@ -20,7 +20,7 @@ MAX_ANSWER_BYTES = 64 << 20
 # An entry of `sources` or `derived` is cut at this many ranges, so that it fits in a part.
 ENTRY_RANGES = 16_000
 
-_RANGE_LISTS = ("sources", "derived", "doubtful")
+_RANGE_LISTS = ("sources", "derived", "doubtful", "selected", "changelogs", "shared")
 
 
 def new_answer(query_id: str, status: str, **fields: Any) -> Answer:

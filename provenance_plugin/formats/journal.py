@@ -4,7 +4,8 @@
 
 A batch names everything that it refers to, so it can be read when the ones before it are gone.
 Columns are differences from a predictable value, zigzag-coded and split into byte planes, which
-leaves mostly zeros for zlib. Version 2 adds the header's `Evidence`, and version 3 calls.
+leaves mostly zeros for zlib. Version 2 adds the header's `Evidence`, version 3 calls, and version 4
+flow and the steps that raised.
 """
 
 import base64
@@ -36,6 +37,7 @@ _EVENT_FIELDS: dict[str, dict[str, type]] = {
     "positions": {"generation": int, "partitions": list},
     "opened": {"table": str, "partition": int, "identity": str, "sequence": int},
     "closed": {"table": str, "partition": int, "identity": str, "sequence": int},
+    "raised": {"step": int, "error": str, "file": str, "line": int},
 }
 _PARTITION_FIELDS = {"assigned": [str, int], "positions": [str, int, int, int]}
 

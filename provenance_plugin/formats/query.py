@@ -8,6 +8,13 @@ from typing import Any
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.address import TOPIC_NAME, Address, parse_address
+from provenance_plugin.formats.selection import (
+    Selected,
+    Selection,
+    check_range,
+    parse_records,
+    parse_selection,
+)
 from provenance_plugin.formats.times import parse_time
 
 MAX_QUERY_BYTES = 65_536
@@ -17,17 +24,25 @@ MAX_TIMEOUT = 60.0
 MAX_FIND = 10_000
 DEFAULT_TIMEOUT = 10.0
 
-_TRACE = ("record", "values", "graph", "depth", "packed", "rules")
+_MANY = ("select", "records")
+_TRACE = ("record", *_MANY, "values", "graph", "depth", "packed", "rules")
 KINDS = {
     "why": (*_TRACE, "table", "key", "app", "time", "wrote", "target", "minimal", "test"),
     "impact": _TRACE,
     "verify": ("record",),
-    "whatif": ("record", "value", "drop"),
+    "whatif": ("record", *_MANY, "value", "drop"),
+    "erasure": (*_MANY, "packed"),
+    "whynot": ("record", "topic"),
+    "failures": ("app", "since", "until"),
+    "backtest": _MANY,
+    "step": ("record",),
     "infer": ("record", "chain"),
-    "find": ("topic", "partition", "key", "time", "limit", "ranges"),
+    "find": ("topic", "partition", "key", "time", "limit", "ranges", *_MANY, "after"),
     "topology": ("history",),
 }
-_COMMON = ("id", "kind", "timeout")
+_COMMON = ("id", "kind", "timeout", "progress")
+
+_ONE_THING = {"record", "table", "key", "time", "wrote", "target", "topic", "partition", "ranges"}
 
 _STRINGS = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _BRACKETS = re.compile(r"[][{}]")
@@ -69,6 +84,12 @@ class Query:
     history: bool = False
     minimal: bool = False
     test: bool = False
+    progress: bool = False
+    select: Selection | None = None
+    selected: Selected | None = None  # the `records`, or what the service has found for `select`
+    after: Address | None = None
+    since: float | None = None
+    until: float | None = None
 
 
 def parse_query(data: bytes | None) -> Query:
@@ -117,8 +138,19 @@ def _checked(fields: dict[str, Any]) -> Query:
                 f"A {kind} query has no field {quoted(name)}. {choices(name, allowed)}"
             )
         fields[name] = _field(name, fields[name])
-    query = Query(**fields)
-    if query.wrote is not None:
+    is_many = bool(fields.keys() & _MANY)
+    if is_many and (others := fields.keys() & _ONE_THING or (fields.keys() >= {*_MANY} and _MANY)):
+        raise ProvenanceError(f"A selection stands alone. Take out {max(others)}.")
+    query = Query(selected=fields.pop("records", None), **fields)
+    check_range(query.since, query.until)
+    if is_many:
+        if kind == "whatif" and not query.drop:
+            raise ProvenanceError("A whatif takes a selection only with drop.")
+    elif kind in ("erasure", "backtest"):
+        raise ProvenanceError(f"A {kind} query needs select, or records.")
+    elif query.after:
+        raise ProvenanceError("after goes on from a page of a selection. Give select too.")
+    elif query.wrote is not None:
         if fields.keys() & {"record", "table", "key", "time"}:
             raise ProvenanceError("Ask why of one thing: a record, a cell, or what was written.")
     elif query.target is not None:
@@ -134,8 +166,8 @@ def _checked(fields: dict[str, Any]) -> Query:
         raise ProvenanceError(
             "A test is written from the minimal records. Set minimal to true too."
         )
-    if kind == "find" and query.topic is None:
-        raise ProvenanceError("A find query needs a topic.")
+    if kind in ("find", "whynot") and query.topic is None and not is_many:
+        raise ProvenanceError(f"A {kind} query needs a topic.")
     if query.ranges is not None and query.partition is None:
         raise ProvenanceError("Ranges of offsets need a partition.")
     if kind == "whatif" and query.drop == (query.value is not None):
@@ -148,20 +180,22 @@ def _field(name: str, value: Any) -> Any:
         if not holds:
             raise ProvenanceError(f"The field {name} is {quoted(value)}. It must be {what}.")
 
-    if name in ("record", "table", "app", "chain", "topic"):
+    if name in _MANY:
+        return parse_selection(value) if name == "select" else parse_records(value)
+    if name in ("record", "after", "table", "app", "chain", "topic"):
         expect(isinstance(value, str), "a string")
-    if name == "record":
+    if name in ("record", "after"):
         return parse_address(value)
     if name == "wrote":
         expect(isinstance(value, str | int | float), "a string, a number, true or false")
         return value if isinstance(value, str) else exact_json.dumps(value)
     if name == "target":
         expect(isinstance(value, str) and bool(value), "a key, a table, or a method and a URL")
-    if name == "time":
+    if name in ("time", "since", "until"):
         return parse_time(value)
     if name == "topic":
         expect(bool(TOPIC_NAME.fullmatch(value)), "the name of a topic")
-    elif name in ("values", "packed", "drop", "rules", "history", "minimal", "test"):
+    elif name in ("values", "packed", "drop", "rules", "history", "minimal", "test", "progress"):
         expect(isinstance(value, bool), "true or false")
     elif name == "graph":
         expect(value in ("summary", "full", "none"), '"summary", "full" or "none"')

@@ -40,6 +40,12 @@ class Usage(NamedTuple):
     family: str
 
 
+class Raised(NamedTuple):
+    error: str
+    file: str
+    line: int
+
+
 Name = TypeVar("Name")
 
 
@@ -115,6 +121,7 @@ class Catalog:
         self.endpoints: Names[Endpoint] = Names()
         self.systems: Names[str] = Names()
         self.usages: Names[Usage] = Names()
+        self.errors: Names[Raised] = Names()
 
     def log(self, topic: str, topic_id: str, partition: int) -> int:
         return self.logs.id(PartitionLog(topic, topic_id, partition))
@@ -136,4 +143,5 @@ class Catalog:
             (self.endpoints, Endpoint._make),
             (self.systems, str),
             (self.usages, Usage._make),
+            (self.errors, Raised._make),
         ]

@@ -25,6 +25,7 @@ COLUMNS = {
     "unstamped_writes": ("seq", "offset", "log"),  # the acks of its changelog records with no stamp
     "batches": ("first", "position", "time_ms", "appended_ms"),
     "beginnings": ("first", "opened_ms", "after_ms"),  # times before each batch's operations
+    "raised": ("step", "error"),
     "returns": ("first", "seq", "count", "code", "until_ms"),  # of calls from earlier batches
     # Of a run and a shard. The trigger's offset is inline, so a counter's history is one slice.
     # For an APPLY, `step` and `offset` are the origin's run and seq. For one with no stamp

@@ -23,7 +23,7 @@ def advance(run: Run, header: Header, count: int, appended_ms: int) -> None:
         run.holes.append(hole)
     if header.generation != run.generation:
         run.latest = {}
-    run.has_evidence = header.version > 1
+    run.has_evidence, run.notes_failures = header.version > 1, header.version > 3
     # Format 1 does not say what had been confirmed. Unless it had a backlog, the last batch was.
     run.after_ms = header.evidence.after_ms if run.has_evidence else run.appended_ms
     run.appended_ms = appended_ms

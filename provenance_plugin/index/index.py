@@ -24,7 +24,7 @@ from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.topology import Topology
 from provenance_plugin.index import headers, ingest, migration
 from provenance_plugin.index.calls import Times
-from provenance_plugin.index.catalog import Catalog, Progress, TableShard
+from provenance_plugin.index.catalog import Catalog, Progress, Raised, TableShard
 from provenance_plugin.index.columns import COLUMNS, keys_key, pack_keys
 from provenance_plugin.index.coverage import Coverage
 from provenance_plugin.index.ownership import Generations, generations_of
@@ -157,6 +157,9 @@ class Index:
             opened_ms = header.evidence.opened_ms or sealed_ms
             beginning = Rows.of(first=header.first, opened_ms=opened_ms, after_ms=after_ms)
             new_rows["beginnings", run.id, 0].append(beginning)
+        for event in (event for event in header.events if event["kind"] == "raised"):
+            error = self._catalog.errors.id(Raised(*(event[name] for name in Raised._fields)))
+            new_rows["raised", run.id, 0].append(Rows.of(step=event["step"], error=error))
         if columns.keys:
             self._changes[keys_key(run.id, header.first)] = pack_keys(columns.keys)
         if run.has_evidence:

@@ -133,6 +133,10 @@ class IndexReader:
         begun = self._series("beginnings", run.id).between(first, first).opened_ms
         return range(first, first if len(begun) and begun[0] > time_ms else end)
 
+    def raised(self, run: Run, first: int = 0, last: int = NEVER) -> Rows:
+        """The steps that ended in an exception: step, and error, its number in the catalog."""
+        return self._series("raised", run.id).between(max(first, run.floor), last)
+
     # Records
 
     def addresses(self, run: Run, seqs: Ints) -> Rows:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from provenance_plugin.formats.journal import Ints as Ints
 
 Mask = NDArray[np.bool_]
+Offsets = dict[int, Ints]  # by log, each sorted and not empty
 
 NO_INTS: Ints = np.empty(0, np.int64)
 NEVER = 2**62

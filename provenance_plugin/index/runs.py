@@ -126,6 +126,7 @@ class Run:
     clock_lead_ms: int = -NEVER  # at least how far its clock is ahead of the journal's
     lapsed_ms: int = 0  # for how long before its latest batch another may have had its partitions
     has_evidence: bool = False  # journal format 1 has none
+    notes_failures: bool = False  # formats 1 to 3 do not say which steps raised
     generation: int = 0
     shed: int = 0
     closed: bool = False

@@ -32,6 +32,6 @@ class Tracing:
         answer = result.to_answer(query.id, packed=query.packed, shows_keys=context.shows_keys)
         lacks = {gap.kind for gap in result.gaps}
         if query.minimal:
-            answer["minimal"] = Minimal(replay, result.lineage, query).answer(result.root)
+            answer["minimal"] = Minimal(replay, result.lineage, query).answer(result.asked)
             lacks.add(answer["minimal"]["reason"])
         return answer, result.behind or replay.may_improve(lacks)

@@ -12,7 +12,7 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.calls import KAFKA
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.ownership import SILENCE_MS
-from provenance_plugin.index.rows import NO_INTS, Ints, Rows, Seen, among, distinct, has
+from provenance_plugin.index.rows import NO_INTS, Ints, Offsets, Rows, Seen, among, distinct, has
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import notes, truncation
 from provenance_plugin.trace.calls.callers import Callers, Use
@@ -49,8 +49,9 @@ class Backward:
         self._frontier: dict[int, list[Rows]] = defaultdict(list)
         self._queued = 0  # of the lineage's `consumed`
 
-    def from_records(self, log: int, offsets: Ints) -> None:
-        self._frontier[log].append(Rows.of(offset=offsets, code=ops.STAMPED))
+    def from_records(self, records: Offsets) -> None:
+        for log, offsets in records.items():
+            self._frontier[log].append(Rows.of(offset=offsets, code=ops.STAMPED))
         self._trace(0)
 
     def from_values(self, values: Batch) -> None:

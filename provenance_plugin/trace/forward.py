@@ -5,15 +5,17 @@ all that it finds from there on is doubtful.
 """
 
 import weakref
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.topology import PE
-from provenance_plugin.index.rows import Ints, Seen, among, distinct, ints, union
+from provenance_plugin.index.rows import Ints, Offsets, Seen, among, distinct, ints, union
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import truncation
 from provenance_plugin.trace.accounting.ledger import Ledger
@@ -34,14 +36,16 @@ class Forward:
         affected: Affected,
         observed: WalkForward,
         declared: Sequence[EffectSource],
-        root: tuple[int, int],
+        roots: Offsets,
         depth: int | None,
     ) -> None:
         self._lineage, self._index, self._affected = lineage, lineage.index, affected
         self.observed, self._declared = observed, declared
-        self._root, self._depth = root, depth
+        self._roots, self._depth = roots, depth
+        # One of several can come of another, and is then derived too.
+        self._unreached = dict(roots) if sum(map(len, roots.values())) > 1 else {}
         # A cycle would keep a large trace's arrays, and its index pages, until the next collection.
-        self.ledger = Ledger(lineage, stamps, affected, weakref.proxy(self), root)
+        self.ledger = Ledger(lineage, stamps, affected, weakref.proxy(self), roots)
         self.began_observed = False  # whether the record itself led to any send without a rule
         self._seen: dict[int, Seen] = defaultdict(Seen)
         self._frontier: dict[int, list[Ints]] = defaultdict(list)
@@ -50,10 +54,10 @@ class Forward:
         self._acked: dict[int, list[Ints]] = defaultdict(list)
 
     def run(self) -> None:
-        log, offsets = self._root[0], ints([self._root[1]])
-        self._seen[log].add(offsets)
-        if truncation.avoiding(self._lineage, log, offsets).all():
-            self._frontier[log].append(offsets)
+        for log, offsets in self._roots.items():
+            self._seen[log].add(offsets)
+            if len(offsets := offsets[truncation.avoiding(self._lineage, log, offsets)]):
+                self._frontier[log].append(offsets)
         self._trace(0)
         self._affected.is_doubting = True
         self.observed.add_postponed()
@@ -61,11 +65,10 @@ class Forward:
         # Lost steps may have taken the record itself, so doubt begins at the first level.
         self._trace(1)
         self.ledger.close()
-        self._check_age()
-        topic, _, partition = self._index.catalog.logs[log]
-        is_awaited = any(
-            (p.topic, p.partition) == (topic, partition) for p in self._lineage.pending
-        )
+        for log, offsets in self._roots.items():
+            self._check_age(log, offsets)
+        asked = {self._index.catalog.logs[log][::2] for log in self._roots}
+        is_awaited = any((p.topic, p.partition) in asked for p in self._lineage.pending)
         self._lineage.behind |= is_awaited and any(account.live for account in self.ledger.accounts)
 
     def as_of_ms(self) -> int:
@@ -77,6 +80,10 @@ class Forward:
     def add_records(self, log: int, offsets: Ints) -> bool:
         if log in self._lineage.context.replaced:
             offsets = offsets[truncation.avoiding(self._lineage, log, offsets)]
+        if (roots := self._unreached.get(log)) is not None:
+            is_reached = among(roots, offsets)
+            self._lineage.find(log, roots[is_reached], doubtful=self._affected.is_doubting)
+            self._unreached[log] = roots[~is_reached]
         if len(new := offsets[self._seen[log].add(offsets)]):
             self._lineage.find(log, new, doubtful=self._affected.is_doubting)
             self._frontier[log].append(new)
@@ -148,11 +155,16 @@ class Forward:
             self._acked[log].append(rows.offset)
             self.add_records(log, distinct(rows.offset))
 
-    def _check_age(self) -> None:
+    def _check_age(self, log: int, offsets: Ints) -> None:
         """A record that is older than the journal may have had steps that are now forgotten."""
-        index, (log, offset) = self._index, self._root
-        if (horizon_ms := index.horizon_ms) is None:
-            return
+        if (horizon_ms := self._index.horizon_ms) is not None:
+            count = bisect_right(offsets.tolist(), horizon_ms, key=partial(self._written_ms, log))
+            predicate = "are older than the journal, so some of their effects may have expired."
+            self._lineage.gap_at(GapKind.EXPIRED, log, offsets[:count], predicate, about="journal")
+
+    def _written_ms(self, log: int, offset: int) -> int:
+        """A time before the record was written, or 0."""
+        index = self._index
         floors = (index.watermarks(app).before_record(log, offset) for app in index.runs_by_app)
         times = [floor.after_ms for floor in floors if floor]
         for number, seq in index.senders(log, ints([offset])).tuples("run", "seq"):
@@ -162,6 +174,4 @@ class Forward:
             topic, _, partition = index.catalog.logs[log]
             found = self._lineage.context.kafka.fetch(topic, partition, [offset])
             times += [record.timestamp_ms for record in found.values()]
-        if max(times, default=0) <= horizon_ms:
-            predicate = "are older than the journal, so some of their effects may have expired."
-            self._lineage.gap_at(GapKind.EXPIRED, log, ints([offset]), predicate, about="journal")
+        return max(times, default=0)

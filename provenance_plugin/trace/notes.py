@@ -212,6 +212,15 @@ def trusted_ownership(lineage: Lineage, app: str) -> None:
     )
 
 
+def trusted_absence(lineage: Lineage, app: str) -> None:
+    lineage.assume(
+        "ownership",
+        f"No worker of {app} that the journal lacks has read the record again, as one would "
+        "after its consumer group's offsets were reset.",
+        app=app,
+    )
+
+
 def whole_record(lineage: Lineage) -> None:
     message = "Only a rule tells one element's effects from those of the rest of its record."
     lineage.widen("element", message, _DECLARE)

@@ -7,7 +7,8 @@ import numpy as np
 
 from provenance_plugin.formats.answer import ENTRY_RANGES, Answer, judged_answer, pack_differences
 from provenance_plugin.formats.gaps import Assumption, Gap, Widening
-from provenance_plugin.index.rows import Ints, ranges_of
+from provenance_plugin.index.rows import Ints, Offsets, ranges_of
+from provenance_plugin.trace.affected import Affected
 from provenance_plugin.trace.graph import Node
 from provenance_plugin.trace.influence import AffectedCell
 from provenance_plugin.trace.lineage import Lineage, Pending
@@ -43,6 +44,7 @@ class Effects:
     pending: list[Pending]
     cells: list[AffectedCell]
     is_held: bool  # a cell, a variable or a store may still hold the record's influence
+    affected: Affected
 
 
 @dataclass
@@ -61,7 +63,7 @@ class TraceResult:
     effects: Effects | None
     behind: bool  # the journal may yet improve it
     lineage: Lineage
-    root: tuple[int, int] | None  # the log and the offset of the record that was asked about
+    asked: Offsets  # the records that it began from
 
     def to_answer(self, query_id: str, *, packed: bool, shows_keys: bool) -> Answer:
         def entries(found: list[Found]) -> list[dict[str, Any]]:

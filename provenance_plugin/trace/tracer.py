@@ -9,8 +9,9 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import Address, is_channel, referenced_run
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.query import Query
+from provenance_plugin.formats.selection import Selected
 from provenance_plugin.index.reader import IndexReader
-from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Rows, ints, union
+from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Offsets, Rows, ints, union
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import cell, cell_keys, notes, references, truncation
 from provenance_plugin.trace.affected import Affected
@@ -81,6 +82,14 @@ def locate(context: TraceContext, address: Address) -> int:
     return log
 
 
+def locate_all(context: TraceContext, selected: Selected) -> Offsets:
+    """The last of each partition stands for them all."""
+    return {
+        locate(context, Address(*partition, offsets[-1])): ints(offsets)
+        for partition, offsets in selected.items()
+    }
+
+
 def trace(
     context: TraceContext, query: Query, declared: Callable[[Lineage], Declarations]
 ) -> TraceResult:
@@ -96,15 +105,11 @@ def trace(
         context = replace(context, replaced={**known, **found})
 
 
-def observed_causes(
-    context: TraceContext, records: dict[int, Ints], depth: int | None = None
-) -> Lineage:
+def observed_causes(context: TraceContext, records: Offsets, depth: int | None = None) -> Lineage:
     """Of some records, by log, for the product's own use. It raises LimitError at a limit."""
     lineage = Lineage(context)
     walk = WalkBack(lineage, across_topics=depth is None)
-    backward = Backward(lineage, Stamps(context), walk, (), depth)
-    for log, offsets in records.items():
-        backward.from_records(log, offsets)
+    Backward(lineage, Stamps(context), walk, (), depth).from_records(records)
     return lineage
 
 
@@ -116,18 +121,22 @@ class _Tracer:
         self._lineage = Lineage(context)
         self._declared = declared(self._lineage)
         self._stamps = Stamps(context)
-        self._root: tuple[int, int] | None = None
+        self._roots: Offsets = {}
         self._root_step: tuple[Run, Rows] | None = None
         self._root_writes: list[cell.CellWrite] = []
         self._root_calls: Batch = []
         self._as_of_ms: Callable[[], int | None] = lambda: None
-        self._effects = Effects([], [], [], is_held=True) if query.kind == "impact" else None
+        self._affected = Affected()
+        is_forward = query.kind == "impact"
+        self._effects = Effects([], [], [], True, self._affected) if is_forward else None
 
     def run(self) -> dict[int, Ints]:
         """Returns the offsets that it went through and that a truncation has since reused."""
         lineage, query = self._lineage, self._query
         try:
-            if query.wrote is not None:
+            if query.selected is not None:
+                self._from_selection(query.selected)
+            elif query.wrote is not None:
                 self._why_wrote()
             elif query.record is None:
                 self._why_cell()
@@ -135,15 +144,22 @@ class _Tracer:
                 self._from_record(query.record)
             elif found := references.find_step(lineage, query.record):
                 self._from_step(*found)
-            return truncation.find_replaced(lineage, self._stamps, self._root)
+            return truncation.find_replaced(lineage, self._stamps, self._roots)
         except LimitError as error:
             lineage.gap(GapKind.LIMIT, str(error), about="query")
             lineage.behind = False
             return {}
 
     def _from_record(self, address: Address) -> None:
-        self._root = locate(self._context, address), address.offset
-        (self._impact if self._effects else self._why)(address, self._root)
+        log = locate(self._context, address)
+        self._roots = {log: ints([address.offset])}
+        records = ints(self._declared.records_of(address, log))
+        self._impact() if self._effects else self._backward().from_records({log: records})
+
+    def _from_selection(self, selected: Selected) -> None:
+        self._roots = locate_all(self._context, selected)
+        if self._roots:
+            self._impact() if self._effects else self._backward().from_records(self._roots)
 
     def _from_step(self, run: Run, begin: Rows) -> None:
         if self._effects:
@@ -162,9 +178,6 @@ class _Tracer:
         """Whether every edge is observed, and followed however far it goes."""
         is_cut = self._query.depth is not None or self._context.replaced
         return not (is_cut or self._declared.has_rules)
-
-    def _why(self, address: Address, root: tuple[int, int]) -> None:
-        self._backward().from_records(root[0], ints(self._declared.records_of(address, root[0])))
 
     def _why_wrote(self) -> None:
         search = WriteSearch(self._lineage, self._query)
@@ -191,23 +204,26 @@ class _Tracer:
                 f"{when}. {named.absence}"
             )
 
-    def _impact(self, address: Address, root: tuple[int, int]) -> None:
-        lineage, affected = self._lineage, Affected()
-        self._declared.records_of(address, root[0])
+    def _impact(self) -> None:
+        lineage, affected, address = self._lineage, self._affected, self._query.record
         observed = WalkForward(lineage, affected, across_topics=self._is_plain(), postpones=True)
         declared = self._declared.effect_sources(affected)
         forward = Forward(
-            lineage, self._stamps, affected, observed, declared, root, self._query.depth
+            lineage, self._stamps, affected, observed, declared, self._roots, self._query.depth
         )
         self._as_of_ms = forward.as_of_ms
         forward.run()
-        if address.element is not None and forward.began_observed:
+        if address and address.element is not None and forward.began_observed:
             notes.whole_record(lineage)
         influence = Influence(lineage, affected)
         is_stored = any(value.until_ms == NEVER for value in affected.stored.values())
         is_held = influence.is_held or affected.is_selectable or is_stored
         is_held |= bool(forward.ledger.live_readers)
-        self._effects = Effects([], [], influence.cells(), is_held)
+        self._effects = Effects([], [], influence.cells(), is_held, affected)
+        # A live worker would know of any other that had its partitions.
+        for account in () if is_held or lineage.pending else forward.ledger.accounts:
+            if not account.live:
+                notes.trusted_absence(lineage, account.app)
 
     def result(self) -> TraceResult:
         self._lineage.pace = lambda: None
@@ -218,8 +234,9 @@ class _Tracer:
         )
         roots, nodes, edges = set[str](), list[Node](), list[dict[str, str]]()
         if query.graph != "none":
-            if self._root:
-                roots.add(graph.add_records(self._root[0], ints([self._root[1]])))
+            for log, offsets in self._roots.items():
+                pieces = offsets.reshape(-1, 1) if query.graph == "full" else [offsets]
+                roots.update(graph.add_records(log, piece) for piece in pieces)
             if self._root_step:
                 run, begin = self._root_step
                 roots.add(graph.add_steps(run.id, int(begin.port[0]), begin))
@@ -252,5 +269,5 @@ class _Tracer:
             effects=self._effects,
             behind=lineage.behind,
             lineage=lineage,
-            root=self._root,
+            asked=self._roots,
         )

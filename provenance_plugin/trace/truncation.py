@@ -8,7 +8,17 @@ import numpy as np
 
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.coverage import Ranges, clipped
-from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Mask, Rows, among, distinct, union
+from provenance_plugin.index.rows import (
+    NEVER,
+    NO_INTS,
+    Ints,
+    Mask,
+    Offsets,
+    Rows,
+    among,
+    distinct,
+    union,
+)
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace.context import TraceContext
 from provenance_plugin.trace.lineage import Lineage, merged
@@ -67,12 +77,10 @@ def avoiding(lineage: Lineage, log: int, offsets: Ints) -> Mask:
     return ~replaced
 
 
-def find_replaced(
-    lineage: Lineage, stamps: Stamps, root: tuple[int, int] | None
-) -> dict[int, Ints]:
+def find_replaced(lineage: Lineage, stamps: Stamps, roots: Offsets) -> dict[int, Ints]:
     """By log, such offsets that a trace went through."""
     context, ports = lineage.context, lineage.index.catalog.ports
-    used: dict[int, list[Ints]] = {root[0]: [np.array([root[1]])]} if root else {}
+    used: dict[int, list[Ints]] = {log: [offsets] for log, offsets in roots.items()}
     for _, rows, _ in merged(lineage.consumed):
         for port, part in rows.only("port", "offset").groups("port"):
             used.setdefault(ports[port].log, []).append(part.offset)

@@ -51,3 +51,17 @@ def test_what_cannot_be_read_makes_some_answers_partial_and_not_all(tally, kind)
 def test_most_impacts_are_complete_while_workers_run(tally):
     assert tally.share("calm", "impact", False, grades=ANSWERED) > 0.9
     assert tally.share("lossy", "impact", False, grades=ANSWERED) > 0.6
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(1088396, id="an unknown worker reads a record again after a group's reset"),
+        pytest.param(1091945, id="a step that began in a shed batch changes a variable after it"),
+        pytest.param(1093128, id="a journal from before a group's reset arrives after it"),
+        pytest.param(1095335, id="a rule's history lies in the journal of a live run that is late"),
+    ],
+)
+def test_a_rare_history(seed):
+    tally = explore([seed])
+    assert not tally.failed, tally.reports[seed]

@@ -82,7 +82,7 @@ def new_tracing(**options):
     return Tracing(Conversion(partial(decode, Decoder()), **options), new_replay)
 
 
-def ask(index, records, now_ms, kind, address=None, pace=lambda: None, tracing=None, **fields):
+def ask(index, records, /, now_ms, kind, address=None, pace=lambda: None, tracing=None, **fields):
     record = address if isinstance(address, str) else address and ":".join(map(str, address))
     query = query_from_fields({"id": "q", "kind": kind, "record": record, **fields})
     context = TraceContext(index, records, now_ms, pace)

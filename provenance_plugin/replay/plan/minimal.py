@@ -15,7 +15,7 @@ from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.query import Query
 from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.values import shown_record
-from provenance_plugin.index.rows import NO_INTS, Ints, among, ints, ranges_of, union
+from provenance_plugin.index.rows import NO_INTS, Offsets, among, ints, ranges_of, union
 from provenance_plugin.replay.plan import regression
 from provenance_plugin.replay.plan.causes import Causes, Firing, Start
 from provenance_plugin.replay.plan.context import by_log
@@ -36,8 +36,6 @@ MAX_RECORDS = 20_000  # in one trial
 _MAX_RANGES = 10_000
 _MOST_SHOWN = 20
 
-Offsets = dict[int, Ints]  # by log
-
 
 def _refusal(kind: str, message: str) -> ReplayError:
     return ReplayError(Problem(kind, message))
@@ -51,7 +49,8 @@ class Minimal:
         self._trigger: set[Start] = set()
         self._ignored: list[str] = []
 
-    def answer(self, root: Place | None) -> dict[str, Any]:
+    def answer(self, asked: Offsets) -> dict[str, Any]:
+        root = next(((log, int(offsets[0])) for log, offsets in asked.items()), None)
         try:
             return self._search(*self._begin(root))
         except ReplayError as error:

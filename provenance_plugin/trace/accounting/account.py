@@ -6,7 +6,7 @@ from functools import cached_property
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.ownership import LAST_ORDER, may_be_running
-from provenance_plugin.index.rows import NO_INTS, Ints, Rows, among, distinct, ints
+from provenance_plugin.index.rows import NO_INTS, Ints, Offsets, Rows, among, distinct, ints
 from provenance_plugin.index.runs import Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace import notes
@@ -85,9 +85,14 @@ class Account:
         runs = (run for run in self.runs if run.has_evidence)
         return AppShape(self.index, self.app, (run.topology for run in runs))
 
-    def update(self, root: tuple[int, int]) -> None:
+    def update(self, roots: Offsets) -> None:
         """Reads what is unaccounted for among its outputs, if that is little."""
-        self.floor = self.watermarks.before_record(*root) or self._floor_of_inputs(root[0])
+        floors = [self.watermarks.before_record(log, int(own[0])) for log, own in roots.items()]
+        known = [floor for floor in floors if floor]
+        is_known = len(known) == len(floors)
+        self.floor = (
+            min(known, key=lambda f: f.number) if is_known else self._floor_of_inputs(roots)
+        )
         self.outputs = ints(logs := self.orphans.logs_of(self.shape.outputs(self.pes)))
         is_new = self.is_first(("update", len(logs), self.floor and self.floor.number))
         if is_new and not all([self._read_unasked(logs), *map(self.read_acked, self.losses)]):
@@ -155,7 +160,7 @@ class Account:
         was, self._done[name] = self._done.get(name), len(self.orphans.rows)
         return was != self._done[name]
 
-    def _floor_of_inputs(self, root: int) -> Watermarks | None:
+    def _floor_of_inputs(self, roots: Offsets) -> Watermarks | None:
         """What only the app itself writes came of its other inputs, and so is later."""
         floors = []
         if self.store_readers:
@@ -166,7 +171,9 @@ class Account:
         for log in self.inputs:
             self.lineage.pace()
             topic = self.index.catalog.logs[log].topic
-            if log == root or not (is_channel(topic) or self.index.writers_of(topic) == [self.app]):
+            if log in roots or not (
+                is_channel(topic) or self.index.writers_of(topic) == [self.app]
+            ):
                 if not (
                     floor := self.watermarks.before_record(log, int(self.affected.records[log][0]))
                 ):

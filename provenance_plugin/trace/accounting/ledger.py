@@ -2,7 +2,7 @@
 
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.gaps import GapKind
-from provenance_plugin.index.rows import Ints, Mask, Rows, among, distinct, ints, union
+from provenance_plugin.index.rows import Ints, Mask, Offsets, Rows, among, distinct, ints, union
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import notes, truncation
 from provenance_plugin.trace.accounting import calls, readers, uncaptured
@@ -22,10 +22,10 @@ class Ledger:
         stamps: Stamps,
         affected: Affected,
         trace: Trace,
-        root: tuple[int, int],
+        roots: Offsets,
     ) -> None:
         self._lineage, self._index, self._affected = lineage, lineage.index, affected
-        self._trace, self._root = trace, root
+        self._trace, self._roots = trace, roots
         self._orphans = Orphans(lineage.context, stamps)
         self._doubts: dict[str, Doubt] = {}
         self._accounts: dict[str, Account] = {}
@@ -47,7 +47,7 @@ class Ledger:
         """Adds to the trace what the accounts show, and with `doubting`, what they leave open."""
         self._check_readers()
         for doubt in self._doubts.values():
-            doubt.account.update(self._root)
+            doubt.account.update(self._roots)
         for number, parts in self._unaddressed.items():
             self._seek(self._index.runs[number], Rows.join(parts))
         count = -1
