@@ -1,6 +1,7 @@
 """Puts questions to the service, through the query topic."""
 
 import asyncio
+import logging
 import threading
 import uuid
 from collections.abc import Coroutine
@@ -8,9 +9,9 @@ from datetime import date
 from typing import Any, Self, TypeVar
 
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.formats import exact_json
+from provenance_plugin.formats import exact_json, frames
 from provenance_plugin.formats.answer import Answer
-from provenance_plugin.formats.query import DEFAULT_TIMEOUT, MAX_TIMEOUT, parse_query
+from provenance_plugin.formats.query import DEFAULT_TIMEOUT, MAX_FIND, MAX_TIMEOUT, parse_query
 from provenance_plugin.formats.values import as_base64
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.exchange import Exchange
@@ -41,8 +42,14 @@ class AsyncClient:
         self._timeout = min(timeout, MAX_TIMEOUT)
         self._exchange: Exchange | None = None
 
+    def _on_progress(self, read: int, total: int) -> None:
+        logging.getLogger("faust_provenance").info(
+            "Read %s of %s records.", f"{read:,}", f"{total:,}"
+        )
+
     async def __aenter__(self) -> Self:
         exchange = Exchange(self._connection, self._topics)
+        exchange.on_progress = self._on_progress
         await exchange.open()
         self._exchange = exchange
         return self
@@ -56,10 +63,10 @@ class AsyncClient:
         """The causes of a record, of a cell (`table` and `key`), or of what an app `wrote`."""
         return await self.ask({"kind": "why", "record": _text(record), **options})
 
-    async def impact(self, record: object, **options: Any) -> Answer:
+    async def impact(self, record: object = None, **options: Any) -> Answer:
         return await self.ask({"kind": "impact", "record": _text(record), **options})
 
-    async def find(self, topic: str, **options: Any) -> Answer:
+    async def find(self, topic: str | None = None, **options: Any) -> Answer:
         """A topic's latest records, in `records`. Narrow them by `key`, `time` or `partition`."""
         return await self.ask({"kind": "find", "topic": topic, **options})
 
@@ -67,9 +74,40 @@ class AsyncClient:
         """Whether replay makes the record again, byte for byte, in `verified`."""
         return await self.ask({"kind": "verify", "record": _text(record)})
 
-    async def whatif(self, record: object, **options: Any) -> Answer:
+    async def whatif(self, record: object = None, **options: Any) -> Answer:
         """What changes if an input has another `value`, or with `drop=True` never came."""
         return await self.ask({"kind": "whatif", "record": _text(record), **options})
+
+    async def erasure(self, **options: Any) -> Answer:
+        """All that was derived from the records that `select` or `records` names."""
+        return await self.ask({"kind": "erasure", **options})
+
+    async def whynot(self, record: object, topic: str) -> Answer:
+        """Where a record stopped on its way to a topic, in `stopped`."""
+        return await self.ask({"kind": "whynot", "record": _text(record), "topic": topic})
+
+    async def failures(self, **options: Any) -> Answer:
+        return await self.ask({"kind": "failures", **options})
+
+    async def backtest(self, **options: Any) -> Answer:
+        """What the service's code would have sent for a selection, against what was sent."""
+        return await self.ask({"kind": "backtest", **options})
+
+    async def step(self, record: object) -> Answer:
+        """What the step that sent a record, or that a reference names, read, wrote and sent."""
+        return await self.ask({"kind": "step", "record": _text(record)})
+
+    async def dataframe(self, answer: Answer, field: str | None = None) -> Any:
+        """An answer's records, or the list that `field` names, as a pandas DataFrame."""
+        rows = frames.rows_of(answer, field)
+        for topic, partition, ranges, wanting in frames.lacking_values(rows):
+            found = await self.find(topic, partition=partition, ranges=ranges, limit=MAX_FIND)
+            if found["status"] == "error":
+                raise ProvenanceError(found["error"])
+            for record in found.get("records") or ():
+                for row in wanting[record["offset"]]:
+                    row.update(record)
+        return frames.to_dataframe(rows)
 
     async def topology(self) -> Answer:
         return await self.ask({"kind": "topology"})
@@ -77,11 +115,15 @@ class AsyncClient:
     async def ask(self, query: dict[str, Any]) -> Answer:
         """Sends a query of any kind. It gets an id if it has none."""
         fields = {"id": uuid.uuid4().hex, "timeout": self._timeout, **query}
+        if isinstance(records := fields.get("records"), list | tuple):
+            fields["records"] = list(map(_text, records))
         data = exact_json.dumps(fields, default=_as_json).encode()
         checked = parse_query(data)
         if self._exchange is None:
             raise ProvenanceError("The client is not connected. Use it in a `with` block.")
-        return await self._exchange.ask(checked.id, data, checked.timeout + _GRACE_SECONDS)
+        # A selection's search has a time limit of its own.
+        grace = _GRACE_SECONDS * (2 if checked.select else 1)
+        return await self._exchange.ask(checked.id, data, checked.timeout + grace)
 
 
 class Client:
@@ -120,17 +162,35 @@ class Client:
     def why(self, record: object = None, **options: Any) -> Answer:
         return self._wait(self._client.why(record, **options))
 
-    def impact(self, record: object, **options: Any) -> Answer:
+    def impact(self, record: object = None, **options: Any) -> Answer:
         return self._wait(self._client.impact(record, **options))
 
-    def find(self, topic: str, **options: Any) -> Answer:
+    def find(self, topic: str | None = None, **options: Any) -> Answer:
         return self._wait(self._client.find(topic, **options))
 
     def verify(self, record: object) -> Answer:
         return self._wait(self._client.verify(record))
 
-    def whatif(self, record: object, **options: Any) -> Answer:
+    def whatif(self, record: object = None, **options: Any) -> Answer:
         return self._wait(self._client.whatif(record, **options))
+
+    def erasure(self, **options: Any) -> Answer:
+        return self._wait(self._client.erasure(**options))
+
+    def whynot(self, record: object, topic: str) -> Answer:
+        return self._wait(self._client.whynot(record, topic))
+
+    def failures(self, **options: Any) -> Answer:
+        return self._wait(self._client.failures(**options))
+
+    def backtest(self, **options: Any) -> Answer:
+        return self._wait(self._client.backtest(**options))
+
+    def step(self, record: object) -> Answer:
+        return self._wait(self._client.step(record))
+
+    def dataframe(self, answer: Answer, field: str | None = None) -> Any:
+        return self._wait(self._client.dataframe(answer, field))
 
     def topology(self) -> Answer:
         return self._wait(self._client.topology())

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import exact_json
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import DEFAULT_TIMEOUT, query_from_fields
+from provenance_plugin.render.picking import with_fields
 from provenance_plugin.render.text import printable
 
 
@@ -23,6 +25,12 @@ def add_connection(parser: argparse.ArgumentParser) -> None:
         "--strict",
         action="store_true",
         help="exit with 1 unless the answer is complete, and for verify, verified",
+    )
+    parser.add_argument(
+        "--fields",
+        type=lambda text: [name.strip() for name in text.split(",")],
+        metavar="A,B.C",
+        help="show only these fields of each value",
     )
     parser.add_argument(
         "--timeout",
@@ -46,6 +54,11 @@ def ask(args: argparse.Namespace, **fields: Any) -> Answer:
     query = {name: value for name, value in fields.items() if value is not None}
     query_from_fields({"id": "check", "timeout": args.timeout, **query})  # before connecting
 
+    if "select" in query:
+        query["progress"] = True
+        logging.basicConfig(format="%(message)s", level=logging.CRITICAL)
+        logging.getLogger("faust_provenance").setLevel(logging.INFO)
+
     async def exchange() -> Answer:
         async with AsyncClient(args.broker, prefix=args.prefix, timeout=args.timeout) as client:
             return await client.ask(query)
@@ -54,6 +67,7 @@ def ask(args: argparse.Namespace, **fields: Any) -> Answer:
 
 
 def show(args: argparse.Namespace, answer: Answer, render: Callable[[Answer], str]) -> int:
+    answer = with_fields(answer, args.fields)
     if args.json:
         print(exact_json.dumps(answer, exact_json.SPACED))
     if answer["error"]:

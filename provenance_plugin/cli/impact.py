@@ -1,12 +1,13 @@
 import argparse
 
-from provenance_plugin.cli import tracing
+from provenance_plugin.cli import selecting, tracing
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("address", help="topic:partition:offset, as in readings:0:120")
+    selecting.add_addresses(parser, "readings:0:120")
+    selecting.add_selection(parser)
     tracing.add_trace_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    return tracing.trace(args, kind="impact", record=args.address)
+    return tracing.trace(args, kind="impact", **selecting.subject_of(args))

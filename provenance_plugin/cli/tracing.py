@@ -10,6 +10,7 @@ from provenance_plugin.client import Client
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import MAX_FIND
+from provenance_plugin.render.picking import with_fields
 from provenance_plugin.render.text import printable, render_answer
 
 # Each format, with the graph that it has unless --graph says otherwise.
@@ -109,6 +110,6 @@ def _print_csv(args: argparse.Namespace, answer: Answer, *, values: bool) -> Non
                 raise ProvenanceError(
                     f"{printable(found['error'])} The file is cut short. --no-values reads none."
                 )
-            return list(found.get("records", ()))
+            return list(with_fields(found, args.fields).get("records", ()))
 
         write_csv(answer, sys.stdout, fetch)

@@ -61,6 +61,21 @@ def stored_key(table: Any, key: Any) -> bytes | None:
     return table.data._encode_key(key) if isinstance(table.data, _StandInStore) else None
 
 
+async def apply_change(table: Any, partition: int, key: bytes, value: bytes | None) -> None:
+    """As recovery would, but a window is then one that the worker has written to."""
+    place = table.changelog_topic_name, partition, 0
+    message = settled_message(table.app, place, 0, key, value, [])
+    is_stored = isinstance(table.data, _StandInStore)
+    if is_stored:
+        table.data._db_for_partition(partition).put(key, value)
+    if not is_stored or table.window:
+        event = await table.changelog_topic.decode(message, propagate=True)
+        if not is_stored:
+            table.apply_changelog_batch([event])
+        if table.window:
+            table._maybe_set_key_ttl(table._to_key(event.key), partition)
+
+
 def detach(app: Any, producer: object) -> None:
     """Lets streams and tables run with no consumer, no sensors and no changelog."""
     unacked: set[Any] = set()

@@ -43,7 +43,7 @@ def new_answer(query_id: str, status: str, **fields: Any) -> Answer:
 def judged_answer(
     query_id: str, gaps: Sequence[Gap], *, exact: bool = True, **fields: Any
 ) -> Answer:
-    """The one place where an answer becomes complete or partial."""
+    """An answer is complete if it has no gap."""
     return new_answer(
         query_id,
         "partial" if gaps else "complete",
@@ -51,6 +51,15 @@ def judged_answer(
         gaps=[gap.to_json() for gap in gaps],
         **fields,
     )
+
+
+def with_gaps(answer: Answer, gaps: Sequence[Gap]) -> Answer:
+    """Adds gaps that were met outside the trace, as while its records were selected."""
+    if not gaps or answer["error"]:
+        return answer
+    unsettled = {"settled": False} if "settled" in answer else {}
+    listed = [*(gap.to_json() for gap in gaps), *answer["gaps"]]
+    return answer | {"status": "partial", "exact": False, "gaps": listed} | unsettled
 
 
 def error_answer(query_id: str, message: str, status: str = "error") -> Answer:

@@ -1,6 +1,6 @@
 """Kafka records as the core sees them, and the interface through which it asks for them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 
@@ -34,6 +34,12 @@ class Records(Protocol):
 
     def fetch(self, topic: str, partition: int, offsets: Sequence[int]) -> Mapping[int, Record]:
         """The records at exactly these offsets. Those that are gone are left out."""
+
+    def scan(self, topic: str, partition: int, start: int, end: int) -> Iterator[list[Record]]:
+        """The records from start up to end that are still there, a batch at a time."""
+
+    def offset_at(self, topic: str, partition: int, time_ms: int) -> int:
+        """Every record before it has an earlier timestamp. Past the end, if all have."""
 
     def epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int:
         """Where later leaders' records begin, or will begin.

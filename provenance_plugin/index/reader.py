@@ -146,6 +146,10 @@ class IndexReader:
     def addresses_between(self, run: Run, first: int, last: int) -> Rows:
         return self._series("acks", run.id).between(first, last)
 
+    def unstamped_writes(self, run: Run, seqs: Ints) -> Rows:
+        """As `addresses`, for changelog records that had no room for a stamp."""
+        return self._series("unstamped_writes", run.id).select(seqs)
+
     def senders(self, log: int, offsets: Ints) -> Rows:
         """The sends that made records: offset, run and seq."""
         return self._unexpired(self._series("outputs", log).select(offsets))

@@ -1,10 +1,11 @@
 """Lets a query's thread read from a cluster whose client lives on the event loop."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from provenance_plugin.formats.records import Extent, Record
+from provenance_plugin.kafka.batches import NO_MORE
 from provenance_plugin.kafka.cluster import Cluster, Partition
 from provenance_plugin.kafka.metadata import TopicInfo
 
@@ -34,6 +35,20 @@ class BlockingRecords:
 
     def fetch(self, topic: str, partition: int, offsets: Sequence[int]) -> Mapping[int, Record]:
         return self.wait(self._cluster.fetch(topic, partition, offsets))
+
+    def scan(self, topic: str, partition: int, start: int, end: int) -> Iterator[list[Record]]:
+        batches = self._cluster.scan(topic, partition, start, end)
+
+        async def following() -> list[Record] | None:
+            return await anext(batches, None)
+
+        while (batch := self.wait(following())) is not None:
+            yield batch
+
+    def offset_at(self, topic: str, partition: int, time_ms: int) -> int:
+        # Negative times mean "earliest" and "latest" to the broker.
+        found = self.wait(self._cluster.offsets([(topic, partition)], max(time_ms, 0)))
+        return offset if (offset := found.get((topic, partition), -1)) >= 0 else NO_MORE
 
     def epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int:
         if (key := (topic, partition, leader_epoch)) not in self._epoch_ends:

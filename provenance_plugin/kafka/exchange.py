@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -27,6 +28,7 @@ class Exchange:
     def __init__(self, connection: Connection, topics: Topics) -> None:
         self._connection = connection
         self._topics = topics
+        self.on_progress: Callable[[int, int], None] = lambda read, total: None
         self._exits = AsyncExitStack()
         self._waiting: dict[bytes, tuple[dict[int, Answer], asyncio.Future[Answer]]] = {}
         self._reader: asyncio.Task[None] | None = None
@@ -132,7 +134,9 @@ class Exchange:
         self._service_seen_at = time.monotonic()
         # Anyone who may write to the topic can put junk under any key.
         with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            part = exact_json.loads(value)
+            if "progress" in (part := exact_json.loads(value)):
+                self.on_progress(int(part["progress"]["read"]), int(part["progress"]["of"]))
+                return
             if part["part"] == 0:
                 parts.clear()  # a second replica is answering, after the first died midway
             parts[part["part"]] = part

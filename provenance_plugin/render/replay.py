@@ -5,7 +5,16 @@ from typing import Any
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.exact_json import SPACED
 from provenance_plugin.formats.topology import Topology
-from provenance_plugin.render.text import KEY_WIDTH, counted, ignored_note, json_text, printable
+from provenance_plugin.render.text import (
+    KEY_WIDTH,
+    caveats,
+    counted,
+    ignored_note,
+    json_text,
+    printable,
+    selected_note,
+    short,
+)
 from provenance_plugin.replay.groups import readable_groups
 
 _SHOWN_CHANGES = 20
@@ -48,20 +57,24 @@ def render_whatif(answer: Answer) -> str:
         if answer["gaps"]
         else found
     ]
-    for change in outputs[:_SHOWN_CHANGES]:
+    lines[:0] = selected_note(answer) if not answer["gaps"] else []
+    # What vanishes or appears is what people act on.
+    for change in sorted(outputs, key=lambda change: change["change"] == "changed")[
+        :_SHOWN_CHANGES
+    ]:
         place = (change[name] for name in ("topic", "partition", "offset"))
-        lines += ["", f"{':'.join(str(x) for x in place if x is not None)}  {change['change']}"]
+        doubt = "  (doubtful)" if change.get("doubtful") else ""
         lines += [
-            f"  {name + ':':<7} {_content(change[name])}"
-            for name in ("before", "after")
-            if change[name]
+            "",
+            f"{':'.join(str(x) for x in place if x is not None)}  {change['change']}{doubt}",
         ]
+        sides = _differing(change["before"], change["after"])
+        lines += [f"  {name + ':':<7} {_content(side)}" for name, side in sides.items() if side]
     notes = []
     if unlisted := len(answer["changes"]) - len(outputs[:_SHOWN_CHANGES]):
         notes.append(f"--json lists {unlisted:,} more, with those inside the group.")
     notes += ignored_note(answer)
-    notes += [f"Gap: {gap['message']}" for gap in answer["gaps"]]
-    notes += [f"Warning: {warning}" for warning in answer["warnings"]]
+    notes += caveats(answer, None)
     return "\n".join(map(printable, lines + (["", *notes] if notes else [])))
 
 
@@ -75,11 +88,23 @@ def render_groups(declared: dict[str, Any]) -> list[str]:
     return [printable(line) for line in lines]
 
 
+def _differing(before: Any, after: Any) -> dict[str, Any]:
+    """A value that is too long to show whole has only the fields that differ."""
+    old, new = ((side or {}).get("value") for side in (before, after))
+    is_long = len(json_text(old, SPACED)) > _VALUE_WIDTH
+    if is_long and isinstance(old, dict) and isinstance(new, dict):
+        names = [name for name in {**old, **new} if old.get(name, ...) != new.get(name, ...)]
+        before, after = (
+            side | {"value": {name: value[name] for name in names if name in value}}
+            for side, value in ((before, old), (after, new))
+        )
+    return {"before": before, "after": after}
+
+
 def _content(shown: dict[str, Any]) -> str:
     if shown.get("withheld"):
         return "(withheld)"
-    text = json_text(shown["value"], SPACED)
-    text = text if len(text) <= _VALUE_WIDTH else text[:_VALUE_WIDTH] + "..."
+    text = short(shown["value"], _VALUE_WIDTH)
     return (
         text if shown["key"] is None else f"{json_text(shown['key'], SPACED)[:KEY_WIDTH]}: {text}"
     )

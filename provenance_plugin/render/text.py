@@ -49,7 +49,7 @@ def render_answer(answer: Answer) -> str:
     """A `why` or an `impact` as a tree, with its verdict first and its gaps last."""
     if answer["error"]:
         return printable(answer["error"])
-    lines = [*_minimal(answer), verdict(answer), ""]
+    lines = [*_minimal(answer), *selected_note(answer), verdict(answer), ""]
     builder = _TreeBuilder(answer)
     for root in answer.get("roots", ()):
         lines += drawn(builder.tree(root))
@@ -71,11 +71,18 @@ def _minimal(answer: Answer) -> list[str]:
     ]
     lines = [f"Minimal: {counted(len(addresses), 'source record')}. {minimal['message']}"]
     for address in addresses[:_SHOWN_MINIMAL]:
-        shown = f"  {_record(known[address])}" if address in known else ""
+        shown = f"  {record_text(known[address])}" if address in known else ""
         lines.append(f"  {address}{shown}")
     if rest := addresses[_SHOWN_MINIMAL:]:
         lines.append(f"  ... {len(rest):,} more. See --json.")
     return [*lines, *ignored_note(minimal), ""]
+
+
+def selected_note(answer: Answer) -> list[str]:
+    if "selected" not in answer:
+        return []
+    count = sum(z - a + 1 for entry in answer["selected"] for a, z in entry_ranges(entry))
+    return [f"Selected: {counted(count, 'record')}."]
 
 
 def ignored_note(fields: dict[str, Any]) -> list[str]:
@@ -148,7 +155,7 @@ def _influence(answer: Answer) -> list[str]:
 
 
 def _reached_cell(cell: dict[str, Any]) -> str:
-    key = "(withheld)" if cell.get("withheld") else _short(cell["key"], KEY_WIDTH)
+    key = "(withheld)" if cell.get("withheld") else short(cell["key"], KEY_WIDTH)
     times = [iso_time(round(seconds * 1000)) for seconds in cell.get("window") or ()]
     window = f", {' to '.join(times)}," if times else ""
     if not cell["live"]:
@@ -161,7 +168,7 @@ def _reached_cell(cell: dict[str, Any]) -> str:
 
 def render_records(answer: Answer) -> str:
     width = max((len(record["address"]) for record in answer["records"]), default=0)
-    lines = [f"{record['address']:<{width}}  {_record(record)}" for record in answer["records"]]
+    lines = [f"{record['address']:<{width}}  {record_text(record)}" for record in answer["records"]]
     return "\n".join(map(printable, lines + [gap["message"] for gap in answer["gaps"]]))
 
 
@@ -280,13 +287,13 @@ def _cells(node: dict[str, Any]) -> str:
 def _records(node: dict[str, Any], doubtful: DoubtfulRecords) -> list[str]:
     records = node.get("records") or []
     if node.get("count") == 1:
-        return [_record(record) for record in records]
+        return [record_text(record) for record in records]
     half = _SHOWN_RECORDS // 2
     cut = len(records) > _SHOWN_RECORDS
     shown = records[:half] + records[-half:] if cut else records
     width = max((len(str(record["offset"])) for record in shown), default=0)
     lines = [
-        f"{record['offset']:>{width}}  {_record(record)}"
+        f"{record['offset']:>{width}}  {record_text(record)}"
         + ("  (doubtful)" if doubtful.holds(node, record["offset"]) else "")
         for record in shown
     ]
@@ -295,15 +302,15 @@ def _records(node: dict[str, Any], doubtful: DoubtfulRecords) -> list[str]:
     return lines
 
 
-def _record(record: dict[str, Any]) -> str:
+def record_text(record: dict[str, Any]) -> str:
     head = iso_time(record["timestamp"]) + ("  (aborted)" if record.get("aborted") else "")
     if record.get("withheld"):
         return f"{head}  (withheld)"
-    key = "" if record.get("key") is None else f"{_short(record['key'], KEY_WIDTH)}  "
-    return f"{head}  {key}{_short(record.get('value'), _VALUE_WIDTH)}"
+    key = "" if record.get("key") is None else f"{short(record['key'], KEY_WIDTH)}  "
+    return f"{head}  {key}{short(record.get('value'), _VALUE_WIDTH)}"
 
 
-def _short(value: Any, width: int) -> str:
+def short(value: Any, width: int) -> str:
     if isinstance(value, dict):
         value = {name: field for name, field in value.items() if name != "__faust"}
     return clipped(json_text(value, exact_json.SPACED), width)

@@ -1,7 +1,7 @@
 """What the service asks of a replay process, and what it gets back."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from provenance_plugin.errors import ProvenanceError
 
@@ -57,7 +57,8 @@ class Recording(NamedTuple):
     lack: str = ""  # why its calls are not known, as a clause
     lack_kind: str = ""  # of the gap, if it is not the usual one
     shows_targets: bool = False
-    is_altered: bool = False  # by a what-if
+    is_altered: bool = False  # its inputs, its state or its code may not be the real ones
+    may_guess: bool = False  # a changed request to a web service gets the real one's reply
 
 
 class CallMade(NamedTuple):
@@ -82,6 +83,23 @@ class Unanswered(NamedTuple):
         return Problem(self.kind, self.message)
 
 
+class TableChange(NamedTuple):
+    """A record of a table's changelog."""
+
+    table: str
+    partition: int
+    key: bytes
+    value: bytes | None
+
+
+class Condition(NamedTuple):
+    file: str
+    line: int
+    condition: str
+    held: bool
+    values: dict[str, Any]  # by their text in the condition
+
+
 class StepToRun(NamedTuple):
     pe: str
     role: str
@@ -91,6 +109,8 @@ class StepToRun(NamedTuple):
     cell: bytes = b""  # and as the journal spells it, if it had a value
     calls_back: bool = False
     recording: Recording = Recording()
+    changes: tuple[TableChange, ...] = ()  # to apply first
+    explain: tuple[str, ...] = ()  # topics: find what keeps it from sending to one of these
 
 
 class Restore(NamedTuple):
@@ -106,6 +126,13 @@ class Outcome(NamedTuple):
     nondeterminism: Problem | None = None  # a use of the clock or of randomness, if watched
     unanswered: Unanswered | None = None
     calls: tuple[CallMade, ...] = ()
+    guessed: str = ""  # a service to which it sent another request, and got the real one's reply
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def lack(self) -> Problem | None:
+        """A call with no reply, after which it did not do what the app would have done."""
+        return self.unanswered.problem if self.unanswered and self.unanswered.is_needed else None
 
 
 class ReplayError(ProvenanceError):

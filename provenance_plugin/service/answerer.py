@@ -6,14 +6,17 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from provenance_plugin.errors import FormatError, ProvenanceError
-from provenance_plugin.formats.answer import Answer, error_answer
+from provenance_plugin.formats.answer import Answer, error_answer, with_gaps
+from provenance_plugin.formats.gaps import Gap
 from provenance_plugin.formats.query import Query
 from provenance_plugin.kafka.blocking import BlockingRecords
 from provenance_plugin.kafka.cluster import Cluster
+from provenance_plugin.service import selections
 from provenance_plugin.service.disclosure import Disclosure
 from provenance_plugin.service.finding import find
 from provenance_plugin.service.indexer import Indexer
@@ -42,6 +45,7 @@ class Answerer:
         # Each is called with a query, its answer and the seconds that it took.
         self.observers: list[Callable[[Query, Answer, float], None]] = []
         self.running = 0
+        self.progress: dict[str, dict[str, int]] = {}  # of each running search, by its query's id
         self.seconds = number_setting("QUERY_SECONDS", 20, 0.001)
         self._max_running = int(number_setting("MAX_QUERIES", 128, 1))
         self._threads = ThreadPoolExecutor(self._max_running, "query")
@@ -61,6 +65,7 @@ class Answerer:
                 answer = await self._handle(query)
             finally:
                 self.running -= 1
+                self.progress.pop(query.id, None)
         answer["kind"] = query.kind
         for observe in self.observers:
             observe(query, answer, time.monotonic() - started)
@@ -119,7 +124,11 @@ class Answerer:
         try:
             if query.kind not in self.handlers:
                 raise ProvenanceError(f"The service does not answer {query.kind} queries.")
-            return await self.handlers[query.kind](query)
+            if query.kind == "find" or not (query.select or query.selected):
+                return await self.handlers[query.kind](query)
+            return await self._with_selection(query)
+        except selections.NothingSelectedError as error:
+            return error_answer(query.id, str(error), "not_found") | {"selected": []}
         except ProvenanceError as error:
             return error_answer(query.id, str(error), getattr(error, "status", "error"))
         except Exception:
@@ -128,8 +137,37 @@ class Answerer:
                 query.id, "The service failed on this query. Its log has the cause."
             )
 
+    async def _with_selection(self, query: Query) -> Answer:
+        selected, gaps = query.selected or {}, list[Gap]()
+        if select := query.select:
+            if refusal := (await self._when_known(query, select.topic)).get("error"):
+                raise ProvenanceError(refusal)
+            work = partial(selections.resolve, **self._searching(query))
+            selected, gaps = await self.in_thread(work)
+            self.progress.pop(query.id, None)
+        answer = await self.handlers[query.kind](replace(query, select=None, selected=selected))
+        entries = await asyncio.to_thread(selections.entries, selected, packed=query.packed)
+        return with_gaps(answer, gaps) | {"selected": entries}
+
+    async def _when_known(self, query: Query, topic: str) -> Answer:
+        async def attempt() -> tuple[Answer, bool]:
+            check_topic(self.indexer.reader, topic)
+            return {}, False
+
+        return await self.retry_until_indexed(query, attempt)
+
+    def _searching(self, query: Query) -> dict[str, Any]:
+        def report(done: int, total: int) -> None:
+            self.progress[query.id] = {"read": done, "of": total}
+
+        return {"query": query, "disclosure": self.disclosure, "report": report}
+
     async def _find(self, query: Query) -> Answer:
         async def attempt() -> tuple[Answer, bool]:
+            if query.select or query.selected:
+                return await self.in_thread(
+                    partial(selections.page, **self._searching(query))
+                ), False
             check_topic(self.indexer.reader, query.topic or "")
             return await find(query, self.cluster, self.disclosure, self.seconds), False
 

@@ -37,13 +37,13 @@ class KeyFilter:
         if self._key is None:
             return list(records)
         # A key may have to wait for its schema.
-        return await asyncio.to_thread(list, filter(self._matches, records))
+        return await asyncio.to_thread(list, filter(self.matches, records))
 
     def near_keys(self) -> str:
         texts = (exact_json.dumps(key, ensure_ascii=False) for key in self._others)
         return offered(exact_json.dumps(self._key, ensure_ascii=False), (t[:200] for t in texts))
 
-    def _matches(self, record: Record) -> bool:
+    def matches(self, record: Record) -> bool:
         if record.key is None:
             return False
         if record.key in self._texts or record.key == self._bytes:

@@ -15,8 +15,11 @@ from provenance_plugin.formats.query import Query, QueryError, parse_query
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.service.answerer import Answerer
 from provenance_plugin.settings import Topics
+from provenance_plugin.tasks import cancel_all
 
 logger = logging.getLogger("faust_provenance")
+
+_PROGRESS_SECONDS = 1.0
 
 
 class Wire(Protocol):
@@ -109,7 +112,7 @@ class QueryService:
     async def _reply(self, data: bytes | None, headers: dict[str, bytes]) -> None:
         wire = next(wire for wire in self._wires if wire.accepts(data, headers))
         try:
-            answer = await self._answerer.answer(await wire.read(data, headers))
+            answer = await self._answer(await wire.read(data, headers), wire)
         except QueryError as error:
             if error.query_id is None:
                 self.unanswerable += 1
@@ -123,7 +126,25 @@ class QueryService:
             payloads = await wire.write(await asyncio.to_thread(split, answer))
         except ProvenanceError as error:
             payloads = await wire.write([error_answer(answer["id"], str(error))])
-        key = answer["id"].encode(errors="backslashreplace")
+        await self._send(answer["id"], payloads)
+
+    async def _answer(self, query: Query, wire: Wire) -> Answer:
+        if not (query.progress and isinstance(wire, JsonWire)):
+            return await self._answerer.answer(query)
+        reporting = asyncio.create_task(self._report(query.id))
+        try:
+            return await self._answerer.answer(query)
+        finally:
+            await cancel_all([reporting])
+
+    async def _report(self, query_id: str) -> None:
+        while True:
+            await asyncio.sleep(_PROGRESS_SECONDS)
+            if progress := self._answerer.progress.get(query_id):
+                await self._send(query_id, [to_bytes({"id": query_id, "progress": progress})])
+
+    async def _send(self, query_id: str, payloads: list[bytes]) -> None:
+        key = query_id.encode(errors="backslashreplace")
         for payload in payloads:
             # Faust prints a traceback if a send's future is cancelled, as it would be at shutdown.
             async with self._sending:

@@ -1,13 +1,14 @@
-"""Snapshots, replay, verify and what-if."""
+"""Snapshots and replay: verify, what-if and backtest."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import Query
+from provenance_plugin.index.rows import Offsets
 from provenance_plugin.kafka.partitioning import partitioner
+from provenance_plugin.replay.plan.backtest import Backtest
 from provenance_plugin.replay.plan.context import ReplayContext, new_cache
 from provenance_plugin.replay.plan.fields import Fields
 from provenance_plugin.replay.plan.recordings import Recordings
@@ -21,7 +22,7 @@ from provenance_plugin.service.optional import OptionalFollower
 from provenance_plugin.service.parts import Service
 from provenance_plugin.trace.context import TraceContext
 from provenance_plugin.trace.lineage import Lineage
-from provenance_plugin.trace.tracer import locate
+from provenance_plugin.trace.tracer import locate_all
 
 
 class SnapshotFollower(OptionalFollower[SnapshotStore]):
@@ -64,20 +65,30 @@ class Replayer:
         return ReplayedRecords(context)
 
     def verify(self, query: Query, trace: TraceContext) -> tuple[Answer, bool]:
-        def work(replayed: ReplayedRecords, address: Address, log: int) -> Answer:
-            return verify(replayed.context, trace, query.id, address, log)
+        def work(replayed: ReplayedRecords, app: str, asked: Offsets) -> Answer:
+            assert query.record is not None
+            return verify(replayed.context, trace, query.id, query.record, next(iter(asked)))
 
         return self._replay(query, trace, work)
 
     def whatif(self, query: Query, trace: TraceContext) -> tuple[Answer, bool]:
-        def work(replayed: ReplayedRecords, address: Address, log: int) -> Answer:
-            assert self._fork_server is not None
-            # How outputs answer to a guess would give away what a withheld record holds.
-            self._answerer.disclosure.require(address.topic)
-            whatif = WhatIf(replayed, Lineage(trace), self._fork_server.app_id)
-            return whatif.answer(query, log, trace.present)
+        def work(replayed: ReplayedRecords, app: str, asked: Offsets) -> Answer:
+            self._require_values(trace, asked)
+            return WhatIf(replayed, Lineage(trace), app).answer(query, asked)
 
         return self._replay(query, trace, work)
+
+    def backtest(self, query: Query, trace: TraceContext) -> tuple[Answer, bool]:
+        def work(replayed: ReplayedRecords, app: str, asked: Offsets) -> Answer:
+            self._require_values(trace, asked)
+            return Backtest(replayed.context, Lineage(trace), app).answer(query, asked)
+
+        return self._replay(query, trace, work)
+
+    def _require_values(self, trace: TraceContext, asked: Offsets) -> None:
+        """How outputs answer to a guess would give away what a withheld record holds."""
+        for log in asked:
+            self._answerer.disclosure.require(trace.index.catalog.logs[log].topic)
 
     async def topology(self, query: Query) -> Answer:
         """With the app whose code the service has, so that a page offers only what can be done."""
@@ -88,18 +99,20 @@ class Replayer:
         self,
         query: Query,
         trace: TraceContext,
-        work: Callable[[ReplayedRecords, Address, int], Answer],
+        work: Callable[[ReplayedRecords, str, Offsets], Answer],
     ) -> tuple[Answer, bool]:
         """The answer, and whether what is on its way may yet improve it."""
-        assert query.record is not None
         if self._fork_server is None:
             raise ProvenanceError(
                 f"A {query.kind} query runs the app's code, which this service lacks. "
                 "Start it with `faust-provenance serve -A myapp`."
             )
-        if query.record.element is not None:
+        if query.record and query.record.element is not None:
             whole = query.record._replace(element=None)
             raise ProvenanceError(f"Replay deals in whole records. Ask about {whole}.")
         replayed = self.new_replay(trace)
-        answer = work(replayed, query.record, locate(replace(trace, replay=replayed), query.record))
+        record = query.record
+        selected = {record[:2]: [record.offset]} if record else query.selected or {}
+        asked = locate_all(replace(trace, replay=replayed), selected)
+        answer = work(replayed, self._fork_server.app_id, asked)
         return answer, replayed.may_improve({gap["kind"] for gap in answer["gaps"]})

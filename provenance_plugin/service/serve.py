@@ -4,15 +4,20 @@ import asyncio
 import signal
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
+from functools import partial
 
 import faust
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.query import Query
+from provenance_plugin.incident.failures import failures
+from provenance_plugin.incident.step_view import step_view
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.topics import check_agent_rights, create_journal, create_query_topics
-from provenance_plugin.service import avro, conversion, inferring, website
+from provenance_plugin.service import avro, conversion, incidents, inferring, website
 from provenance_plugin.service.answerer import Answerer
-from provenance_plugin.service.call_values import CallFollower
+from provenance_plugin.service.call_values import CallFollower, Work
 from provenance_plugin.service.disclosure import Disclosure
 from provenance_plugin.service.indexer import Indexer
 from provenance_plugin.service.parts import Options, Service
@@ -40,20 +45,57 @@ async def _run(options: Options, app: faust.App | None) -> None:
         await create_journal(cluster, options.topics)
         await create_query_topics(cluster, options.topics)
         await check_agent_rights(cluster, options.topics)
-        indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
-        disclosure = Disclosure(options.values, Decoder(subjects=Subjects(indexer)))
-        service = Service(options, Answerer(indexer, cluster, disclosure), exits, app)
-        exits.callback(service.answerer.close)
-        replayer = Replayer(service)
-        trace = Tracing(conversion.start(service), replayer.new_replay).answer
-        work = {"why": trace, "impact": trace, "verify": replayer.verify, "whatif": replayer.whatif}
-        calls = CallFollower(options, service.answerer)
-        calls.start(exits)
-        service.answerer.handlers |= {kind: calls.handler(work[kind]) for kind in work}
-        service.answerer.handlers["topology"] = replayer.topology
+        service = _assemble(options, app, cluster, exits)
         for part in (inferring, avro, website):
             await part.install(service)
-        await _first(indexer.run(), _answer_queries(service))
+        await _first(service.answerer.indexer.run(), _answer_queries(service))
+
+
+async def answer_here(options: Options, app: faust.App, query: Query) -> Answer:
+    """With an index of its own. It writes nothing to Kafka, and needs no running service."""
+    answers: list[Answer] = []
+
+    async def ask(answerer: Answerer) -> None:
+        await answerer.indexer.caught_up.wait()
+        answers.append(await answerer.answer(query))
+
+    async with AsyncExitStack() as exits:
+        cluster = await exits.enter_async_context(Cluster(options.connection))
+        if not await cluster.topics([options.topics.journal]):
+            raise ProvenanceError(
+                f"{options.connection} has no topic {options.topics.journal}. "
+                "Check the prefix, and that the app has run with capture on."
+            )
+        answerer = _assemble(options, app, cluster, exits).answerer
+        await _first(answerer.indexer.run(), ask(answerer))
+    return answers[0]
+
+
+def _assemble(
+    options: Options, app: faust.App | None, cluster: Cluster, exits: AsyncExitStack
+) -> Service:
+    indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
+    disclosure = Disclosure(options.values, Decoder(subjects=Subjects(indexer)))
+    service = Service(options, answerer := Answerer(indexer, cluster, disclosure), exits, app)
+    exits.callback(answerer.close)
+    replayer = Replayer(service)
+    tracing = Tracing(conversion.start(service), replayer.new_replay)
+    calls = CallFollower(options, answerer)
+    calls.start(exits)
+    work: dict[str, Work] = {
+        "why": tracing.answer,
+        "impact": tracing.answer,
+        "verify": replayer.verify,
+        "whatif": replayer.whatif,
+        "backtest": replayer.backtest,
+        "whynot": partial(incidents.whynot, tracing),
+        "failures": failures,
+        "step": step_view,
+    }
+    answerer.handlers |= {kind: calls.handler(work[kind]) for kind in work}
+    answerer.handlers["erasure"] = incidents.erasure_handler(service, tracing)
+    answerer.handlers["topology"] = replayer.topology
+    return service
 
 
 async def _answer_queries(service: Service) -> None:

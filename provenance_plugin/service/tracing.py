@@ -11,6 +11,7 @@ from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.rules.apply.declarations import AppDeclarations
 from provenance_plugin.rules.apply.reader import Conversion
 from provenance_plugin.trace.context import StampCache, TraceContext, new_stamp_cache
+from provenance_plugin.trace.result import TraceResult
 from provenance_plugin.trace.tracer import trace
 
 
@@ -22,13 +23,16 @@ class Tracing:
     new_replay: Callable[[TraceContext], ReplayedRecords]
     stamps: StampCache = field(default_factory=new_stamp_cache)
 
+    def result(self, query: Query, context: TraceContext) -> TraceResult:
+        declared = partial(AppDeclarations, self.conversion, query)
+        return trace(replace(context, stamps=self.stamps), query, declared)
+
     def answer(self, query: Query, context: TraceContext) -> tuple[Answer, bool]:
         """The answer, and whether the journal or a snapshot on its way may yet improve it."""
         replay = self.new_replay(context)
         if not query.values:
             replay.spare_replay()
-        context = replace(context, replay=replay, stamps=self.stamps)
-        result = trace(context, query, partial(AppDeclarations, self.conversion, query))
+        result = self.result(query, replace(context, replay=replay))
         answer = result.to_answer(query.id, packed=query.packed, shows_keys=context.shows_keys)
         lacks = {gap.kind for gap in result.gaps}
         if query.minimal:

@@ -22,6 +22,11 @@ _CACHED_STAMPS = 400_000
 class LimitError(ProvenanceError):
     """A trace ran past a limit. What it found until then still holds."""
 
+    @property
+    def cause(self) -> str:
+        """Its first sentence, for a caller that knows a better remedy."""
+        return str(self).partition(". ")[0]
+
 
 class NotYetError(ProvenanceError):
     """What the query names is not there, though it may be soon."""

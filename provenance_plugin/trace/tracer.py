@@ -113,6 +113,13 @@ def observed_causes(context: TraceContext, records: Offsets, depth: int | None =
     return lineage
 
 
+def causes_of_step(context: TraceContext, run: Run, step: int) -> Lineage:
+    """Of all that it took in, as far back as the records that its own agents took."""
+    lineage = Lineage(context)
+    Backward(lineage, Stamps(context), WalkBack(lineage), (), 1).from_step(run, step)
+    return lineage
+
+
 class _Tracer:
     def __init__(
         self, context: TraceContext, query: Query, declared: Callable[[Lineage], Declarations]

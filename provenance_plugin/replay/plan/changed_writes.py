@@ -13,7 +13,13 @@ from provenance_plugin.index.columns import cell_ids
 from provenance_plugin.index.rows import distinct
 from provenance_plugin.index.runs import Run
 from provenance_plugin.replay.plan.steps import Logged
-from provenance_plugin.replay.protocol import CallMade, Problem, ReplayError
+from provenance_plugin.replay.protocol import (
+    CallMade,
+    Problem,
+    RecordedCall,
+    Recording,
+    ReplayError,
+)
 from provenance_plugin.trace.lineage import Lineage
 
 _ANY = ANY_TARGET.encode()
@@ -49,6 +55,22 @@ class ChangedWrites:
             )
             for target in call.writes if call.is_store else ():
                 self._changed.setdefault(call.system, {}).setdefault(target, (run, step.id))
+
+    def compare_recorded(
+        self, run: Run, step: Logged, recording: Recording, would: Sequence[CallMade]
+    ) -> None:
+        """As `compare`, where only its recording says what the step really did."""
+        recorded = list(map(RecordedCall._make, recording.calls))
+        real, made = {call.digest for call in recorded}, {call.digest for call in would}
+        stores = {each.system for each in self._lineage.index.catalog.endpoints.names if each.link}
+        was = [call for call in would if call.digest in real or recording.lack]
+        for call in (call for call in recorded if call.writes and call.digest not in made):
+            writes = tuple(target.encode(errors="backslashreplace") for target in call.writes)
+            was.append(CallMade(call.system, call.system in stores, call.digest, (), writes))
+        try:
+            self.compare(run, step, was, list(would))
+        except ReplayError as error:
+            self._lineage.gap(error.problem.kind, str(error), about=step.pe)
 
     def check_later_reads(self) -> None:
         """Replay stops when tables agree again, and never runs other units. The journal has all."""

@@ -1,17 +1,21 @@
-"""For a what-if: compares a step's replay with what it really sent, and with its altered run."""
+"""Compares a step's replay with what it really sent, and with its altered run."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
 from provenance_plugin.formats import exact_json
+from provenance_plugin.formats.address import is_channel
+from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.replay import marks
 from provenance_plugin.replay.plan import fields
 from provenance_plugin.replay.plan.context import ReplayContext
 from provenance_plugin.replay.plan.steps import Logged, Place, Send
 from provenance_plugin.replay.protocol import InputRecord, Outcome, Sent
+from provenance_plugin.trace.lineage import Lineage
 
 Ignored = dict[str, set[str]]  # by topic: the fields that come from the clock or from randomness
 
@@ -70,6 +74,32 @@ class Comparison:
                 for real, after in pairs:
                     send, before = real or (None, None)
                     yield send, self._as_it_was(send, before), self._as_it_was(send, after)
+
+    def with_kafka(
+        self, lineage: Lineage, step: Logged, outcome: Outcome
+    ) -> Iterator[tuple[int, Place | None, Sent | None, Sent | None]]:
+        """As `differences`, with each send's seq and place. The real records stand for a replay."""
+        would = [
+            Sent(sent.topic, None, None, sent.key, sent.value, ())
+            for sent in outcome.sends
+            if not is_channel(sent.topic)
+        ]
+        sends, was = [send for send in step.sends if not is_channel(send.topic)], []
+        for send in sends:
+            if recorded := self._recorded(send):
+                was.append(Sent(send.topic, None, None, recorded.key, recorded.value, ()))
+            elif send.checksum:
+                unknown = Sent(send.topic, None, None, None, None, ())
+                was.append(next(filter(send.is_made_by, would), unknown))
+            else:
+                message = (
+                    f"Records that {step.pe} sent to {send.topic} are not there to compare with."
+                )
+                lineage.gap(GapKind.EXPIRED, message, pe=step.pe, topic=send.topic)
+                return
+        real = step if len(sends) == len(step.sends) else replace(step, sends=sends)
+        for sent, before, after in self.differences(real, was, would):
+            yield sent.seq if sent else step.id, sent and self._places.get(sent.seq), before, after
 
     def _matches(self, send: Send, sent: Sent) -> bool:
         recorded = self._recorded(send)

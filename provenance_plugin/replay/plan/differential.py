@@ -11,9 +11,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from provenance_plugin.formats import ops
-from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.runs import Run
 from provenance_plugin.replay.plan.changed_writes import ChangedWrites
+from provenance_plugin.replay.plan.changes import Change, note_guesses
 from provenance_plugin.replay.plan.comparison import Comparison, Ignored
 from provenance_plugin.replay.plan.global_writes import GlobalWrites, Values
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
@@ -29,7 +29,6 @@ from provenance_plugin.replay.protocol import (
     Recording,
     ReplayError,
     ReplayProcess,
-    Sent,
     StepToRun,
 )
 from provenance_plugin.trace import notes
@@ -39,16 +38,6 @@ _FIRST_WINDOW, _LAST_WINDOW = 1000, 32_000  # operations between two looks at th
 _NO_CALLS = Recording(is_altered=True)
 
 _Order = tuple[int, Logged, StepToRun]  # with the seq at which it runs
-
-
-class Change(NamedTuple):
-    run: int
-    pe: str
-    seq: int  # of the send, or of the step where there was none
-    place: Place | None
-    before: Sent | None
-    after: Sent | None
-    trigger: InputRecord | None
 
 
 class Extra(NamedTuple):
@@ -226,8 +215,15 @@ class DifferentialReplay:
         segment.ran.update(step.pe for step in steps)
         if changed := context.changed_code(run, segment.ran):
             self._lineage.gap(changed.kind, changed.message, about=changed)
-        recordings = {step.id: self._recording(run, step) for step in steps}
-        reals = [(s.id, s, s.order([inputs[p] for p in s.inputs], recordings[s.id])) for s in steps]
+        recordings = {step.id: context.recordings.for_a_guess(run, step) for step in steps}
+        reals = [
+            (
+                s.id,
+                s,
+                s.order([inputs[p] for p in s.inputs], recordings[s.id]._replace(may_guess=False)),
+            )
+            for s in steps
+        ]
         role = ops.RELAY * segment.part.is_relay
         lone = [
             (seq, Logged(seq, pe, ""), Logged(seq, pe, role).order([record], _NO_CALLS))
@@ -264,17 +260,12 @@ class DifferentialReplay:
             self._changed_writes.compare(run, step, outcome.calls, calls)
             sends = [sent for other in others for sent in other.sends]
             trigger = inputs[step.inputs[0]] if step.inputs else None
+            is_doubtful = note_guesses(self._lineage, step, others)
             for send, before, after in comparison.differences(step, outcome.sends, sends):
                 seq, address = (send.seq, places.get(send.seq)) if send else (step.id, None)
-                self.changes.append(Change(run.id, step.pe, seq, address, before, after, trigger))
-
-    def _recording(self, run: Run, step: Logged) -> Recording:
-        """How outputs answer to a guess would give away what a withheld reply holds."""
-        recording = self._context.recordings.of(run, step)
-        if recording.shows_targets:
-            return recording
-        lack = "the service withholds its calls. Its operator can allow them with --values"
-        return recording._replace(calls=(), lack=lack, lack_kind=GapKind.WITHHELD.value)
+                self.changes.append(
+                    Change(run.id, step.pe, seq, address, before, after, trigger, is_doubtful)
+                )
 
     def _run_both(
         self,
@@ -343,8 +334,7 @@ class DifferentialReplay:
 
 
 def _lack(outcomes: list[Outcome]) -> Problem | None:
-    lacks = (outcome.unanswered for outcome in outcomes)
-    return next((lack.problem for lack in lacks if lack and lack.is_needed), None)
+    return next(filter(None, (outcome.lack for outcome in outcomes)), None)
 
 
 def _global_tables(segment: ReplaySegment) -> set[str]:

@@ -17,10 +17,11 @@ from provenance_plugin.formats.records import Record
 from provenance_plugin.formats.values import shown_record
 from provenance_plugin.index.rows import NO_INTS, Offsets, among, ints, ranges_of, union
 from provenance_plugin.replay.plan import regression
-from provenance_plugin.replay.plan.causes import Causes, Firing, Start
+from provenance_plugin.replay.plan.causes import Causes
 from provenance_plugin.replay.plan.context import by_log
 from provenance_plugin.replay.plan.reduction import reductions
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
+from provenance_plugin.replay.plan.scope import Firing, Start
 from provenance_plugin.replay.plan.steps import Place
 from provenance_plugin.replay.plan.timetable import Timetable
 from provenance_plugin.replay.plan.trials import Trial, Trials
@@ -56,7 +57,7 @@ class Minimal:
         except ReplayError as error:
             problem = error.problem
         except LimitError as error:
-            problem = Problem(GapKind.LIMIT, f"{str(error).partition('. ')[0]}.")
+            problem = Problem(GapKind.LIMIT, f"{error.cause}.")
         sources = self._found
         if sum(len(ranges_of(offsets)) for offsets in sources.values()) > _MAX_RANGES:
             sources = self._among_sources(_offsets(self._trigger))
@@ -101,7 +102,10 @@ class Minimal:
             is_finished = True
         starts = {*fewest, *self._trigger}
         schedule = timetable.schedule(starts)
-        places = [*(s for s in starts if not isinstance(s, Firing)), *timetable.replies(schedule)]
+        places = [
+            *(s for s in starts if not isinstance(s, Firing)),
+            *filter(causes.is_reply, timetable.replies(schedule)),
+        ]
         sources = _offsets(place for place in places if causes.is_source(place))
         given = _offsets(place for place in places if not causes.is_source(place))
         # A record that cannot be made again here, such as another app's, stands for its sources.
@@ -139,7 +143,7 @@ class Minimal:
     def _diagnosis(self, causes: Causes, timetable: Timetable, trial: Trial) -> Problem:
         """Why even the whole history does not make the record."""
         context, gaps = self._context, self._lineage.gaps()
-        if found := context.changed_code(causes.run, causes.scope) or trial.problem:
+        if found := context.changed_code(causes.run, causes.names) or trial.problem:
             return found
         if timetable.lacking:
             topic = context.index.catalog.logs[timetable.lacking[0][0]].topic
@@ -163,7 +167,7 @@ class Minimal:
                 "Some are the sources of a record that was taken as it really was, such as another "
                 "app's, and fewer of those may do."
             )
-        if self._context.changed_code(causes.run, causes.scope):
+        if self._context.changed_code(causes.run, causes.names):
             sentences.append("The code has changed since it was made.")
         return " ".join(sentences)
 
@@ -212,5 +216,4 @@ def _offsets(starts: Iterable[Start]) -> Offsets:
 
 def _is_hopeless(trial: Trial) -> bool:
     """A step whose calls were not recorded has no replies, however long the tail."""
-    lacks = ((ran.step.recording.lack, ran.outcome.unanswered) for ran in trial.ran)
-    return any(lack and unanswered and unanswered.is_needed for lack, unanswered in lacks)
+    return any(ran.step.recording.lack and ran.outcome.lack for ran in trial.ran)

@@ -52,6 +52,14 @@ class Recordings:
             return recording._replace(lack="its worker's values may just have expired")
         return recording._replace(calls=tuple(map(tuple, calls.get(step.id, ()))))
 
+    def for_a_guess(self, run: Run, step: Logged) -> Recording:
+        """How outputs answer to a guess would give away what a withheld reply holds."""
+        recording = self.of(run, step)
+        if recording.shows_targets:
+            return recording._replace(may_guess=True)
+        lack = "the service withholds its calls. Its operator can allow them with --values"
+        return recording._replace(calls=(), lack=lack, lack_kind=GapKind.WITHHELD.value)
+
     def _load(self, run: int, bucket: int) -> _ByStep:
         requests: list[RequestRow] = []
         replies: dict[int, list[ReplyRow]] = defaultdict(list)

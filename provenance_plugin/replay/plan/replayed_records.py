@@ -1,7 +1,7 @@
 """Records, for a trace, as if none had been discarded."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from provenance_plugin.formats import objects
@@ -62,6 +62,12 @@ class ReplayedRecords:
 
     def partitions(self, topics: Sequence[str]) -> list[tuple[str, int]]:
         return self.context.records.partitions(topics)
+
+    def scan(self, topic: str, partition: int, start: int, end: int) -> Iterator[list[Record]]:
+        return self.context.records.scan(topic, partition, start, end)
+
+    def offset_at(self, topic: str, partition: int, time_ms: int) -> int:
+        return self.context.records.offset_at(topic, partition, time_ms)
 
     def epoch_end(self, topic: str, partition: int, leader_epoch: int) -> int:
         return self.context.records.epoch_end(topic, partition, leader_epoch)

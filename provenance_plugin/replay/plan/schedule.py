@@ -20,6 +20,7 @@ from provenance_plugin.replay.protocol import (
     Restore,
     Sent,
     StepToRun,
+    TableChange,
 )
 
 RecordName = tuple[str, int, int]  # a topic, a partition and an offset
@@ -97,13 +98,16 @@ class Player:
 
     def play(self, schedule: Iterable[Scheduled]) -> None:
         """A step is left out if none of the records that would begin it has come."""
+        changes: tuple[TableChange, ...] = ()
         for scheduled in schedule:
-            step = scheduled.step
+            step, changes = scheduled.step, changes + scheduled.step.changes
             inputs = [self._input(record, scheduled) for record in step.inputs]
             if scheduled.is_batch:
                 inputs = [*filter(None, inputs), *self._collected.pop(step.pe, ())] or [None]
             if not inputs or inputs[0]:
-                self._queued.append((step._replace(inputs=(*filter(None, inputs),)), scheduled))
+                order = step._replace(inputs=(*filter(None, inputs),), changes=changes)
+                self._queued.append((order, scheduled))
+                changes = ()
                 if scheduled.sends or len(self._queued) >= self._at_once:
                     self._flush()
         self._flush()

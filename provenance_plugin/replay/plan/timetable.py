@@ -8,9 +8,9 @@ from typing import NamedTuple
 from provenance_plugin.index.rows import ints
 from provenance_plugin.index.runs import Order
 from provenance_plugin.replay import marks
-from provenance_plugin.replay.plan.causes import Causes, Firing, Start, StepName
 from provenance_plugin.replay.plan.context import ReplayContext, by_log
 from provenance_plugin.replay.plan.schedule import RealSend, RecordName, Scheduled, stream_of
+from provenance_plugin.replay.plan.scope import Firing, Scope, Start, StepName
 from provenance_plugin.replay.plan.segment import MAX_STEPS, too_long
 from provenance_plugin.replay.plan.steps import Logged, Place
 from provenance_plugin.replay.protocol import (
@@ -32,26 +32,32 @@ class _Entry(NamedTuple):
 
 
 class Timetable:
-    """Every step that took one of the starts, or what came of one, before the last step."""
+    """Every step that took one of the starts, or what came of one, before any last step."""
 
-    def __init__(self, context: ReplayContext, causes: Causes, starts: Collection[Start]) -> None:
-        self._context, self._index, self._causes = context, context.index, causes
-        self.wiring = causes.wiring()
+    def __init__(self, context: ReplayContext, scope: Scope, starts: Collection[Start]) -> None:
+        self._context, self._index, self._scope = context, context.index, scope
+        self.wiring = scope.wiring()
         self._streams = {stream_of(reader.topic) for reader in self.wiring.readers}
         self._steps: dict[StepName, Logged] = {}
         self._when: dict[StepName, _When] = {}
         self._senders: dict[Place, StepName] = {}
         self._addresses: dict[StepName, Place] = {}  # by run and send
-        self._time([causes.last])
+        self._time(filter(None, [scope.last]))
         places: list[Place] = [start for start in starts if not isinstance(start, Firing)]
         given = self._context.kept_at(places)
         self.lacking: list[Place] = [place for place in places if place not in given]
         self._follow(list(given), [start[:2] for start in starts if isinstance(start, Firing)])
-        single = (step for step in self._steps.values() if not causes.is_batch(step))
+        single = (step for step in self._steps.values() if not scope.is_batch(step))
         self._replies = self._context.kept_at(place for step in single for place in step.inputs[1:])
         self._records = self._inner_records() | given | self._replies
-        self._used = causes.calls(self._steps)
+        if scope.fills_batches:
+            members = {place for step in self._steps.values() for place in step.inputs}
+            self._records |= self._context.kept_at(members - self._records.keys())
+        self._used = scope.calls(self._steps)
         self._entries = [self._entry(name) for name in self._in_order()]
+
+    def steps(self) -> list[tuple[StepName, Logged, Scheduled]]:
+        return [(entry.name, self._steps[entry.name], entry.scheduled) for entry in self._entries]
 
     def starts(self) -> list[Start]:
         """In the order in which they are first taken."""
@@ -59,7 +65,7 @@ class Timetable:
         for entry in self._entries:
             begun: list[Start] = [*entry.places] or [Firing(*entry.name)]
             every |= dict.fromkeys(begun)
-        return [s for s in every if isinstance(s, Firing) or self._causes.is_input(s)]
+        return [s for s in every if isinstance(s, Firing) or self._scope.is_input(s)]
 
     def schedule(self, starts: Iterable[Start]) -> list[Scheduled]:
         """The steps that these can lead to. Empty unless the last step is among them."""
@@ -74,7 +80,7 @@ class Timetable:
                 continue
             there.update(sent)
             schedule.append(scheduled)
-            if name == self._causes.last:
+            if name == self._scope.last:
                 return schedule
         return []
 
@@ -90,17 +96,16 @@ class Timetable:
             self._entries[at] = entry._replace(scheduled=entry.scheduled._replace(sends=(*sends,)))
 
     def replies(self, schedule: Iterable[Scheduled]) -> list[Place]:
-        """Those to `ask` that these steps are given as they really were, and that are causes."""
+        """Those to `ask` that these steps are given as they really were."""
         given = {record[:3] for scheduled in schedule for record in scheduled.step.inputs[1:]}
-        found = (place for place, record in self._replies.items() if record[:3] in given)
-        return list(filter(self._causes.is_reply, found))
+        return [place for place, record in self._replies.items() if record[:3] in given]
 
     def _follow(self, places: list[Place], firings: list[StepName]) -> None:
         self._time(firings)
         while places or firings:
             self._context.pace()
             names = [name for name in (*firings, *self._takers(places)) if name not in self._steps]
-            self._steps |= (new := self._causes.logged(names))
+            self._steps |= (new := self._scope.logged(names))
             if len(self._steps) > MAX_STEPS:
                 raise too_long()
             senders = {
@@ -113,17 +118,17 @@ class Timetable:
             for run, seqs in by_log(senders).items():
                 for seq, place in self._context.addresses(self._index.runs[run], seqs).items():
                     self._addresses[run, seq] = place
-                    if not self._causes.is_input(place):
+                    if not self._scope.is_input(place):
                         self._senders[place] = senders[run, seq]
                         places.append(place)
 
     def _takers(self, places: list[Place]) -> list[StepName]:
         """A record that was delivered again is taken by the steps that are causes, or the first."""
-        causes, ports = self._causes, set(self._causes.ports)
+        scope, ports = self._scope, set(self._scope.ports())
         rivals: dict[tuple[int, int], list[tuple[StepName, bool]]] = defaultdict(list)
         for log, offsets in by_log(places).items():
             for run, rows in self._context.takers(log, offsets).groups("run"):
-                rows = rows.plus(is_cause=causes.has_steps(run, rows.step))
+                rows = rows.plus(is_cause=scope.are_causes(run, rows.step))
                 for step, port, offset, is_cause in rows.tuples(
                     "step", "port", "offset", "is_cause"
                 ):
@@ -133,12 +138,13 @@ class Timetable:
         names = []
         for found in rivals.values():
             first = min((name for name, _ in found), key=lambda name: (self._when[name], name))
-            known = [name for name, is_cause in found if is_cause or name == causes.last]
+            known = [name for name, is_cause in found if is_cause or name == scope.last]
             names += known or ([first] if self._is_earlier(first) else [])
         return names
 
     def _is_earlier(self, name: StepName) -> bool:
-        last = self._causes.last
+        if (last := self._scope.last) is None:
+            return True
         return name < last if name[0] == last[0] else self._when[name] <= self._when[last]
 
     def _time(self, names: Iterable[StepName]) -> None:
@@ -163,10 +169,10 @@ class Timetable:
 
     def _in_order(self) -> list[StepName]:
         """By time, but each after whatever it must follow. The last step is last."""
-        names = sorted(self._steps.keys() - {self._causes.last}, key=lambda n: (self._when[n], n))
+        names = sorted(self._steps.keys() - {self._scope.last}, key=lambda n: (self._when[n], n))
         needs = self._needs(names)
         ordered: dict[StepName, None] = {}
-        entered = {self._causes.last}
+        entered = {*filter(None, [self._scope.last])}
         for name in names:
             waiting = [name]
             while waiting:
@@ -175,7 +181,7 @@ class Timetable:
                     waiting.append(unmet)
                 else:
                     ordered[waiting.pop()] = None
-        return [*ordered, *self._steps.keys() & {self._causes.last}]
+        return [*ordered, *(name for name in self._steps if name == self._scope.last)]
 
     def _needs(self, names: list[StepName]) -> dict[StepName, list[StepName]]:
         """The step before it in its run, its inputs' senders, and writers through a changelog."""
@@ -184,11 +190,11 @@ class Timetable:
         for run, steps in runs.items():
             for before, step in zip([None, *steps], steps, strict=False):
                 logged = self._steps[run, step]
-                inputs = logged.inputs if self._causes.is_batch(logged) else logged.inputs[:1]
+                inputs = logged.inputs if self._scope.is_batch(logged) else logged.inputs[:1]
                 needs[run, step] += [] if before is None else [(run, before)]
                 needs[run, step] += filter(None, map(self._senders.get, inputs))
         for run, steps in runs.items() if len(runs) > 1 else ():
-            writes = self._causes.writes(self._index.runs[run], ints(steps))
+            writes = self._scope.writes(self._index.runs[run], ints(steps))
             writers = dict(zip(writes.seq.tolist(), writes.step.tolist(), strict=True))
             for other, copies in self._index.copies(run, ints(writers)).groups("run"):
                 later = runs.get(other, []) if other != run else []
@@ -218,12 +224,15 @@ class Timetable:
             sends.append(RealSend(send.topic, record_name, checksum))
             sent += [place] if place and record else []
         order = step.order(inputs, self._recording(name, step))
-        scheduled = Scheduled(order, frozenset(awaited), tuple(sends), self._causes.is_batch(step))
+        scheduled = Scheduled(order, frozenset(awaited), tuple(sends), self._scope.is_batch(step))
         return _Entry(name, places, sent, scheduled)
 
     def _recording(self, name: StepName, step: Logged) -> Recording:
         """With fewer records a request may differ. That is no matter if its reply is no cause."""
-        recording = self._context.recordings.of(self._index.runs[name[0]], step)
+        run, recordings = self._index.runs[name[0]], self._context.recordings
+        if self._scope.last is None:
+            return recordings.for_a_guess(run, step)._replace(is_altered=True)
+        recording = recordings.of(run, step)
         calls, used = list(map(RecordedCall._make, recording.calls)), self._used.get(name, ())
         firsts = sorted(call.seq for call in calls)
         causes = {firsts[at - 1] for seq in used if (at := bisect_right(firsts, seq))}

@@ -78,10 +78,8 @@ class Trials:
         """What follows a call that had no reply is not what the app would have done."""
         problem, sends = None, list[Sent]()
         for _, outcome, scheduled in player.ran:
-            lack = (
-                outcome.unanswered if outcome.unanswered and outcome.unanswered.is_needed else None
-            )
-            problem = lack.problem if lack else problem or outcome.problem
+            lack = outcome.unanswered if outcome.lack else None
+            problem = outcome.lack or problem or outcome.problem
             if scheduled is last:
                 sure = outcome.sends[: lack.sends] if lack else outcome.sends
                 sends = [sent for sent in sure if sent.topic == self._record.topic]

@@ -17,25 +17,23 @@ from provenance_plugin.formats.answer import Answer, judged_answer
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.query import Query
-from provenance_plugin.formats.values import Presenter
+from provenance_plugin.index.rows import Offsets, among, distinct
 from provenance_plugin.index.runs import Run
+from provenance_plugin.replay.plan.changes import Change, listing
 from provenance_plugin.replay.plan.comparison import Ignored
 from provenance_plugin.replay.plan.context import by_log
 from provenance_plugin.replay.plan.differential import (
     Alterations,
-    Change,
     DifferentialReplay,
     Extra,
     UnequalError,
 )
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.plan.steps import Place
-from provenance_plugin.replay.plan.verify import ignored_names, shown
 from provenance_plugin.replay.protocol import InputRecord, Problem, ReplayError
 from provenance_plugin.trace.context import LimitError, NotYetError
 from provenance_plugin.trace.lineage import Lineage
 
-MAX_CHANGES = 1000
 _VARIANTS = 4
 _MAX_ROUNDS = 12  # for one part of a loop
 _NEIGHBOURHOOD = 1_000_000  # operations either side of a new record, searched for one to follow
@@ -52,23 +50,18 @@ class WhatIf:
         self._beside: set[str] = set()  # the PEs in a group with one that took the record
         self._ignored: Ignored = {}
 
-    def answer(self, query: Query, log: int, present: Presenter) -> Answer:
-        assert query.record is not None
+    def answer(self, query: Query, asked: Offsets) -> Answer:
         lineage = self._lineage
         try:
-            self._begin(query, log)
+            self._begin(query, asked)
             self._spread()
         except ReplayError as error:
             if error.problem.kind == "not_replayed":
                 raise ProvenanceError(error.problem.message) from None
             self._note_failure(error)
         except LimitError as error:
-            lineage.gap(
-                GapKind.LIMIT, f"Later changes may be missing. {str(error).partition('. ')[0]}."
-            )
+            lineage.gap(GapKind.LIMIT, f"Later changes may be missing. {error.cause}.")
         changes = [change for found in self._changes.values() for change in found]
-        listed = sorted(((self._is_inner(c), c) for c in changes), key=lambda pair: pair[0])
-        counts = Counter(_kind(change) for inner, change in listed if not inner)
         self._warn_of_readers(changes)
         runs = self._index.runs_by_app.get(self._app, ())
         live = (run for run in runs if self._index.is_live(run, lineage.now_ms))
@@ -76,26 +69,25 @@ class WhatIf:
             query.id,
             lineage.gaps(),
             warnings=list(lineage.warnings),
-            record=str(query.record),
+            record=query.record and str(query.record),
             as_of=min([lineage.now_ms, *(run.journaled_until_ms for run in live)]),
             steps=self._context.steps_run,
-            counts={kind: counts[kind] for kind in ("changed", "vanished", "appeared")},
-            changes=[
-                self._listed(change, inner, present) for inner, change in listed[:MAX_CHANGES]
-            ],
-            ignored=ignored_names(self._ignored, lineage.context),
-            truncated=len(listed) > MAX_CHANGES,
+            **listing(lineage, changes, self._ignored, self._topic, self._is_inner),
         )
 
-    def _begin(self, query: Query, log: int) -> None:
-        assert query.record is not None
-        context, place = self._context, (log, query.record.offset)
-        takers = [
-            (self._index.runs[run], self._index.catalog.ports[port].pe)
-            for run, port in context.takers(log, [place[1]]).tuples("run", "port")
-        ]
+    def _begin(self, query: Query, asked: Offsets) -> None:
+        context, ports = self._context, self._index.catalog.ports
+        places = [(log, offset) for log, offsets in asked.items() for offset in offsets.tolist()]
+        found = (context.index.takers(log, offsets) for log, offsets in asked.items())
+        pairs = sorted({pair for rows in found for pair in rows.tuples("run", "port")})
+        takers = [(self._index.runs[run], ports[port].pe) for run, port in pairs if ports[port].pe]
+        if not places:
+            return
         if not takers:
-            raise NotYetError(f"The journal has no step that took {query.record}.")
+            raise NotYetError(f"The journal has no step that took {query.record or 'any of them'}.")
+        for log, offsets in asked.items():
+            missed = offsets[~among(offsets, distinct(self._index.takers(log, offsets).offset))]
+            self._lineage.gap_at(GapKind.UNJOURNALED, log, missed, "have no step in the journal.")
         if not any(run.app == self._app for run, _ in takers):
             context.sandbox.code(takers[0][0].app)
         for run, pe in takers:
@@ -107,10 +99,10 @@ class WhatIf:
                 )
             else:
                 self._beside |= self._grouped_with(run, pe)
-        original = self._replayed.inputs([place])[place]
-        if isinstance(original, Problem):
-            raise ReplayError(original)
-        self._given[place] = None if query.drop else _corrected(original, query.value)
+        for place, original in self._replayed.inputs(places).items():
+            if isinstance(original, Problem):
+                raise ReplayError(original)
+            self._given[place] = None if query.drop else _corrected(original, query.value)
 
     def _spread(self) -> None:
         done: dict[_Name, Alterations] = {}
@@ -293,29 +285,12 @@ class WhatIf:
                         "Ask for the impact of the changed records."
                     )
 
-    def _listed(self, change: Change, inner: bool, present: Presenter) -> dict[str, Any]:
-        topic, place = self._topic(change), change.place
-        return {
-            "change": _kind(change),
-            "topic": topic,
-            "partition": self._index.catalog.logs[place[0]].partition if place else None,
-            "offset": place[1] if place else None,
-            "pe": change.pe,
-            "inner": inner,
-            "before": shown(present, topic, change.before),
-            "after": shown(present, topic, change.after),
-        }
-
 
 def _content(alterations: Alterations | None) -> object:
     """What they come to, apart from the entries that merely looking has made."""
     found = alterations or Alterations()
     by_run = (found.steps, found.lone)
     return found.replaced, [{run: held for run, held in each.items() if held} for each in by_run]
-
-
-def _kind(change: Change) -> str:
-    return "appeared" if change.before is None else "changed" if change.after else "vanished"
 
 
 def _corrected(original: InputRecord, value: Any) -> InputRecord:

@@ -4,6 +4,7 @@ import asyncio
 import re
 import sys
 from collections import defaultdict, deque
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -49,6 +50,7 @@ class StepCalls:
     def __init__(self, step: StepToRun, sends: list[Sent]) -> None:
         self.made: list[CallMade] = []
         self.unanswered: Unanswered | None = None
+        self.guessed = ""
         self.step, self.recording, self._sends = step, step.recording, sends
         self.keyed = call_values.keyed_digest(self.recording.key)
         self.recorded = [RecordedCall._make(call) for call in self.recording.calls]
@@ -59,12 +61,17 @@ class StepCalls:
         self._taken: set[int] = set()
         self._refused = 0
 
-    def take(self, system: str, digest: str, request: Request) -> RecordedCall | None:
+    def take(self, adapter: Adapter, digest: str, request: Request) -> RecordedCall | None:
         target = next(map(call_values.as_text, (*request.writes, *request.reads)), "")
-        alike = self._waiting[system, _SERVER.sub("", target, 1)]
+        alike = self._waiting[adapter.system, _SERVER.sub("", target, 1)]
         while alike and alike[0] in self._taken:
             alike.popleft()
         is_loose = alike and self.recorded[alike[0]].digest == ANY_REQUEST
+        # A store's reply to another request would be plainly wrong, and a service's only may be.
+        if alike and self.recording.may_guess and not (adapter.link or self._waiting[digest]):
+            self.guessed, is_loose = adapter.system, True
+            with suppress(ValueError):
+                self._waiting[self.recorded[alike[0]].digest].remove(alike[0])
         if not (waiting := (digest and self._waiting[digest]) or (is_loose and alike)):
             return None
         self._taken.add(waiting[0])
@@ -143,7 +150,7 @@ class _Replayed(_Answered):
         content = request.reads, request.writes, request.parameters
         digest, _ = call_values.spell_request(calls.keyed, adapter.system, content, request.rest)
         self._is_large = not digest
-        self._recorded = calls.take(adapter.system, digest, request)
+        self._recorded = calls.take(adapter, digest, request)
         if adapter.link or request.writes:
             is_told = request.tells and not is_discarded
             reads = _as_bytes((*request.reads, *request.writes) if is_told else request.reads)

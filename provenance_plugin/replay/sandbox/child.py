@@ -22,7 +22,14 @@ from provenance_plugin import analysis
 from provenance_plugin.analysis.loading import load_app
 from provenance_plugin.calls import adapter, builtin
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.replay.protocol import Cell, InputRecord, Recording, Restore, StepToRun
+from provenance_plugin.replay.protocol import (
+    Cell,
+    InputRecord,
+    Recording,
+    Restore,
+    StepToRun,
+    TableChange,
+)
 from provenance_plugin.replay.sandbox import confinement, link, schemas, wiring
 from provenance_plugin.replay.sandbox.calls import ReplayListener
 from provenance_plugin.replay.sandbox.driver import Driver, StuckError
@@ -87,12 +94,15 @@ class _RequestLoop:
 
     async def _outcomes(self, steps: list[Any], watch: bool, variant: int) -> list[Any]:
         outcomes = []
-        for pe, role, inputs, *rest, recording in steps:
-            step = StepToRun(pe, role, tuple(map(InputRecord._make, inputs)), *rest)
-            step = step._replace(recording=Recording(*recording))
-            outcome = await self._driver.run(step, watch=watch, variant=variant)
-            problems = (each and tuple(each) for each in outcome[1:-1])
-            outcomes.append(([*map(tuple, outcome.sends)], *problems, [*map(tuple, outcome.calls)]))
+        for step in map(StepToRun._make, steps):
+            for change in step.changes:
+                await self._state.apply(TableChange(*change))
+            inputs, recording = (
+                tuple(map(InputRecord._make, step.inputs)),
+                Recording(*step.recording),
+            )
+            order = step._replace(inputs=inputs, recording=recording)
+            outcomes.append(link.plain(await self._driver.run(order, watch=watch, variant=variant)))
         return outcomes
 
     def ask(self, *request: str) -> Any:

@@ -23,8 +23,9 @@ from provenance_plugin.faust_private.typed import Skipped
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.replay.protocol import InputRecord, Outcome, Problem, Sent, StepToRun
-from provenance_plugin.replay.sandbox import confinement, nondeterminism
+from provenance_plugin.replay.sandbox import conditions, confinement, nondeterminism
 from provenance_plugin.replay.sandbox.calls import ReplayListener, StepCalls
+from provenance_plugin.replay.sandbox.deciding import Decider
 from provenance_plugin.replay.sandbox.pinning import Pins
 from provenance_plugin.replay.sandbox.restoring import Windows, decode
 from provenance_plugin.replay.sandbox.virtual_time import VirtualTimeLoop
@@ -72,6 +73,7 @@ class Driver:
         self._calls = calls = StepCalls(step, self._sends)
         with ExitStack() as stack:
             uses = stack.enter_context(nondeterminism.watching(self._packages)) if watch else []
+            tests = stack.enter_context(conditions.noting(self._packages)) if step.explain else []
             problem = await self._attempt(step)
         use = Problem(uses[0].kind, f"{step.pe} {uses[0].message}.") if uses else None
         if confinement.refused:
@@ -80,7 +82,9 @@ class Driver:
             problem = calls.unanswered.problem
         elif outside := self._listener.outside:
             problem = Problem(outside.kind, " ".join(p.message for p in (problem, outside) if p))
-        return Outcome(tuple(self._sends), problem, use, calls.unanswered, tuple(calls.made))
+        decided = tuple(Decider(tests, step.explain).conditions()) if tests else ()
+        made = calls.unanswered, tuple(calls.made), calls.guessed
+        return Outcome(tuple(self._sends), problem, use, *made, decided)
 
     async def next_event(self, channel: Any) -> Any:
         future = self._readers.setdefault(_current_pe(), {})[channel] = self._loop.create_future()

@@ -8,6 +8,13 @@ from typing import Any
 _LENGTH = struct.Struct(">I")
 
 
+def plain(value: Any) -> Any:
+    """`marshal` takes no named tuple."""
+    if isinstance(value, tuple):
+        return tuple([plain(part) if isinstance(part, tuple) else part for part in value])
+    return value
+
+
 def send(link: socket.socket, *message: Any) -> None:
     data = marshal.dumps(message)
     link.sendall(_LENGTH.pack(len(data)) + data)

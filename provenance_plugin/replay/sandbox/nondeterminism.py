@@ -74,6 +74,12 @@ def watching(own_packages: set[str]) -> Iterator[list[Problem]]:
             found.append(Problem("randomness", "uses randomness (numpy.random)"))
 
 
+def is_own(frame: FrameType, own_packages: set[str]) -> bool:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_installed = package in _BYSTANDERS or frame.f_code.co_filename.startswith(_INSTALLED)
+    return package in own_packages or not is_installed
+
+
 def _kind(function: Any) -> str:
     name, owner = function.__name__, getattr(function, "__self__", None)
     if name in _CLOCKS and function.__module__ == "time":

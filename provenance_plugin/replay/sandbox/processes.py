@@ -15,6 +15,7 @@ from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.replay.protocol import (
     CallMade,
     Cell,
+    Condition,
     Outcome,
     Problem,
     ReplayError,
@@ -186,17 +187,18 @@ class ForkedProcess:
     def run(
         self, steps: Sequence[StepToRun], *, watch: bool = False, variant: int = 0
     ) -> list[Outcome]:
-        plain = [(*s[:2], [*map(tuple, s.inputs)], *s[3:-1], tuple(s.recording)) for s in steps]
-        outcomes = self._ask("run", plain, watch, variant)
+        outcomes = self._ask("run", list(map(link.plain, steps)), watch, variant)
         return [
             Outcome(
                 tuple(map(Sent._make, sends)),
                 problem and Problem(*problem),
-                nondeterminism and Problem(*nondeterminism),
-                unanswered and Unanswered(*unanswered),
+                use and Problem(*use),
+                lack and Unanswered(*lack),
                 tuple(map(CallMade._make, calls)),
+                guessed,
+                tuple(map(Condition._make, conditions)),
             )
-            for sends, problem, nondeterminism, unanswered, calls in outcomes
+            for sends, problem, use, lack, calls, guessed, conditions in outcomes
         ]
 
     def touched(self) -> list[Cell]:

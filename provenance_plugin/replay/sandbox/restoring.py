@@ -11,7 +11,7 @@ import faust
 from provenance_plugin.faust_private import replay
 from provenance_plugin.formats import keys, objects
 from provenance_plugin.replay import snapshot
-from provenance_plugin.replay.protocol import SAVED, Cell, Restore
+from provenance_plugin.replay.protocol import SAVED, Cell, Restore, TableChange
 from provenance_plugin.replay.snapshot import Layer, Manifest, ReadChunk
 from provenance_plugin.replay.tracked_dict import TrackedDict, encode_cell
 from provenance_plugin.replay.worker.declare import Declaration, declarations
@@ -127,6 +127,10 @@ class State:
             return self._partition(name, number, None).get(key)
         tracked, decoded = self._memory[name], decode(key)
         return encode_cell(dict.get(tracked, decoded)) if decoded in tracked else None
+
+    async def apply(self, change: TableChange) -> None:
+        if change.table in self._app.tables:
+            await replay.apply_change(self._app.tables[change.table], *change[1:])
 
     def _open(self, name: str, store: str, bases: dict[tuple[str, int], Layer]) -> None:
         table: Any = self._app.tables[name]

@@ -223,6 +223,8 @@ def _alike(left: Any, right: Any) -> tuple[Any, Any]:
 def _equal(left: Any, right: Any) -> bool:
     if left is None or right is None:
         return left is right
+    if type(left) is type(right) is str:  # the commonest, in a search of millions
+        return left == right
     return bool(operator.eq(*_alike(left, right)))
 
 

@@ -31,6 +31,7 @@ class PageRoutes:
         return [
             web.get("/", self._file),
             web.get("/static/{name}", self._file),
+            web.get("/progress", self._progress),
             web.post("/query", self._query),
         ]
 
@@ -40,6 +41,9 @@ class PageRoutes:
             raise web.HTTPNotFound
         body, kind = self._files[name]
         return web.Response(body=body, content_type=kind, charset="utf-8")
+
+    async def _progress(self, request: web.Request) -> web.Response:
+        return web.json_response(self._answerer.progress.get(request.query.get("id", "")))
 
     async def _query(self, request: web.Request) -> web.Response:
         try:
