@@ -1,16 +1,16 @@
 """Journals each step that raises: the exception's type and place, and never its text."""
 
-import os
 import sysconfig
 import traceback
-from contextlib import suppress
 from functools import wraps
+from types import FrameType
 from typing import Any
 
 from faust.agents.actor import Actor
 from faust.exceptions import DecodeError
 
 from provenance_plugin.capture.run import ENDED
+from provenance_plugin.formats.source_files import file_of
 
 _INSTALLED = ("<", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
@@ -34,19 +34,15 @@ def note(capture: Any, error: Exception) -> None:
         return
     with capture.guard():
         package = capture.recorder.ports[step.port].pe.partition(".")[0]
-        frames = [
-            (frame.f_code.co_filename, line, str(frame.f_globals.get("__name__")).partition(".")[0])
-            for frame, line in traceback.walk_tb(error.__traceback__)
-        ]
-        own = [
-            frame
-            for frame in frames
-            if frame[2] == package
-            or not (frame[0].startswith(_INSTALLED) or frame[2] == "provenance_plugin")
-        ]
-        file, line, _ = (own or frames or [("", 0, "")])[-1]
-        with suppress(OSError):
-            file = file.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109
+        frames = list(traceback.walk_tb(error.__traceback__))
+        own = [(frame, line) for frame, line in frames if _is_own(frame, package)]
+        file, line = next(((file_of(frame), n) for frame, n in reversed(own or frames)), ("", 0))
         capture.recorder.note(
             "raised", step=step.id, error=type(error).__qualname__, file=file, line=line or 0
         )
+
+
+def _is_own(frame: FrameType, package: str) -> bool:
+    top = str(frame.f_globals.get("__name__")).partition(".")[0]
+    is_installed = frame.f_code.co_filename.startswith(_INSTALLED)
+    return top == package or not (is_installed or top == "provenance_plugin")

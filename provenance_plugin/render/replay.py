@@ -1,5 +1,6 @@
 """Replay's answers as text for people."""
 
+from collections import Counter, defaultdict
 from typing import Any
 
 from provenance_plugin.formats.answer import Answer
@@ -17,7 +18,7 @@ from provenance_plugin.render.text import (
 )
 from provenance_plugin.replay.groups import readable_groups
 
-_SHOWN_CHANGES = 20
+_SHOWN_CHANGES = 20  # of each topic
 _VALUE_WIDTH = 200
 _PARTS = {
     "missing": "Replay sent nothing in its place.",
@@ -46,36 +47,45 @@ def render_verify(answer: Answer) -> str:
 
 
 def render_whatif(answer: Answer) -> str:
-    counts = answer["counts"]
-    outputs = [change for change in answer["changes"] if not change["inner"]]
+    counts, by_topic = answer["counts"], defaultdict[str, list[Any]](list)
+    for change in answer["changes"]:
+        if not change["inner"]:
+            by_topic[change["topic"]].append(change)
     found = (
         f"{counted(counts['changed'], 'output')} would change, {counts['vanished']:,} vanish and "
         f"{counts['appeared']:,} appear."
     )
-    lines = [
-        f"PARTIAL: replay did not finish. See the gaps below. So far, {found}"
-        if answer["gaps"]
-        else found
-    ]
-    lines[:0] = selected_note(answer) if not answer["gaps"] else []
-    # What vanishes or appears is what people act on.
-    for change in sorted(outputs, key=lambda change: change["change"] == "changed")[
-        :_SHOWN_CHANGES
-    ]:
-        place = (change[name] for name in ("topic", "partition", "offset"))
-        doubt = "  (doubtful)" if change.get("doubtful") else ""
-        lines += [
-            "",
-            f"{':'.join(str(x) for x in place if x is not None)}  {change['change']}{doubt}",
-        ]
-        sides = _differing(change["before"], change["after"])
-        lines += [f"  {name + ':':<7} {_content(side)}" for name, side in sides.items() if side]
+    lines = [*selected_note(answer), found]
+    if answer["gaps"]:
+        lines = [f"PARTIAL: replay could not tell all. See the gaps below. So far, {found}"]
+    shown = 0
+    for topic, changes in by_topic.items():
+        kinds = Counter(change["change"] for change in changes)
+        if len(by_topic) > 1 and not answer["truncated"]:
+            lines += ["", f"On {topic}: {', '.join(f'{n:,} {kind}' for kind, n in kinds.items())}."]
+        # What vanishes or appears is what people act on.
+        for change in sorted(changes, key=lambda each: each["change"] == "changed")[
+            :_SHOWN_CHANGES
+        ]:
+            lines += _change(change)
+            shown += 1
     notes = []
-    if unlisted := len(answer["changes"]) - len(outputs[:_SHOWN_CHANGES]):
+    if unlisted := len(answer["changes"]) - shown:
         notes.append(f"--json lists {unlisted:,} more, with those inside the group.")
     notes += ignored_note(answer)
     notes += caveats(answer, None)
     return "\n".join(map(printable, lines + (["", *notes] if notes else [])))
+
+
+def _change(change: dict[str, Any]) -> list[str]:
+    place = (change[name] for name in ("topic", "partition", "offset"))
+    doubt = "  (doubtful)" if change.get("doubtful") else ""
+    sides = _differing(change["before"], change["after"])
+    return [
+        "",
+        f"{':'.join(str(part) for part in place if part is not None)}  {change['change']}{doubt}",
+        *(f"  {name + ':':<7} {_content(side)}" for name, side in sides.items() if side),
+    ]
 
 
 def render_groups(declared: dict[str, Any]) -> list[str]:

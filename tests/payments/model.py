@@ -1,6 +1,7 @@
 """The payments app's alerts, and what each of them used, worked out without Faust or the plugin."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ class Expected(NamedTuple):
     reasons: list[str]
     # The ids of the transactions that each input of the decision came from.
     features: dict[str, set[int]]
+    mean: float
 
     @property
     def used(self) -> set[int]:
@@ -19,10 +21,14 @@ class Expected(NamedTuple):
         return set().union(*self.features.values())
 
 
-def alerts_of(txns, terminals) -> dict[str, Expected]:
+def alerts_of(txns, terminals, factor=8) -> dict[str, Expected]:
+    return {name: each for name, each in decisions_of(txns, terminals, factor) if each.reasons}
+
+
+def decisions_of(txns, terminals, factor=8) -> Iterator[tuple[str, Expected]]:
     """It keeps no running state: each decision is made afresh from the card's past."""
     terminals = {terminal.id: terminal for terminal in terminals}
-    pasts, alerts = defaultdict(list), {}
+    pasts = defaultdict(list)
     for txn in txns:
         past, at = pasts[txn["card"]], terminals[txn["terminal_id"]]
         recent, previous = past[-5:], past[-1:]
@@ -40,19 +46,18 @@ def alerts_of(txns, terminals) -> dict[str, Expected]:
             }
         )
         tests = {
-            "amount": len(past) >= 5 and txn["amount"] > 8 * mean,
+            "amount": len(past) >= 5 and txn["amount"] > factor * mean,
             "velocity": len(window) >= 4,
             "score": risk >= 0.8,
         }
-        if reasons := [reason for reason, holds in tests.items() if holds]:
-            parts = {
-                "trigger": [txn],
-                "profiles": past,
-                "recent_terminals": recent,
-                "last_country": previous,
-                "attempts": window,
-            }
-            features = {name: {other["id"] for other in part} for name, part in parts.items()}
-            alerts[f"A-{txn['id']}"] = Expected(risk, reasons, features)
+        parts = {
+            "trigger": [txn],
+            "profiles": past,
+            "recent_terminals": recent,
+            "last_country": previous,
+            "attempts": window,
+        }
+        features = {name: {other["id"] for other in part} for name, part in parts.items()}
+        reasons = [reason for reason, holds in tests.items() if holds]
+        yield f"A-{txn['id']}", Expected(risk, reasons, features, mean)
         past.append(txn)
-    return alerts

@@ -36,7 +36,12 @@ class Result(NamedTuple):
         return json.loads(self.out)
 
 
-def run_cli(*words: object, env: Mapping[str, str] | None = None, timeout: float = 120) -> Result:
+def run_cli(
+    *words: object,
+    env: Mapping[str, str] | None = None,
+    timeout: float = 120,
+    cwd: Path | None = None,
+) -> Result:
     """Runs `faust-provenance`, which must never print a traceback. It needs no broker."""
     done = subprocess.run(
         [*programs.COMMAND, *map(str, words)],
@@ -45,6 +50,7 @@ def run_cli(*words: object, env: Mapping[str, str] | None = None, timeout: float
         capture_output=True,
         text=True,
         timeout=timeout,
+        cwd=cwd,
     )
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     return Result(done.returncode, done.stdout, done.stderr)
@@ -149,9 +155,13 @@ class Rig:
         return agent.start(wait)
 
     def cli(
-        self, *words: object, env: Mapping[str, str] | None = None, timeout: float = 120
+        self,
+        *words: object,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 120,
+        cwd: Path | None = None,
     ) -> Result:
-        return run_cli(*words, env={**self.env, **(env or {})}, timeout=timeout)
+        return run_cli(*words, env={**self.env, **(env or {})}, timeout=timeout, cwd=cwd)
 
     def wait_for_workers(self, app: str, *workers: Program) -> None:
         """Until these workers, and no others, share the app and have recovered.

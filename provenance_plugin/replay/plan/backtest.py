@@ -106,7 +106,8 @@ class Backtest:
                 lineage.gap(GapKind.NO_SNAPSHOT, message, pe=pe.name, variable=variable.name)
         for run, hole in scope.holes():
             notes.hole_gap(lineage, run, hole, "Those steps were not run.")
-        if any(pe.kind != "agent" for pe in self._pes.values()):
+        unfed = (pe for pe in self._pes.values() if pe.kind != "agent")
+        if any(pe.outputs or not pe.is_fully_listed for pe in unfed):
             lineage.warn("Timers fire and windows close only up to the last selected record.")
         if any(store == "memory" for _, store in timetable.wiring.stores):
             message = "No value in a table was changed in place and then left unassigned."

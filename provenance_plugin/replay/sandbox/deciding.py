@@ -3,12 +3,12 @@
 import ast
 import inspect
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
 from faust.types import TopicT
 
+from provenance_plugin.formats.source_files import file_of
 from provenance_plugin.replay.protocol import Condition
 from provenance_plugin.replay.sandbox.conditions import Test, evaluated, tree_of
 
@@ -65,7 +65,7 @@ class Decider:
     def _explained(self, test: Test, depth: int) -> Iterator[Condition]:
         """A bare name or call, as in `if reasons`, says less than what lies behind it."""
         for atom, held in _decisive(test, test.condition, held=test.held):
-            file = test.frame.f_code.co_filename.removeprefix(f"{Path.cwd()}/")
+            file = file_of(test.frame)
             own = Condition(file, atom.lineno, ast.unparse(atom), held, test.values[atom])
             behind = self._behind(test, atom) if depth else []
             inner = [each for other in behind for each in self._explained(other, depth - 1)]
