@@ -56,6 +56,10 @@ class CallFollower(OptionalFollower[CallStore]):
 
         return handle
 
+    async def wait_until_level(self) -> None:
+        if self._is_needed():
+            await self.caught_up.wait()
+
     def _is_needed(self) -> bool:
         indexer = self._answerer.indexer
         runs = indexer.reader.runs.values() if indexer.caught_up.is_set() else ()

@@ -45,7 +45,7 @@ async def _run(options: Options, app: faust.App | None) -> None:
         await create_journal(cluster, options.topics)
         await create_query_topics(cluster, options.topics)
         await check_agent_rights(cluster, options.topics)
-        service = _assemble(options, app, cluster, exits)
+        service, _ = _assemble(options, app, cluster, exits)
         for part in (inferring, avro, website):
             await part.install(service)
         await _first(service.answerer.indexer.run(), _answer_queries(service))
@@ -55,8 +55,9 @@ async def answer_here(options: Options, app: faust.App, query: Query) -> Answer:
     """With an index of its own. It writes nothing to Kafka, and needs no running service."""
     answers: list[Answer] = []
 
-    async def ask(answerer: Answerer) -> None:
+    async def ask(answerer: Answerer, calls: CallFollower) -> None:
         await answerer.indexer.caught_up.wait()
+        await calls.wait_until_level()
         answers.append(await answerer.answer(query))
 
     async with AsyncExitStack() as exits:
@@ -66,14 +67,14 @@ async def answer_here(options: Options, app: faust.App, query: Query) -> Answer:
                 f"{options.connection} has no topic {options.topics.journal}. "
                 "Check the prefix, and that the app has run with capture on."
             )
-        answerer = _assemble(options, app, cluster, exits).answerer
-        await _first(answerer.indexer.run(), ask(answerer))
+        service, calls = _assemble(options, app, cluster, exits)
+        await _first(service.answerer.indexer.run(), ask(service.answerer, calls))
     return answers[0]
 
 
 def _assemble(
     options: Options, app: faust.App | None, cluster: Cluster, exits: AsyncExitStack
-) -> Service:
+) -> tuple[Service, CallFollower]:
     indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
     disclosure = Disclosure(options.values, Decoder(subjects=Subjects(indexer)))
     service = Service(options, answerer := Answerer(indexer, cluster, disclosure), exits, app)
@@ -95,7 +96,7 @@ def _assemble(
     answerer.handlers |= {kind: calls.handler(work[kind]) for kind in work}
     answerer.handlers["erasure"] = incidents.erasure_handler(service, tracing)
     answerer.handlers["topology"] = replayer.topology
-    return service
+    return service, calls
 
 
 async def _answer_queries(service: Service) -> None:

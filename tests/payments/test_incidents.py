@@ -142,7 +142,15 @@ def test_erasure_tells_a_terminals_own_data_from_what_it_shares_with_others(bank
     assert bank.ids(answer["shared"], bank.alerts) == shared != set()
     assert bank.ids(answer["shared"], bank.payments) == set()
     assert all(cell["shared"] for cell in answer["cells"] if cell["table"] == "profiles")
-    assert not any(cell["shared"] for cell in answer["cells"] if cell["table"] == "attempts")
+    windows = {(txn["card"], txn["time"] // 600 * 600) for txn in bank.faulty.values()}
+    others = (txn for txn in bank.txns.values() if txn["id"] not in ids)
+    crowded = windows & {(txn["card"], txn["time"] // 600 * 600) for txn in others}
+    assert {
+        (cell["key"], cell["window"][0]): cell["shared"]
+        for cell in answer["cells"]
+        if cell["table"] == "attempts"
+    } == {window: window in crowded for window in windows}
+    assert set() < crowded < windows
 
 
 def test_whynot_gives_the_condition_that_was_false_with_the_models_values(bank, model):
@@ -157,10 +165,11 @@ def test_whynot_gives_the_condition_that_was_false_with_the_models_values(bank, 
         assert {str(at): each["id"] for at, each in bank.payments.items()}[stop["record"]] == txn[
             "id"
         ]
-        assert {(cell["table"], cell["key"]) for cell in stop["cells"]} == {
-            (table, txn["card"]) for table in TABLES
-        }
         past = len(decision.features["profiles"])
+        # A card's first payment finds no last country, and such a read is not journaled.
+        assert {(cell["table"], cell["key"]) for cell in stop["cells"]} == {
+            (table, txn["card"]) for table in TABLES if past or table != "last_country"
+        }
         expected = "amount > 8 * mean", {"amount": txn["amount"], "mean": decision.mean}
         if past < 5:
             expected = "profile.count >= MIN_HISTORY", {"profile.count": past, "MIN_HISTORY": 5}
@@ -245,7 +254,9 @@ def test_a_steps_view_has_what_its_cells_and_its_call_held_then(bank, model):
         {cell["table"]: cell["value"] for cell in step[side]} for side in ("read", "wrote")
     )
     total = sum(txn["amount"] for txn in past)
-    assert read["profiles"] == {"count": len(past), "total": pytest.approx(total)}
+    assert [read["profiles"][name] for name in ("count", "total")] == pytest.approx(
+        [len(past), total]
+    )
     assert read["recent_terminals"] == [txn["terminal_id"] for txn in past[-5:]]
     assert wrote["profiles"]["total"] == pytest.approx(total + alert["amount"])
     assert step["calls"][0]["parameters"]["ratio"] == pytest.approx(alert["amount"] / expected.mean)
@@ -272,6 +283,6 @@ def test_fields_picks_what_is_shown_and_strict_suits_scripts(bank):
     find = "find", bank.rig.named("txns"), "--where", 'terminal_id == "T999"', "--strict"
     done = bank.rig.cli(*find, "--fields", "id,card")
     assert (done.status, done.out.split("  ")[-1]) == (0, '{"id": -1, "card": "C9999"}\n')
-    assert 'Did you mean "card"' in bank.rig.cli(*find, "--fields", "crad").err
+    assert "Did you mean 'card'" in bank.rig.cli(*find, "--fields", "crad").err
     partial = bank.rig.cli("find", bank.rig.named("alerts"), "--where", "score > 0", "--strict")
     assert (partial.status, "cannot be decoded" in partial.out) == (1, True)

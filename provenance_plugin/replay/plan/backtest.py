@@ -21,9 +21,9 @@ from provenance_plugin.replay.plan.schedule import Player, Ran, Scheduled
 from provenance_plugin.replay.plan.scope import StepName
 from provenance_plugin.replay.plan.steps import Logged
 from provenance_plugin.replay.plan.timetable import Timetable
-from provenance_plugin.replay.protocol import InputRecord, Outcome, ReplayError, Sent
+from provenance_plugin.replay.protocol import InputRecord, Outcome, Problem, ReplayError, Sent
 from provenance_plugin.trace import notes
-from provenance_plugin.trace.context import LimitError, NotYetError
+from provenance_plugin.trace.context import LimitError
 from provenance_plugin.trace.lineage import Lineage
 
 _VARIANTS = 4
@@ -67,7 +67,8 @@ class Backtest:
         self._pes = scope.pes
         timetable = Timetable(context, scope, scope.starts())
         if context.recordings.behind:
-            raise NotYetError("The calls' values are still being read. Ask again soon.", "error")
+            message = "The calls' values are still being read. Ask again soon."
+            raise ReplayError(Problem(GapKind.UNRECORDED, message))
         steps = timetable.steps()
         self._check(scope, timetable, selected, [step for _, step, _ in steps])
         # The steps of an agent that has been removed wait for records that never come.
