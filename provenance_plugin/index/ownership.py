@@ -195,11 +195,25 @@ class Ownership:
             for other in filter(None, late)
             if other.until_ms > (holder.until_ms if other.era == holder.era else holder.after_ms)
         ]
+        found += (other for other in self._of_a_later_era(partition, holder) if other not in found)
         return found + [
             other
             for other, member_ms in self._outlasting
             if partition in other.partitions and other.order < holder.order
             if member_ms > holder.until_ms and other not in found
+        ]
+
+    def _of_a_later_era(self, partition: TopicPartition, holder: Assignment) -> list[Assignment]:
+        """The earlier holders of its era, unless something shows that it belongs to that era."""
+        at = bisect_left(self.generations, (holder.era, 0), key=lambda generation: generation.order)
+        if not at or holder.generation < self.generations[at - 1].order[1]:
+            return []
+        before = [each for each in self.generations[at:] if each.order < holder.order]
+        if any(0 < each.begun_by_ms <= holder.after_ms for each in before):
+            return []
+        holders = filter(None, (each.holders.get(partition) for each in before))
+        return [
+            other for other in holders if self.runs[other.run].assignments[-1].order < holder.order
         ]
 
     def last_without(self, partition: TopicPartition, order: Order) -> Generation | None:
