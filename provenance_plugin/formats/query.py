@@ -15,7 +15,7 @@ from provenance_plugin.formats.selection import (
     parse_records,
     parse_selection,
 )
-from provenance_plugin.formats.times import parse_time
+from provenance_plugin.formats.times import parse_end, parse_time
 
 MAX_QUERY_BYTES = 65_536
 MAX_NESTING = 32
@@ -137,7 +137,8 @@ def _checked(fields: dict[str, Any]) -> Query:
             raise ProvenanceError(
                 f"A {kind} query has no field {quoted(name)}. {choices(name, allowed)}"
             )
-        fields[name] = _field(name, fields[name])
+        is_end = (kind, name) == ("find", "time")
+        fields[name] = parse_end(fields[name]) if is_end else _field(name, fields[name])
     is_many = bool(fields.keys() & _MANY)
     if is_many and (others := fields.keys() & _ONE_THING or (fields.keys() >= {*_MANY} and _MANY)):
         raise ProvenanceError(f"A selection stands alone. Take out {max(others)}.")
