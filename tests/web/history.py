@@ -16,12 +16,15 @@ from tests.support.cluster import Message
 RUN = 0xC0FFEE
 
 
-def write_counter(rig, source, output, offsets):
-    """Fills `source` with its own offsets, and journals one output that counts these of them."""
+def write_counter(rig, source, output, offsets, *, others=(), is_filled=False):
+    """Fills `source` with its own offsets, and journals one output that counts these of them.
+
+    `others` are further agents of the app, which take no steps.
+    """
     producer = confluent_kafka.Producer(
         {"bootstrap.servers": rig.broker, "queue.buffering.max.messages": 0, "batch.size": 32_000}
     )
-    for offset in range(offsets[-1] + 1):
+    for offset in () if is_filled else range(offsets[-1] + 1):
         producer.produce(source, b"%d" % offset, timestamp=1_700_000_000_000 + offset)
     assert producer.flush(120) == 0
     rig.kafka.produce(output, [len(offsets)])
@@ -37,7 +40,7 @@ def write_counter(rig, source, output, offsets):
     recorder.seal(closed=True)
 
     pe = PE("count", "agent", (source,), (output,), ("n",))
-    topology = Topology("counter", "", (pe,), (Table("n", "memory"),), (source, output))
+    topology = Topology("counter", "", (pe, *others), (Table("n", "memory"),), (source, output))
     batches[0].header.topology = topology.to_json()
     ids = asyncio.run(_topic_ids(rig.broker, [source, output]))
     for batch in batches:

@@ -4,26 +4,28 @@ import itertools
 import json
 import random
 import re
-import shutil
 from types import SimpleNamespace
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support.cluster import Message
 from tests.support.waiting import wait_until
+from tests.web.browsing import (
+    amend,
+    button,
+    card,
+    chromium,
+    download,
+    expect_records,
+    link,
+    watched_page,
+)
 from tests.web.history import write_counter
 from tests.web.plain_http import port_of
 
 APP = "tests.web.apps.ward"
 TOKEN = "correct-horse-battery"
-OFFLINE = [
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 MARKUP = '<img src=x onerror="alert(1)"></span><script>alert(2)</script>'
 HOSTILE = [
     {"amount": 1, "note": MARKUP, MARKUP: 5},
@@ -89,49 +91,21 @@ def site(module_rig):
     wait_until(lambda: not rig.kafka.read(topics.doubles), "the inner records to be discarded")
     reference = rig.kafka.read(topics.bills, 3)[1].json["reference"]
     url = f"http://127.0.0.1:{port_of(agent)}/"
-    return SimpleNamespace(url=url, reference=reference, **vars(topics))
+    return SimpleNamespace(url=url, reference=reference, cli=rig.cli, **vars(topics))
 
 
 @pytest.fixture(scope="module")
 def browser(site):
-    chromium = shutil.which("chromium")
-    assert chromium, "These tests need chromium on the PATH"
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+    with chromium() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture
 def page(browser, site):
-    """No test may meet a script's error, a dialog, a refusal by the policy, or another site."""
-    context = browser.new_context(
-        base_url=site.url,
-        http_credentials={"username": "anyone", "password": TOKEN},
-        permissions=["clipboard-read", "clipboard-write"],
-        timezone_id="Asia/Kolkata",
-    )
-    context.set_default_timeout(60_000)
-    page, faults = context.new_page(), []
-    page.on("pageerror", faults.append)
-    page.on("dialog", faults.append)
-    page.on("request", lambda sent: sent.url.startswith(site.url) or faults.append(sent.url))
-    page.on("console", lambda said: "status of 40" in said.text or faults.append(said.text))
-    yield page
-    context.close()
-    assert faults == []
-
-
-def card(page, name):
-    return page.locator(f".card[data-id$='{name}']")
-
-
-def expect_records(place, *addresses):
-    rows = place.locator(".record")
-    expect(rows).to_have_count(len(addresses))
-    for row, address in zip(rows.all(), addresses, strict=True):
-        expect(row).to_have_attribute("data-address", address)
+    signed_in = {"username": "anyone", "password": TOKEN}
+    rights = ["clipboard-read", "clipboard-write"]
+    with watched_page(browser, site.url, http_credentials=signed_in, permissions=rights) as page:
+        yield page
 
 
 def test_from_a_search_to_the_causes_and_a_link_to_them(page, site):
@@ -153,8 +127,8 @@ def test_from_a_search_to_the_causes_and_a_link_to_them(page, site):
 
     page.get_by_role("button", name="Copy link").click()
     expect(page.get_by_role("button", name="Copied")).to_be_visible()
-    link = page.evaluate("navigator.clipboard.readText()")
-    assert link == f"{site.url}#why?record={site.sums}:0:1"
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied == f"{site.url}#why?record={site.sums}:0:1"
     page.reload()
     expect_records(page, f"{site.amounts}:0:0", f"{site.amounts}:0:1")
 
@@ -166,10 +140,13 @@ def test_the_topology_shows_groups_untraced_state_and_cells(page, site):
     expect(card(page, site.doubles)).to_contain_text("not kept")
     expect(page.locator(".frame")).to_have_count(1)
     expect(card(page, ".audit").locator(".flag")).to_have_attribute("title", re.compile("ledger"))
+    expect(page.locator(".group")).to_contain_text(f"Discards{site.doubles}")
+    assert "where(" not in page.locator(".group").text_content() + site.cli("topology").out
     card(page, ".add").click()
     page.get_by_label("Key").first.fill("bob")
     page.get_by_role("button", name="Why this cell?").click()
     expect(page.locator("h1")).to_have_text("totals[bob]")
+    expect(page.locator(".held pre")).to_have_text("16")
     expect_records(page, f"{site.amounts}:0:4")
 
 
@@ -304,18 +281,17 @@ def test_doubt_cells_and_assumptions_are_shown(page, site):
     expect(page.locator(".assumed")).to_have_count(3)
     page.get_by_text("2 more assumptions").click()
     expect(page.locator(".assumed")).to_have_count(5)
-    expect(page.locator(".cell").first).to_have_text(
-        "totals[7] 2026-03-01 12:00:00.000 to 2026-03-01 12:01:00.000 live"
+    expect(page.locator(".cells tbody tr").first.locator("td")).to_have_text(
+        ["totals[7] 2026-03-01 12:00:00.000 to 2026-03-01 12:01:00.000", "live"]
     )
-    expect(page.locator(".cell").last).to_contain_text("no longer depends on it")
+    expect(page.locator(".cells tr").last).to_contain_text("no longer depends on it")
     expect(page.locator(".settled")).to_contain_text("Not settled")
     card(page, site.sums).locator(".face").click()
     doubtful = page.locator(".record", has_text="doubtful")
-    expect(doubtful.locator(".address")).to_have_text(["2", "3"])
+    expect(doubtful.locator(".address")).to_have_text(["0:2", "0:3"])
 
     page.goto(f"/#find?topic={site.amounts}")
     expect(page.locator(".record", has_text="aborted").locator(".address")).to_have_text(["0:0"])
-    page.unroute_all(behavior="ignoreErrors")
 
 
 def expect_calls(place, *rows):
@@ -326,8 +302,8 @@ def test_calls_and_variables_in_the_topology_and_in_both_directions(page, site):
     page.goto("/")
     expect(card(page, ".bill")).to_contain_text("calls sqlite")
     card(page, ".bill").click()
-    expect(page.locator("dl")).to_contain_text(re.compile(r"sqlite \(\S*ward.py:\d+\)"))
-    expect(page.locator("dl")).to_contain_text("With their values")
+    expect(page.locator(".about dl")).to_contain_text(re.compile(r"sqlite \(\S*ward.py:\d+\)"))
+    expect(page.locator(".about dl")).to_contain_text("With their values")
 
     page.goto(f"/#why?record={site.bills}:0:1")
     expect(page.locator(".verdict")).to_contain_text("2 source records and 2 outside reads")
@@ -362,7 +338,7 @@ def test_asking_by_a_written_value_and_by_a_reference(page, site):
     question.fill(site.reference)
     question.press("Enter")
     expect(page.locator("h1")).to_have_text(site.reference)
-    expect(page.locator(".tabs a")).to_have_text(["Why", "Impact"])
+    expect(page.locator(".tabs a")).to_have_text(["Why", "Impact", "Step"])
     expect_records(page, f"{site.visits}:0:0", f"{site.visits}:0:1")
 
     page.goto("/#why?wrote=V-3&target=<img src=x onerror=alert(1)>")
@@ -390,21 +366,25 @@ def test_a_long_list_of_calls_and_withheld_targets(page, site):
     rows = page.locator(".calls tbody tr")
     expect(rows).to_have_count(10)
     expect(rows.first).to_have_text("redisdoubtfulwithheld by the operatorbill7")
-    page.get_by_role("button", name="Show more").click()
-    expect(rows).to_have_count(100)
-    page.unroute_all(behavior="ignoreErrors")
+    button(page.locator(".calls"), "Next").click()
+    expect(rows.first).to_have_text("redisk9bill1")
+    button(page, "Target").click()
+    button(page, "Target").click()
+    page.reload()
+    expect(rows.nth(1)).to_have_text("redisk4999bill1")
+    assert len(download(page.locator(".calls"))) == 5001
 
 
 def test_a_million_sources(page, site):
     page.goto(f"/#why?record={site.count}:0:0")
     expect(page.locator(".verdict")).to_have_text("Complete and exact1,000,000 source records.")
     expect(page.locator(".readout")).to_contain_text("100 of 1,000,000 records")
-    expect_records(page, *(f"{site.ticks}:0:{offset}" for offset in MILLION[:10]))
+    expect_records(page, *(f"{site.ticks}:0:{offset}" for offset in MILLION[:25]))
     card(page, site.ticks).click()
-    page.get_by_role("button", name="Last").click()
+    page.get_by_role("button", name="Last", exact=True).click()
     page.get_by_role("button", name="Back").click()
-    expect_records(page, *(f"{site.ticks}:0:{offset}" for offset in MILLION[-20:-10]))
-    expect(page.locator(".record .value")).to_have_text([str(n) for n in MILLION[-20:-10]])
+    expect_records(page, *(f"{site.ticks}:0:{offset}" for offset in MILLION[-50:-25]))
+    expect(page.locator(".record .value")).to_have_text([str(n) for n in MILLION[-50:-25]])
     assert page.locator("*").count() < 1000
 
 
@@ -437,7 +417,64 @@ def test_replayed_records_verify_and_what_if(page, site):
     expect(page.get_by_role("alert")).to_contain_text("not JSON")
     editor.fill('{"n": 2, "value": 100}')
     page.get_by_role("button", name="Replay with this value").click()
-    expect(page.locator(".verdict strong")).to_have_text("1 output would differ")
-    expect(page.locator(".change").first.locator("dd")).to_have_text(["sum 50", "sum 226"])
+    # The pair, and both lists of the last two that held it.
+    expect(page.locator(".verdict strong")).to_have_text("3 outputs would differ")
+    pair = page.locator(".change", has_text=site.pairs).locator("dd")
+    expect(pair).to_have_text(["sum 50", "sum 226"])
     page.get_by_role("link", name="Replay without it").click()
-    expect(page.locator(".change").first.locator("dd")).to_have_text(["sum 50", "sum 26"])
+    expect(pair).to_have_text(["sum 50", "sum 26"])
+
+
+def test_what_if_marks_what_differs_and_puts_doubt_first(page, site):
+    note = "x" * 500
+
+    def with_long_notes(answer):
+        first = answer["changes"][0]
+        sides = {
+            side: {"key": None, "value": {"same": 1, "deep": {"note": note + end}}}
+            for side, end in (("before", "old"), ("after", "new"))
+        }
+        answer["changes"] = [first, first | sides | {"doubtful": True}]
+        answer |= {
+            "status": "partial",
+            "counts": {},
+            "gaps": [{"kind": "limit", "message": "Cut."}],
+        }
+
+    amend(page, "whatif", with_long_notes)
+    page.goto(f"/#whatif?record={site.numbers}:0:2&drop=1")
+    expect(page.locator(".verdict strong")).to_have_text("Partial")
+    expect(page.locator(".notice.gap")).to_contain_text("Cut.")
+    first = page.locator(".change").first
+    expect(first).to_contain_text("doubtful")
+    expect(first.locator("mark")).to_have_text(
+        [f'deep.note …{note[:30]}{end}"' for end in ("old", "new")]
+    )
+
+
+def test_a_replay_in_which_an_agent_raises_is_not_green(page, site):
+    page.goto(f'/#whatif?record={site.numbers}:0:2&value={{"value":1}}')
+    expect(page.locator(".caveats")).to_contain_text("double raised KeyError")
+    expect(page.locator(".verdict.partial")).to_be_visible()
+
+
+def test_a_search_takes_in_a_whole_day_or_minute_and_follows_its_menu(page, site):
+    page.goto(f"/#find?topic={site.amounts}&time=2026-03-01")
+    expect(page.locator(".record")).to_have_count(5)
+    page.goto(f"/#find?topic={site.amounts}&time=2026-02-28")
+    expect(link(page, "search by value")).to_be_visible()
+    page.get_by_label("At or before").fill("9:05")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile(r"time=\d{4}-\d\d-\d\d\+09:05$"))
+    expect(page.locator(".record")).to_have_count(5)
+    assert page.locator(".record .value").evaluate_all(
+        "(all) => all.every((each) => each.scrollWidth <= each.clientWidth)"
+    )
+
+    page.goto(f"/#find?topic={site.amounts}")
+    expect(page.get_by_label("At or before")).to_have_value("")
+    page.get_by_label("Topic").select_option(site.doubles)
+    expect(page.locator(".side .notice")).to_contain_text(f"discards the records of {site.doubles}")
+    expect(page.locator(".record")).to_have_count(0)
+    page.go_back()
+    expect(page.locator(".record")).to_have_count(5)

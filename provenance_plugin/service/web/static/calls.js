@@ -1,9 +1,8 @@
 // What an answer's steps read from other systems, or wrote to them.
 
-import { h, put } from "./dom.js";
+import { h } from "./dom.js";
 import { counted, lastName, number, sum } from "./format.js";
-
-const PAGE = 10;
+import { column, table } from "./table.js";
 
 export function targetText(target) {
   return target === "*" ? "* (anything in it)" : target;
@@ -18,35 +17,34 @@ export function callsFound({ kind, external = [] }) {
   return ` and ${found}${doubtful ? ` (${number(doubtful)} doubtful)` : ""}`;
 }
 
-// A table of entries of `external`, the busiest first. There may be one for each key of a store.
-export function callList(calls) {
-  const sorted = calls.toSorted((a, b) => b.count - a.count);
-  const list = h("div.calls");
-  const show = (length) => {
-    const names = ["System", "Target", "Agent", calls[0].operation === "read" ? "Reads" : "Writes"];
-    const head = h("tr", names.map((name) => h("th", name)));
-    const more = h(
-      "nav.pager",
-      h("span", `The first ${number(length)} of ${number(sorted.length)}`),
-      h("button", { click: () => show(length * 10) }, "Show more"),
-    );
-    const body = h("tbody", sorted.slice(0, length).map(row));
-    put(list, h("table", h("thead", head), body), length < sorted.length && more);
-  };
-  if (calls.length) show(PAGE);
-  return list;
+export function callFields({ system, operation, target, withheld, agent, app, count, doubtful }) {
+  const shown = withheld ? undefined : target;
+  return { system, operation, target: shown, agent, app, count, doubtful: Boolean(doubtful) };
 }
 
-function row({ system, target, withheld, doubtful, agent, app, count }) {
-  return h(
-    "tr",
-    h("td", system),
-    h(
-      "td",
-      doubtful && h("span.tag.partial", { title: "A lost step cannot be ruled out" }, "doubtful"),
-      withheld ? h("span.muted", "withheld by the operator") : h("code", targetText(target)),
+// A table of entries of `external`, the busiest first. There may be one for each key of a store.
+export function callList(calls, { name = "calls", isNested } = {}) {
+  const target = (call) => [
+    call.doubtful &&
+      h("span.tag.partial", { title: "A lost step cannot be ruled out" }, "doubtful"),
+    call.withheld
+      ? h("span.muted", "withheld by the operator")
+      : h("code", targetText(call.target)),
+  ];
+  const agent = (call) =>
+    h("span", { title: `${call.agent} of ${call.app}` }, lastName(call.agent));
+  const total = calls[0]?.operation === "read" ? "Reads" : "Writes";
+  const columns = [
+    column("System", (call) => call.system),
+    column("Target", (call) => call.target, target),
+    column("Agent", (call) => lastName(call.agent), agent),
+    column(
+      total,
+      (call) => call.count,
+      (call) => number(call.count),
+      "count",
     ),
-    h("td", { title: `${agent} of ${app}` }, lastName(agent)),
-    h("td", number(count)),
-  );
+  ];
+  const items = calls.toSorted((a, b) => b.count - a.count);
+  return table({ name, items, columns, file: callFields, isNested });
 }

@@ -1,5 +1,7 @@
 // Builds the page. Text enters it only here, and only as text.
 
+import { counted, number } from "./format.js";
+
 // Characters that are invisible, or that reorder their neighbours.
 const DECEPTIVE = /[\0-\x09\x0b-\x1f\x7f-\x9f\p{Cf}\p{Cs}\u2028\u2029]/gu;
 
@@ -37,13 +39,26 @@ export function put(element, ...children) {
 }
 
 // An element that says what it waits for, then holds the work's result or its error.
+// The work may report a search's progress.
 export function later(waiting, work) {
-  const holder = h("div.later", { "aria-busy": "true" }, h("p.waiting", waiting));
-  work()
-    .then((content) => put(holder, content))
-    .catch((error) => put(holder, notice("error", error.message)))
-    .finally(() => holder.removeAttribute("aria-busy"));
+  const holder = h("div.later");
+  const run = () => {
+    const note = h("p.waiting", waiting);
+    const report = (progress) => put(note, progress ? searched(progress) : waiting);
+    const again = h("button.again", { click: run }, "Try again");
+    put(holder, note).setAttribute("aria-busy", "true");
+    work(report)
+      .then((content) => put(holder, content))
+      .catch((error) => put(holder, h("div.failed", notice("error", error.message), again)))
+      .finally(() => holder.removeAttribute("aria-busy"));
+  };
+  run();
   return holder;
+}
+
+function searched({ read, of }) {
+  const text = ` Read ${number(read)} of ${counted(of, "record")}…`;
+  return [h("progress", { value: read, max: of }), text];
 }
 
 export function notice(kind, ...content) {

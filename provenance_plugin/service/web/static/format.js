@@ -82,6 +82,16 @@ export function namedAt({ name, file, line }) {
   return `${name} (${file}:${line})`;
 }
 
+const COLLATOR = new Intl.Collator("en", { numeric: true });
+
+// Numbers by size, and before all else, which goes by its text.
+export function compare(a, b) {
+  const [x, y] = [numberOf(a), numberOf(b)];
+  if (x !== null || y !== null) return x === null ? 1 : y === null ? -1 : x - y;
+  const text = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+  return COLLATOR.compare(text(a), text(b));
+}
+
 export function sum(numbers) {
   return numbers.reduce((total, each) => total + each, 0);
 }

@@ -1,17 +1,25 @@
 // Draws cards and the arrows between them, with the roots on top.
 
 import { h, put, svg } from "./dom.js";
+import { lastName } from "./format.js";
 import { layOut } from "./layout.js";
 
-const TITLE_LENGTH = 26;
+const LINE_LENGTHS = [28, 22, 16]; // a wide graph has narrow cards
 const NOTE_LENGTH = 36;
+const BESIDE_PANEL = 0.42; // of the page's width
+const LEAST_FIT = 0.25;
+const SCROLLBAR = 20;
+const ZOOM_STEP = 1.25;
 const ARROW = 6;
 
 // A card has id, kind, title, notes, and perhaps `gap` and `group`. An edge has `from`, `to`, and
 // perhaps `bases`. Arrows point from cause to effect, so they point up when `upwards`.
 export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }) {
   const canvas = h("div.canvas");
-  const view = h("div.graph", canvas);
+  const pane = h("div.pane", canvas);
+  const ruler = h("div"); // has the width, and keeps its height whatever the zoom
+  const view = h("div.graph");
+  let [zoom, natural] = [null, 1]; // null fits the pane's width
   const folded = new Set();
   const links = joined(edges, upwards);
 
@@ -19,7 +27,12 @@ export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }
     const shown = foldable
       ? unfolded(cards, links, roots, folded)
       : new Set(cards.map(({ id }) => id));
-    const boxes = cards.filter(({ id }) => shown.has(id)).map(measured);
+    const boxes = cards.filter(({ id }) => shown.has(id)).map((each) => measured(each, length));
+    // Members of one width line up, so that their frame takes in no neighbour.
+    for (const [group, members] of Map.groupBy(boxes, (box) => box.group)) {
+      const widest = Math.max(...members.map((box) => box.width));
+      if (group) for (const box of members) box.width = widest;
+    }
     const drawn = links.filter(
       (l) => shown.has(l.above) && shown.has(l.below) && !folded.has(l.above),
     );
@@ -31,6 +44,25 @@ export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }
       drawn.map(arrow),
     );
     place(put(canvas, arrows, boxes.map(card)), { width, height });
+    natural = width;
+    scale();
+  }
+
+  function scale() {
+    const room = ruler.offsetWidth ? ruler.offsetWidth - SCROLLBAR : natural;
+    const fit = Math.min(1, Math.max(LEAST_FIT, room / natural));
+    canvas.style.zoom = zoom ?? fit;
+    view.classList.toggle("scaled", zoom !== null || fit < 1);
+  }
+
+  // What is in the middle of the pane stays there.
+  function zoomBy(factor) {
+    const old = +canvas.style.zoom;
+    const [x, y] = [pane.scrollLeft + pane.clientWidth / 2, pane.scrollTop + pane.clientHeight / 2];
+    zoom = factor && Math.min(2, Math.max(0.1, old * factor));
+    scale();
+    const grown = canvas.style.zoom / old;
+    pane.scrollTo(x * grown - pane.clientWidth / 2, y * grown - pane.clientHeight / 2);
   }
 
   function card(box) {
@@ -42,7 +74,10 @@ export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }
         "aria-pressed": box.id === chosen && "true",
         click: () => pick(box.id),
       },
-      h("strong", box.shownTitle),
+      h(
+        "strong",
+        box.lines.map((line) => h("span", line)),
+      ),
       box.shownNotes.map((note) => h("small", note)),
     );
     const element = h(
@@ -85,12 +120,44 @@ export function graph({ cards, edges, roots, upwards, foldable, chosen, choose }
     [...canvas.children]
       .find((each) => each.dataset.id === id)
       ?.querySelector(focused)
-      .focus();
+      .focus({ preventScroll: true });
   }
 
-  if (cards.length) draw();
-  requestAnimationFrame(() => (view.scrollLeft = (view.scrollWidth - view.clientWidth) / 2));
-  return view;
+  const widthAt = (most) =>
+    layOut(
+      cards.map((each) => measured(each, most)),
+      links,
+      roots,
+    ).width;
+  const room = Math.min(innerWidth, 1900);
+  const isWide = widthAt(LINE_LENGTHS[0]) > 1.25 * BESIDE_PANEL * room;
+  const length = LINE_LENGTHS.find((most) => widthAt(most) <= room) ?? LINE_LENGTHS.at(-1);
+  const control = (text, label, factor) =>
+    h("button", { "aria-label": label, title: label, click: () => zoomBy(factor) }, text);
+  const controls = h(
+    "div.zoom",
+    control("−", "Zoom out", 1 / ZOOM_STEP),
+    control("+", "Zoom in", ZOOM_STEP),
+    control("Fit", "Fit the width", null),
+  );
+  if (!cards.length) return view;
+  view.classList.toggle("wide", isWide);
+  draw();
+  new ResizeObserver(scale).observe(ruler);
+  return put(view, ruler, controls, pane);
+}
+
+// An agent goes by the last part of its name, unless another has the same.
+export function agentNames(names) {
+  const alike = Map.groupBy(new Set(names), lastName);
+  return (name) => (alike.get(lastName(name))?.length > 1 ? name : lastName(name));
+}
+
+// Brings the start of a panel into sight, and moves the page no further than that takes.
+export function reveal(panel) {
+  const { top, height } = panel.getBoundingClientRect();
+  const hidden = top + Math.min(Math.max(height, 200), 0.4 * innerHeight) - innerHeight;
+  scrollBy(0, top < 0 ? top - 10 : Math.max(0, hidden));
 }
 
 // One link for each ordered pair of cards.
@@ -118,20 +185,28 @@ function unfolded(cards, links, roots, folded) {
   return new Set(cards.map(({ id }) => id).filter((id) => open.has(id) || !all.has(id)));
 }
 
-function measured(card) {
-  // Names that share a prefix differ at the end.
-  const shownTitle =
-    card.title.length > TITLE_LENGTH ? `…${card.title.slice(1 - TITLE_LENGTH)}` : card.title;
+// Breaks a name after its dots, dashes and underscores, and anywhere if it must.
+function wrapped(name, length) {
+  const lines = [""];
+  for (const word of name.match(new RegExp(`[^._ -]{1,${length}}[._ -]?|.`, "gsu")) ?? []) {
+    if (lines.at(-1) && lines.at(-1).length + word.length > length) lines.push("");
+    lines[lines.length - 1] += word;
+  }
+  return lines;
+}
+
+function measured(card, length) {
+  const lines = wrapped(card.title, length);
   const shownNotes = card.notes.map((n) =>
     n.length > NOTE_LENGTH ? `${n.slice(0, NOTE_LENGTH - 1)}…` : n,
   );
-  const text = Math.max(shownTitle.length * 7.9, ...shownNotes.map((note) => note.length * 6.3));
+  const widths = [...lines.map((l) => l.length * 7.9), ...shownNotes.map((n) => n.length * 6.3)];
   return {
     ...card,
-    shownTitle,
+    lines,
     shownNotes,
-    width: Math.max(128, text + 24),
-    height: 28 + 15 * shownNotes.length,
+    width: Math.max(128, Math.max(...widths) + 20),
+    height: 11 + 17 * lines.length + 15 * shownNotes.length,
   };
 }
 
@@ -164,9 +239,9 @@ function arrow({ route, flipped, upwards, bases }) {
 function frames(boxes) {
   return [...new Set(boxes.map(({ group }) => group))].filter(Boolean).map((group) => {
     const members = boxes.filter((box) => box.group === group);
-    const x = Math.min(...members.map((box) => box.x - box.width / 2)) - 12;
+    const x = Math.min(...members.map((box) => box.x - box.width / 2)) - 7;
     const y = Math.min(...members.map((box) => box.y)) - 10;
-    const width = Math.max(...members.map((box) => box.x + box.width / 2)) + 12 - x;
+    const width = Math.max(...members.map((box) => box.x + box.width / 2)) + 7 - x;
     const height = Math.max(...members.map((box) => box.y + box.height)) + 10 - y;
     const inside = (box) =>
       Math.abs(box.x - x - width / 2) < (width + box.width) / 2 && box.y > y && box.y < y + height;

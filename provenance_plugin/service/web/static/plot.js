@@ -2,10 +2,11 @@
 
 import { h, link, put, select, svg } from "./dom.js";
 import { counted, moment, number, sum } from "./format.js";
-import { packingOf, pointsOf, seriesIn, withNeighbours } from "./samples.js";
+import { packingOf, pointsOf, seriesIn, thinned, withNeighbours } from "./samples.js";
 
 const MOST_STREAMS = 6;
 const MOST_DOTS = 600;
+const STRETCHES = 2000;
 const PAD = { left: 52, right: 14, top: 10, bottom: 24 };
 const SECOND = 1000;
 const EARLIEST_DATE = 1e11; // ms. Before 1973, a time counts from the start of a recording.
@@ -76,6 +77,7 @@ function figure(group, role, height) {
     const unit = marked.length && secondsSinceStart(marked[0].x) ? "seconds" : "UTC";
     readout.dataset.idle = `${note}${rest} Times are ${unit}, from ${source}.`;
     put(readout, readout.dataset.idle);
+    lines = lines.map((line) => ({ ...line, points: thinned(line.points, STRETCHES) }));
     draw();
   };
   put(
@@ -202,7 +204,7 @@ function path(points, x, y, onlyMarked) {
 }
 
 function axes(x, y, width, height) {
-  const least = (x.high - x.low) / Math.max(2, width / 130);
+  const least = (x.high - x.low) / Math.max(2, width / (x.high - x.low < 2 * SECOND ? 190 : 130));
   const day = TIME_STEPS.at(-1) * SECOND;
   const step =
     least < SECOND
@@ -233,7 +235,11 @@ function axes(x, y, width, height) {
         svg("line", { x1: x.to(time), x2: x.to(time), y1: PAD.top, y2: height - PAD.bottom + 4 }),
         svg(
           "text",
-          { x: Math.max(60, x.to(time)), y: height - 6, "text-anchor": "middle" },
+          {
+            x: Math.max(3.5 * timeLabel(time, i).length, x.to(time)),
+            y: height - 6,
+            "text-anchor": "middle",
+          },
           timeLabel(time, i),
         ),
       ]),

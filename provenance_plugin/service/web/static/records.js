@@ -1,8 +1,8 @@
-// Lists of records. A row opens to its whole value, and to the records one step further on.
+// A record's row, which opens to its value and to the records one step further on. And caveats.
 
 import { ask, rulesField } from "./api.js";
 import { callList } from "./calls.js";
-import { facts, h, later, link, notice, put } from "./dom.js";
+import { facts, h, later, notice } from "./dom.js";
 import {
   counted,
   fieldsOf,
@@ -15,14 +15,16 @@ import {
   short,
   spans,
 } from "./format.js";
+import { recordList } from "./list.js";
 import { Stream, streamsOf } from "./streams.js";
+import { viewLink, viewsOf } from "./subject.js";
 
 const SHOWN_NOTES = 3;
 const MOST_NOTES = 500;
 
-export const VIEWS = { why: "Why", impact: "Impact", verify: "Verify", whatif: "What if" };
+const SHOWN_FIELDS = 12;
 
-export function summary(record, fields) {
+export function summary(record, fields, isWhole = false) {
   if (record.missing) return h("span.muted", "not in Kafka");
   if (record.withheld) return h("span.muted", "withheld by the operator");
   const key = record.key != null && h("span.key", { title: "The key" }, short(record.key, 40));
@@ -32,10 +34,13 @@ export function summary(record, fields) {
       h("span.muted", `${number(record.value.bytes)} bytes `),
       short(record.value.start, 80),
     ];
-  if (!isObject(record.value)) return [key, short(record.value, 200)];
+  if (!isObject(record.value)) return [key, short(record.value, isWhole ? Infinity : 200)];
   const pair = ([name, value]) =>
-    h("span.pair", h("i", name.slice(0, 60)), " ", short(value, 48), " ");
-  return [key, fieldsOf(record.value, fields).slice(0, 12).map(pair)];
+    h("span.pair", h("i", name.slice(0, 60)), " ", short(value, isWhole ? Infinity : 48), " ");
+  const all = fieldsOf(record.value, fields);
+  const shown = isWhole ? all : all.slice(0, SHOWN_FIELDS);
+  const rest = all.length - shown.length;
+  return [key, shown.map(pair), rest > 0 && h("span.muted", counted(rest, "more field"))];
 }
 
 // `direction` is why or impact: which way the row leads when it is opened.
@@ -43,11 +48,7 @@ export function recordRow(record, direction, stream) {
   const elements = stream?.elements.get(record.offset);
   const head = h(
     "summary",
-    h(
-      "code.address",
-      { title: record.address },
-      stream ? record.offset : record.address.replace(/^[^:]*:/, ""),
-    ),
+    h("code.address", { title: record.address }, record.address.replace(/^[^:]*:/, "")),
     h(
       "span.value",
       record.aborted && h("span.tag.bad", { title: "Its transaction was aborted" }, "aborted"),
@@ -72,10 +73,6 @@ export function recordRow(record, direction, stream) {
   return row;
 }
 
-function viewLink(view, address) {
-  return h("a", { href: link(view, { record: address }) }, VIEWS[view]);
-}
-
 function opened(record, direction, elements, fields) {
   const shown = !record.missing && !record.withheld;
   return h(
@@ -83,7 +80,7 @@ function opened(record, direction, elements, fields) {
     h(
       "p.actions",
       h("code", record.address),
-      Object.keys(VIEWS).map((view) => viewLink(view, record.address)),
+      viewsOf({ record: record.address }).map(([, label, href]) => h("a", { href }, label)),
     ),
     facts({
       Key: record.key == null ? null : h("code", JSON.stringify(record.key)),
@@ -110,7 +107,10 @@ async function oneStep(address, direction) {
   });
   const gaps = answer.gaps.filter((gap) => gap.kind !== "depth");
   const calls = answer.external ?? [];
-  const notes = [caveats({ ...answer, gaps, assumptions: [] }), callList(calls)];
+  const notes = [
+    caveats({ ...answer, gaps, assumptions: [] }),
+    callList(calls, { isNested: true }),
+  ];
   const channels = answer.nodes.filter(
     (node) => node.kind === "channel" && !answer.roots.includes(node.id),
   );
@@ -127,7 +127,8 @@ async function oneStep(address, direction) {
   const section = (stream) => {
     const edges = answer.edges.filter((edge) => edge[near] === stream.name);
     const pes = answer.nodes.filter((node) => edges.some((edge) => edge[far] === node.id));
-    const agents = pes.map(({ pe, lost }) => (lost ? pe : lastName(pe))).join(" and ") || "an agent";
+    const agents =
+      pes.map(({ pe, lost }) => (lost ? pe : lastName(pe))).join(" and ") || "an agent";
     const heading = `${verb} ${agents}${direction === "why" ? " from" : ", to"} ${counted(stream.count, "record")} of ${stream.name} `;
     const bases = [...new Set(edges.map((edge) => edge.basis))];
     return [
@@ -136,7 +137,7 @@ async function oneStep(address, direction) {
         heading,
         bases.map((basis) => h("span.tag", basis)),
       ),
-      recordList(stream, direction, 5),
+      recordList([stream], (record) => recordRow(record, direction, stream), 5).list,
     ];
   };
   const rest = streams.length - 20;
@@ -145,32 +146,6 @@ async function oneStep(address, direction) {
     streams.slice(0, 20).map(section),
     rest > 0 && h("p.muted", `${counted(rest, "more partition")}: see the whole answer.`),
   ];
-}
-
-export function recordList(stream, direction, pageSize) {
-  const list = h("div.records");
-  const pages = Math.ceil(stream.count / pageSize);
-  const show = (page) => {
-    const offsets = stream.slice(page * pageSize, pageSize);
-    const rows = later("Reading the records…", async () =>
-      (await stream.load(offsets)).map((record) => recordRow(record, direction, stream)),
-    );
-    const go = (label, to) => h("button", { disabled: to === page, click: () => show(to) }, label);
-    const from = page * pageSize;
-    const pager = h(
-      "nav.pager",
-      h("span", `${number(from + 1)}–${number(from + offsets.length)} of ${number(stream.count)}`),
-      [
-        go("First", 0),
-        go("Back", Math.max(0, page - 1)),
-        go("Next", Math.min(pages - 1, page + 1)),
-        go("Last", pages - 1),
-      ],
-    );
-    put(list, rows, pages > 1 && pager);
-  };
-  show(0);
-  return list;
 }
 
 // The first few of a list, and the rest behind a count.
@@ -210,8 +185,8 @@ export function caveats(answer) {
         gap.ranges && ` Offsets: ${spans(gap.ranges)}.`,
       ),
     ),
-    ...answer.warnings.map((warning) => notice("warning", h("strong", "Warning"), warning)),
-    ...(answer.pending ?? []).map((entry) =>
+    ...(answer.warnings ?? []).map((warning) => notice("warning", h("strong", "Warning"), warning)),
+    ...firstFew(answer.pending ?? [], "wait", (entry) =>
       notice("warning", h("strong", "Not finished"), pending(entry)),
     ),
     ...firstFew(answer.widened_by ?? [], "reason", located("wider", "Wider because")),

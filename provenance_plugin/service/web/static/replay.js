@@ -1,12 +1,15 @@
-// Verify and what-if. Both need `serve -A`, and say so themselves where it is missing.
+// Verify, what-if and backtest. They need `serve -A`, and say so themselves where it is missing.
 
 import { ask, recordAt } from "./api.js";
+import { changes } from "./changes.js";
 import { facts, h, later, link, notice, put, verdict } from "./dom.js";
-import { counted, isCut, lastName, number, parseJson, pretty, sum } from "./format.js";
-import { caveats, summary } from "./records.js";
+import { counted, isCut, number, parseJson, pretty, sum } from "./format.js";
+import { caveats } from "./records.js";
+import { isSelection, recordOf, selectionOf } from "./subject.js";
+import { go, isOn } from "./view.js";
 
-export async function verifyView(_, { record }) {
-  const answer = await ask({ kind: "verify", record });
+export async function verifyView({ parameters }) {
+  const answer = await ask({ kind: "verify", record: recordOf(parameters) });
   const { difference } = answer;
   const [kind, headline] = answer.verified
     ? ["good", "Verified"]
@@ -47,7 +50,26 @@ export async function verifyView(_, { record }) {
   ];
 }
 
-export async function whatIfView(_, { record, value, drop }) {
+function selectedIn({ selected }) {
+  const ranges = selected.flatMap((entry) => entry.ranges);
+  return counted(sum(ranges.map(([first, last]) => last - first + 1)), "selected record");
+}
+
+export async function backtestView({ parameters, topology, report }) {
+  const answer = await ask({ kind: "backtest", ...selectionOf(parameters) }, report);
+  const code = `the code of ${topology.replays} that this service was started with`;
+  return [
+    changes(answer, `From the ${selectedIn(answer)}`),
+    h("p.muted", `This ran ${code}, from the state that the app really had. Nothing was sent.`),
+  ];
+}
+
+export async function whatIfView({ parameters, report }) {
+  if (isSelection(parameters)) {
+    const answer = await ask({ kind: "whatif", ...selectionOf(parameters), drop: true }, report);
+    return changes(answer, `Without the ${selectedIn(answer)}`);
+  }
+  const [record, { value }, drop] = [recordOf(parameters), parameters, isOn(parameters.drop)];
   const original = await recordAt(record);
   const known = original && "value" in original && !isCut(original.value);
   const editor = h("textarea", {
@@ -59,7 +81,7 @@ export async function whatIfView(_, { record, value, drop }) {
   const problem = h("div");
   const correct = () => {
     try {
-      location.hash = link("whatif", { record, value: JSON.stringify(parseJson(editor.value)) });
+      go(link("whatif", { record, value: JSON.stringify(parseJson(editor.value)) }));
     } catch (error) {
       put(problem, notice("error", `That is not JSON. ${error.message}`));
     }
@@ -76,55 +98,10 @@ export async function whatIfView(_, { record, value, drop }) {
       h("a.button", { href: link("whatif", { record, drop: 1 }) }, "Replay without it"),
     ),
   );
-  const replay = async () =>
-    changes(
-      await ask({
-        kind: "whatif",
-        record,
-        ...(drop ? { drop: true } : { value: parseJson(value) }),
-      }),
-      drop,
-    );
-  return h("div.columns", form, (drop || value) && later("Replaying…", replay));
-}
-
-function changes(answer, dropped) {
-  const counts = Object.entries(answer.counts ?? {}).filter(([, count]) => count > 0);
-  const total = sum(counts.map(([, count]) => count));
-  const listed = counts.map(([change, count]) => `${number(count)} ${change}`).join(", ");
-  const detail = `${dropped ? "Without the record" : "With this value"}${listed && `: ${listed}`}. ${counted(answer.steps ?? 0, "step")} replayed.`;
-  const headline = total ? `${counted(total, "output")} would differ` : "No output would differ";
-  const row = ({ change, topic, partition, offset, pe, inner, before, after }) => {
-    const address = `${topic}:${partition}:${offset}`;
-    return h(
-      "div.change",
-      h(
-        "div.row",
-        h(`span.tag.${change}`, change),
-        offset == null
-          ? h("code", topic)
-          : h("a", { href: link("why", { record: address }) }, h("code", address)),
-        h("span.muted", `by ${lastName(pe)}${inner ? ", inside the group" : ""}`),
-      ),
-      facts({
-        Was: before && h("span.value", summary(before)),
-        "Would be": after && h("span.value", summary(after)),
-      }),
-    );
+  const replay = async () => {
+    const change = drop ? { drop } : { value: parseJson(value) };
+    const answer = await ask({ kind: "whatif", record, ...change });
+    return changes(answer, drop ? "Without the record" : "With this value");
   };
-  const rows = answer.changes ?? [];
-  return [
-    answer.status === "complete"
-      ? verdict("good", headline, detail)
-      : verdict("partial", "Partial", `Replay did not finish, so more may differ: see the gaps below. ${detail}`),
-    caveats(answer),
-    answer.ignored?.length > 0 && h("p.muted", `Not compared: ${answer.ignored.join(", ")}.`),
-    rows.length > 0 &&
-      h(
-        "section.panel",
-        rows.map(row),
-        answer.truncated &&
-          h("p.muted", `Only the first ${number(rows.length)} changes are listed.`),
-      ),
-  ];
+  return h("div.columns", form, (drop || Boolean(value)) && later("Replaying…", replay));
 }

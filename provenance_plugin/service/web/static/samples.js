@@ -6,10 +6,12 @@ import { fieldsOf, isCut, isObject, numberOf } from "./format.js";
 const MOST_RECORDS = 400;
 const MOST_SCATTERED = 100; // each may cost the service a fetch of its own
 const MOST_SEARCHED = 5000;
+// Within these every record is read, since a spike can fall between samples.
+const WHOLE = { records: 20_000, bytes: 8e6, span: 200_000, scattered: 2000 };
 const TIME_NAME = /^(ts|time|timestamp)$|_(at|ts|time)$/i;
 const ISO_TIME = /^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?$/;
 
-// The stream's records, or an even sample of them, among their neighbours with the same keys.
+// The stream's records, or an even sample of too many, among their neighbours with the same keys.
 export async function withNeighbours(stream) {
   const [first, last] = [stream.at(0), stream.at(stream.count - 1)];
   const span = last - first + 1;
@@ -23,13 +25,20 @@ export async function withNeighbours(stream) {
   const indexes = Array.from({ length: taken }, (_, i) =>
     Math.round((i * (stream.count - 1)) / Math.max(1, taken - 1)),
   );
-  const own = (await stream.load(indexes.map((index) => stream.at(index)))).filter(
-    (record) => "value" in record,
-  );
+  let loaded = await stream.load(indexes.map((index) => stream.at(index)));
+  const bytes = (JSON.stringify(loaded).length / taken) * stream.count;
+  const limit = span <= WHOLE.span ? WHOLE.records : WHOLE.scattered;
+  const sampled = taken < stream.count && (stream.count > limit || bytes > WHOLE.bytes);
+  if (taken < stream.count && !sampled) loaded = await stream.load(stream.slice(0, stream.count));
+  const own = loaded.filter((record) => "value" in record);
   const keys = new Set(own.map((record) => JSON.stringify(record.key)));
-  const sampled = taken < stream.count;
   let near = [];
-  if (own.length && !sampled && !stream.node?.replayed && !stream.topic.startsWith("@")) {
+  if (
+    own.length &&
+    taken === stream.count &&
+    !stream.node?.replayed &&
+    !stream.topic.startsWith("@")
+  ) {
     const searchable = keys.size === 1 && typeof own[0].key === "string" && span <= MOST_SEARCHED;
     if (searchable) near = await recordsAt(stream, around, own[0].key);
     else if (span <= MOST_RECORDS) near = await recordsAt(stream, around);
@@ -114,6 +123,22 @@ export function pointsOf({ stream, records }, packing, clock, path) {
   return [...lines.values()]
     .filter((line) => line.length)
     .map((line) => line.sort((a, b) => a.x - b.x));
+}
+
+// Keeps the highest and the lowest point of each stretch, so that no spike is lost.
+export function thinned(points, stretches) {
+  const size = Math.ceil(points.length / stretches);
+  if (size <= 2) return points;
+  const kept = [];
+  for (let at = 0; at < points.length; at += size) {
+    const stretch = points.slice(at, at + size);
+    const ends = [...Map.groupBy(stretch, ({ marked }) => marked).values()].flatMap((alike) => [
+      alike.reduce((best, point) => (point.y > best.y ? point : best)),
+      alike.reduce((best, point) => (point.y < best.y ? point : best)),
+    ]);
+    kept.push(...stretch.filter((point) => ends.includes(point)));
+  }
+  return kept;
 }
 
 // From ISO 8601, in UTC unless it says otherwise, or from seconds. Very large numbers are ms.

@@ -1,6 +1,7 @@
 // The records that an answer names on one partition. There may be millions, so they stay ranges.
 
-import { recordsAt, remade } from "./api.js";
+import { recordsWith, remade } from "./api.js";
+import { link } from "./dom.js";
 
 const MOST_REMADE = 10; // each is a query of its own
 
@@ -44,6 +45,26 @@ export class Stream {
     return Array.from({ length: Math.min(length, this.count - from) }, (_, i) => this.at(from + i));
   }
 
+  ranges(most) {
+    const length = Math.min(most, this.before.length);
+    return Array.from({ length }, (_, i) => this.bounds.slice(2 * i, 2 * i + 2));
+  }
+
+  filter(holds) {
+    const bounds = [];
+    for (const offset of this.slice(0, this.count).filter(holds)) {
+      if (bounds.at(-1) === offset - 1) bounds[bounds.length - 1] = offset;
+      else bounds.push(offset, offset);
+    }
+    return new Stream({ topic: this.topic, partition: this.partition }, bounds);
+  }
+
+  // To these records, as a selection.
+  link() {
+    const named = ([first, last]) => `${this.name}:${first}${last > first ? `-${last}` : ""}`;
+    return link("select", { records: this.ranges(Infinity).map(named).join(" ") });
+  }
+
   // A record for each offset. One that Kafka no longer has is `missing`.
   async load(offsets) {
     const known = new Map((this.node?.records ?? []).map((record) => [record.offset, record]));
@@ -51,10 +72,7 @@ export class Stream {
     // Where the service could read none, the topic may have been made again, with other records.
     const gone = this.node?.records?.length === 0;
     if (wanted.length && !gone && !this.topic.startsWith("@")) {
-      const found = await recordsAt(
-        this,
-        wanted.map((offset) => [offset, offset]),
-      );
+      const found = await recordsWith({ topic: this.topic, partition: this.partition }, wanted);
       for (const record of found) known.set(record.offset, record);
     }
     const lacking = offsets.filter((offset) => !known.has(offset));
@@ -87,7 +105,7 @@ export async function streamsOf(answer) {
   return streams;
 }
 
-async function joined(entries, nodes) {
+export async function joined(entries, nodes) {
   const pieces = new Map();
   for (const entry of entries) {
     const name = `${entry.topic}:${entry.partition}`;

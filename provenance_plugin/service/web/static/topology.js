@@ -1,26 +1,28 @@
-// The first page: the live topology, and the search for a record.
+// The first page: the live topology, with a topic's latest records beside it.
 
-import { ask } from "./api.js";
-import { facts, h, later, link, notice, put, select } from "./dom.js";
-import { counted, jsonOrText, lastName, moment, namedAt, sum } from "./format.js";
-import { graph } from "./graph.js";
-import { caveats, recordRow } from "./records.js";
+import { askTopology, kafkaFault } from "./api.js";
+import { cellForm } from "./cells.js";
+import { facts, h, link, notice, put } from "./dom.js";
+import { findPanel } from "./find.js";
+import { choice } from "./forms.js";
+import { counted, moment, namedAt, sum } from "./format.js";
+import { agentNames, graph, reveal } from "./graph.js";
 
 const REFRESH_MS = 3000;
-const FIRST_FOUND = 20;
-const MOST_FOUND = 500;
 const CALL_MODES = { names: "By name", values: "With their values", off: "No" };
 
 export async function topologyView(parameters, left) {
   const [health, drawing, about, search] = [h("div.health"), h("div"), h("div"), h("div")];
-  let [shape, chosen] = [null, null];
-  const show = (answer) => {
+  let [shape, chosen, fault, latest] = [null, null, null, null];
+  const showHealth = ({ apps, journal }) =>
     put(
       health,
-      answer.apps.map(appHealth),
-      answer.journal.skipped > 0 &&
-        notice("gap", `${counted(answer.journal.skipped, "journal record")} could not be read.`),
+      fault && notice("error", h("strong", "Kafka cannot be reached"), fault),
+      apps.map((app) => (fault ? h("span.app", h("strong", app.app)) : appHealth(app))),
+      journal.skipped > 0 &&
+        notice("gap", `${counted(journal.skipped, "journal record")} could not be read.`),
     );
+  const show = (answer) => {
     const drawn = cardsOf(answer.apps);
     if (shape === JSON.stringify(drawn)) return;
     shape = JSON.stringify(drawn);
@@ -32,47 +34,60 @@ export async function topologyView(parameters, left) {
       topics.find(({ id }) => !next(id).length) ??
       topics.find(({ id }) => !next(id).flatMap(next).length) ?? // its readers only call
       topics[0];
-    const topic = parameters.topic ?? final?.title;
-    chosen ??= `topic:${topic}`;
+    const names = topics.map(({ title }) => title);
+    const list = () => put(search, findPanel(answer, names, parameters));
+    parameters = { ...parameters, topic: parameters.topic ?? final?.title };
+    chosen ??= parameters.agent ? `pe:${parameters.agent}` : `topic:${parameters.topic}`;
+    const describe = (card) => put(about, card?.about && h("section.panel.about", card.about()));
     const choose = (card) => {
       chosen = card.id;
-      if (topics.includes(card) && card.title !== topic)
-        location.hash = link("find", { topic: card.title });
-      else put(about, card.about && h("section.panel", card.about()));
+      const isTopic = topics.includes(card);
+      if (isTopic) parameters = { topic: card.title };
+      const agent = card.about && card.id.slice("pe:".length);
+      history.pushState(null, "", link("find", { ...parameters, agent }));
+      describe(card);
+      reveal(isTopic ? list() : about);
     };
-    const groups = answer.apps
-      .flatMap(groupsOf)
-      .map((group) => h("div.group", h("h4", `Group ${group.name}`), h("pre", group.rule)));
+    if (!about.firstChild) describe(drawn.cards.find(({ id }) => id === chosen));
     put(
       drawing,
       answer.apps.length
-        ? [graph({ ...drawn, chosen, choose }), groups]
+        ? [graph({ ...drawn, chosen, choose }), answer.apps.flatMap(groupsOf).map(aboutGroup)]
         : h("p.muted", "No app has been captured yet. Start a worker with FAUST_PROVENANCE=1."),
     );
     // What someone is typing stays, when a new app comes.
-    if (topic && !search.contains(document.activeElement))
-      put(
-        search,
-        searchPanel(
-          topics.map(({ title }) => title),
-          { ...parameters, topic },
-        ),
-      );
+    if (parameters.topic && !search.contains(document.activeElement)) list();
   };
   const refresh = async () => {
     try {
-      if (!document.hidden || shape === null) show(await ask({ kind: "topology" }));
+      if (document.hidden && shape !== null) return;
+      showHealth((latest = await askTopology()));
+      show(latest);
     } catch (error) {
+      latest = null;
       put(health, notice("error", error.message));
     }
-    setTimeout(() => left.aborted || refresh(), REFRESH_MS);
+  };
+  // Without Kafka the journal falls silent, just as it does without workers.
+  const keepUp = async () => {
+    if (latest && !document.hidden) {
+      fault = await kafkaFault().catch(() => null);
+      showHealth(latest);
+    }
+    setTimeout(() => left.aborted || refresh().then(keepUp), REFRESH_MS);
   };
   await refresh();
+  keepUp();
   return [
     h("h1", "Topology"),
     health,
-    h("div.columns", h("section.panel", drawing), h("div", about, search)),
+    h("div.columns", h("section.panel", drawing), h("div.side", about, search)),
   ];
+}
+
+function aboutGroup({ name, members, discard, rule }) {
+  const about = facts({ Members: members, Discards: discard });
+  return h("div.group", h("h4", `Group ${name}`), about, rule ? h("pre", rule) : null);
 }
 
 function groupsOf(app) {
@@ -97,6 +112,7 @@ function appHealth({ app, runs }) {
 
 function cardsOf(apps) {
   const [cards, edges] = [new Map(), []];
+  const nameOf = agentNames(apps.flatMap(({ pes }) => pes.map(({ name }) => name)));
   for (const app of apps) {
     const groups = groupsOf(app);
     const topic = (name) => {
@@ -127,7 +143,7 @@ function cardsOf(apps) {
       cards.set(id, {
         id,
         kind: "agent",
-        title: lastName(pe.name),
+        title: nameOf(pe.name),
         fullTitle: pe.name,
         notes: notes.filter(Boolean),
         group,
@@ -147,11 +163,6 @@ function cardsOf(apps) {
 function aboutPe(app, pe) {
   const rules = (app.declared.rules?.rules ?? []).filter((rule) => rule.pe === pe.name);
   const place = (thing) => `${namedAt(thing)}: ${thing.reason}`;
-  const table = select(
-    "Table",
-    pe.tables.map((name) => [name, name]),
-  );
-  const cell = (fields) => link("why", { app: app.app, table: table.value, ...fields });
   return [
     h("h2", pe.name),
     facts({
@@ -166,72 +177,6 @@ function aboutPe(app, pe) {
       Untraced: pe.opaque.map(place),
       "Untraced writes": pe.sinks.map(place),
     }),
-    pe.tables.length > 0 &&
-      keyForm(field("Table", table), "Time, for a window", {}, "Why this cell?", cell),
+    pe.tables.length > 0 && cellForm({ app: app.app }, choice("Table", "table", pe.tables)),
   ];
-}
-
-function field(label, control) {
-  return h("label", h("span", label), control);
-}
-
-function keyForm(first, timeLabel, { key, time }, action, target) {
-  const submit = (event) => {
-    event.preventDefault();
-    const hash = target(Object.fromEntries(new FormData(event.target)));
-    if (hash === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
-    else location.hash = hash;
-  };
-  const input = (name, value, placeholder) =>
-    h("input", { name, value, placeholder, autocomplete: "off", spellcheck: "false" });
-  return h(
-    "form.fields",
-    { submit },
-    first,
-    field("Key", input("key", key, "JSON, or plain text")),
-    field(timeLabel, input("time", time, "2026-03-01 14:30")),
-    h("button.primary", action),
-  );
-}
-
-function searchPanel(topics, { topic, key, time }) {
-  const choice = select(
-    "Topic",
-    topics.map((name) => [name, name]),
-    topic,
-  );
-  const results = h("div");
-  const search = (limit) =>
-    put(
-      results,
-      later("Searching…", () => found(limit)),
-    );
-  const found = async (limit) => {
-    const answer = await ask({
-      kind: "find",
-      topic,
-      key: key && jsonOrText(key),
-      time,
-      limit,
-      timeout: 0,
-    });
-    const rows = answer.records.toReversed().map((record) => recordRow(record, "why"));
-    const more =
-      limit < MOST_FOUND
-        ? h("button", { click: () => search(limit * 5) }, "Show more")
-        : "Give a time, to go further back.";
-    return [
-      caveats(answer),
-      rows.length ? h("div.records", rows) : h("p.muted", `${topic} has no such record.`),
-      rows.length === limit && h("nav.pager", h("span", `The latest ${limit}`), more),
-    ];
-  };
-  return h(
-    "section.panel",
-    h("h2", "Find a record"),
-    keyForm(field("Topic", choice), "At or before (UTC)", { key, time }, "Search", (fields) =>
-      link("find", { topic: choice.value, ...fields }),
-    ),
-    search(FIRST_FOUND),
-  );
 }
