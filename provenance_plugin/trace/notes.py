@@ -214,9 +214,9 @@ def trusted_ownership(lineage: Lineage, app: str) -> None:
 
 def trusted_absence(lineage: Lineage, app: str) -> None:
     lineage.assume(
-        "ownership",
-        f"No worker of {app} that the journal lacks has read the record again, as one would "
-        "after its consumer group's offsets were reset.",
+        "no_reset",
+        f"No worker of {app} that the journal lacks has put the record into its state again, as "
+        "one would after its consumer group's offsets were reset.",
         app=app,
     )
 

@@ -227,9 +227,9 @@ class _Tracer:
         is_held = influence.is_held or affected.is_selectable or is_stored
         is_held |= bool(forward.ledger.live_readers)
         self._effects = Effects([], [], influence.cells(), is_held, affected)
-        # A live worker would know of any other that had its partitions.
-        for account in () if is_held or lineage.pending else forward.ledger.accounts:
-            if not account.live:
+        # A live worker that has recovered would know of any other that had its partitions.
+        for account in forward.ledger.accounts:
+            if not any(each.is_recovered for run in account.live for each in run.assignments):
                 notes.trusted_absence(lineage, account.app)
 
     def result(self) -> TraceResult:

@@ -168,9 +168,11 @@ class Check:
             for entry in self.answer["external"]
         )
 
-    def _broke_assumption(self, fact):
-        oracle = self.oracle
-        if self.assumes_ownership and oracle.broke_ownership(fact):
+    def _broke_assumption(self, fact, kind):
+        """`no_reset` excuses only state, and never a record that is missing."""
+        oracle, is_state = self.oracle, kind in ("live cell", "settled")
+        is_reset = is_state and any(each == "no_reset" for each, _, _ in self.assumed)
+        if (self.assumes_ownership or is_reset) and oracle.broke_ownership(fact):
             return True
         return not self.assumed.isdisjoint(oracle.broken_by_calls(fact))
 
@@ -181,7 +183,7 @@ class Check:
         if path and self.assumed:
             verdict.broken.update(*(f.step.broke for f in path if oracle.broke_ownership(f)))
             path = oracle.path(
-                source, target, self.rules, lambda f: is_late(f) or self._broke_assumption(f)
+                source, target, self.rules, lambda f: is_late(f) or self._broke_assumption(f, kind)
             )
             verdict.excused += not path
         if path:

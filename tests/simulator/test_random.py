@@ -61,6 +61,7 @@ def test_most_impacts_are_complete_while_workers_run(tally):
         pytest.param(1093128, id="a journal from before a group's reset arrives after it"),
         pytest.param(1095335, id="a rule's history lies in the journal of a live run that is late"),
         pytest.param(1115710, id="a late generation from before a reset could follow the new one"),
+        pytest.param(1121024, id="the only live worker has not recovered since an unknown one ran"),
     ],
 )
 def test_a_rare_history(seed):

@@ -49,7 +49,9 @@ def test_the_impact_of_a_selection_is_the_union_of_its_records_impacts(first):
             compared += 1
             assert addresses(together) == united(singles, "derived"), seed
             assert live_cells(together) == live_cells(*singles), seed
-        is_lossless = not any(a["gaps"] or a["assumptions"] or a["doubtful"] for a in singles)
+        is_lossless = not any(a["gaps"] or a["doubtful"] for a in singles) and all(
+            each["kind"] == "no_reset" for a in singles for each in a["assumptions"]
+        )
         assert not is_lossless or addresses(together) == united(singles, "derived"), seed
     assert compared > 3
 

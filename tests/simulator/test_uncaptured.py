@@ -134,7 +134,7 @@ def test_a_worker_without_capture_reads_an_old_record_again_into_a_variable():
     world.start(is_captured=False)
     world.run(1)
     answer = examined(world).impact(record).answer
-    assert not answer["settled"] or "ownership" in [each["kind"] for each in answer["assumptions"]]
+    assert not answer["settled"] or "no_reset" in [each["kind"] for each in answer["assumptions"]]
 
 
 def test_the_first_worker_has_no_capture_and_keeps_a_partition_and_its_variable():

@@ -32,7 +32,8 @@ def test_constants_and_library_calls_are_assumptions():
     output = add(history, "ann", ops.WRITE)
     history.seal(closed=True)
     for answer in (history.ask("why", output), history.ask("impact", ("in", 0, 0))):
-        found = [(a["kind"], a["name"], a["file"], a["line"]) for a in answer["assumptions"]]
+        in_code = [each for each in answer["assumptions"] if each["kind"] != "no_reset"]
+        found = [(a["kind"], a["name"], a["file"], a["line"]) for a in in_code]
         assert found == [("constant", "model", "app.py", 3), ("pure_call", "np.mean", "app.py", 9)]
         assert (answer["exact"], answer["widened_by"]) == (True, [])
 
