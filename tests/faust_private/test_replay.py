@@ -57,10 +57,11 @@ async def test_a_frozen_rocksdb_table_stays_as_it_was_and_lets_go_of_its_lock(ap
         list(cut)
 
 
-async def test_stand_in_stores_keep_partitions_apart_and_write_no_changelog(app):
+async def test_stand_in_stores_keep_partitions_apart_and_write_no_changelog(app, time_machine):
+    time_machine.move_to(55.0, tick=False)
     plain, sets = app.Table("plain", default=int), app.SetTable("sets")
     windowed = app.Table("windowed", default=int).tumbling(10, expires=10)
-    replay.detach(app, object(), lambda: 55.0)
+    replay.detach(app, object())
     replay.use_partitions(plain, lambda _: RestoredPartition(None, bytes.fromhex), [0, 1])
     replay.use_memory(sets), replay.use_memory(windowed.table)
     assert windowed.table._relative_now() == 55.0
@@ -82,7 +83,7 @@ async def test_an_agent_runs_with_its_sinks_and_no_worker(app):
         async for number in stream:
             yield 2 * number
 
-    replay.detach(app, object(), float)
+    replay.detach(app, object())
     task = asyncio.create_task(replay.run_agent(double))
     stream = app.stream(channel)
     replay.collect_passively(stream, lambda value: collected.put_nowait(value) or value)

@@ -59,7 +59,7 @@ class Bench:
         with imported(folder, text) as module:
             app, sealed = module.app, []
             app.finalize()
-            replay.detach(app, SimpleNamespace(), lambda: 0.0)
+            replay.detach(app, SimpleNamespace())
             self.survey = survey_app(app)
             capture = Capture(app, self.survey.pes, dict, sealed.append)
             capture.follow(self.survey.flows)

@@ -16,7 +16,7 @@ from typing import Any
 import faust
 
 from provenance_plugin.analysis import roots
-from provenance_plugin.analysis.flow import calls, heap
+from provenance_plugin.analysis.flow import heap, inlining
 from provenance_plugin.analysis.flow.arguments import Arguments
 from provenance_plugin.analysis.flow.groups import Flow, Placement
 from provenance_plugin.analysis.flow.live import LiveObjects
@@ -85,7 +85,7 @@ def _run(at: Reading, function: Any, pe: PE, pes: list[PE]) -> str:
     if not live.own.function(function):
         function = roots.innermost(function)
     at.entry = root = live.root(function)
-    if not live.own.function(function) or (frame := calls.frame_of(at, root, None)) is None:
+    if not live.own.function(function) or (frame := inlining.frame_of(at, root, None)) is None:
         return "has no source that can be read"
     node = frame.scope.function
     at.frames.append(frame)
@@ -98,7 +98,7 @@ def _run(at: Reading, function: Any, pe: PE, pes: list[PE]) -> str:
         given = value_of(at.event) | value_of(at.shared, VARIABLES)
         at.event.has_fields = False
     at.frames.pop()
-    calls.run(at, frame, root, Arguments(spread=given))
+    inlining.run(at, frame, root, Arguments(spread=given))
     return "calls itself" * at.is_recursive
 
 
@@ -159,10 +159,10 @@ def _is_inert(live: LiveObjects, function: FunctionType, may_change_first: bool)
     at.is_in_step, root = True, live.root(function)
     first, rest = (Root(Kind.DATA, is_of_step=True) for _ in range(2))
     try:
-        frame = calls.frame_of(at, root, None)
+        frame = inlining.frame_of(at, root, None)
         if frame is None or frame.scope.is_generator:
             return False
-        result = calls.run(at, frame, root, Arguments([value_of(first)], spread=value_of(rest)))
+        result = inlining.run(at, frame, root, Arguments([value_of(first)], spread=value_of(rest)))
         at.frames.append(frame)
         result = heap.whole(at, frame.scope.function, result | value_of(first))
     except (TooLongError, RecursionError):

@@ -1,10 +1,9 @@
-"""Calls: into the app's own functions, which are read in place, and on to everything else."""
+"""Calls: finds what each may call, and hands it to the part that knows that kind of thing."""
 
 import ast
 from dataclasses import replace
-from itertools import pairwise
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 from provenance_plugin.analysis import client_types, library, peek, source
 from provenance_plugin.analysis.flow import (
@@ -12,14 +11,14 @@ from provenance_plugin.analysis.flow import (
     expressions,
     framework,
     heap,
+    inlining,
     library_calls,
     names,
-    statements,
     tables,
 )
 from provenance_plugin.analysis.flow.arguments import Arguments
 from provenance_plugin.analysis.flow.live import as_method
-from provenance_plugin.analysis.flow.reading import CALL_RANK, Frame, Reading
+from provenance_plugin.analysis.flow.reading import CALL_RANK, Reading
 from provenance_plugin.analysis.flow.values import (
     ANY_DEPTH,
     ANY_FIELD,
@@ -27,19 +26,11 @@ from provenance_plugin.analysis.flow.values import (
     Place,
     Root,
     Value,
-    joined,
     value_of,
 )
 from provenance_plugin.analysis.kinds import FAUST, Kind
 
 CALLABLE = (Kind.FUNCTION, Kind.BOUND, Kind.PARTIAL, Kind.LIBRARY)
-_MOST_DEPTH = 12
-
-
-class Closure(NamedTuple):
-    node: source.FunctionNode
-    frame: Frame
-    comprehensions: tuple[ast.AST, ...]
 
 
 def evaluate(at: Reading, node: ast.Call, *, is_consumed: bool) -> Value:
@@ -99,11 +90,11 @@ def call(at: Reading, node: ast.AST, callee: Value, given: Arguments) -> Value:
 def _call(at: Reading, node: ast.AST, root: Root, given: Arguments) -> Value:
     thing = root.thing
     if root.kind is Kind.FUNCTION:
-        return inline(at, node, root, given)
+        return inlining.inline(at, node, root, given)
     if root.kind is Kind.BOUND and root.is_live:
         owner = heap.live_value(at, node, thing.__self__)
         if at.live.own.function(thing.__func__):
-            return inline(at, node, at.live.root(thing.__func__), given.after(owner))
+            return inlining.inline(at, node, at.live.root(thing.__func__), given.after(owner))
         return method(at, node, owner, thing.__func__.__name__, given)
     if root.kind is Kind.PARTIAL:
         fixed = [heap.live_value(at, node, each) for each in thing.args]
@@ -205,7 +196,7 @@ def _member(
         given = given.after(value_of(at.live.root(cls) if cls else at.make(node, Kind.BOUND)))
     elif type(member) is not staticmethod and owner is not None:
         given = given.after(owner)
-    return inline(at, node, at.live.root(function), given)
+    return inlining.inline(at, node, at.live.root(function), given)
 
 
 def _classes(at: Reading, owner: Value, name: str) -> list[type]:
@@ -273,116 +264,16 @@ def _construct(at: Reading, node: ast.AST, cls: type, given: Arguments) -> Value
         if at.live.contents(base).is_changed:
             heap.put(at, root, (ANY_DEPTH,), heap.shared(at, node))
     if at.live.own.function(initialiser := peek.lookup(cls, "__init__")):
-        inline(at, node, at.live.root(initialiser), given.after(made))
+        inlining.inline(at, node, at.live.root(initialiser), given.after(made))
         return made
     # A base of a library's may convert what it is given, or refuse it.
     heap.put(at, root, (ANY_FIELD if root.has_fields else ANY_DEPTH,), given.every())
     at.may_raise(heap.taint_of(at, node, made) if at.trying else 0)
     if at.live.own.function(after := peek.lookup(cls, "__post_init__")):
-        inline(at, node, at.live.root(after), Arguments([made], spread=given.every()))
+        inlining.inline(at, node, at.live.root(after), Arguments([made], spread=given.every()))
     elif at.live.acts_unseen(cls, is_made_unseen=True):
         at.give_up(node, heap.acts_unseen(cls))
     return made
-
-
-def define(at: Reading, node: source.FunctionNode) -> Value:
-    within = tuple(each for each, _ in at.frame.comprehensions)
-    root = at.make(node, Kind.FUNCTION, Closure(node, at.frame, within))
-    defaults = [*node.args.defaults, *node.args.kw_defaults]
-    heap.put(at, root, (ANY_DEPTH,), joined(expressions.evaluate(at, each) for each in defaults))
-    return value_of(root)
-
-
-def inline(at: Reading, node: ast.AST, root: Root, given: Arguments) -> Value:
-    every = given.every() | value_of(root)
-    frame = frame_of(at, root, node)
-    if frame is None:
-        return unread(at, node, every, "calls a function whose source cannot be read")
-    function = frame.scope.function
-    name = getattr(function, "name", "a lambda")
-    if frame.scope.is_generator:
-        reason = f"calls {name}, a generator, which may run at any time"
-        return unread(at, node, every, reason, for_good=not at.is_in_step)
-    if function is at.frames[0].scope.function:
-        at.is_recursive = True
-    if isinstance(function, ast.AsyncFunctionDef) and not given.is_awaited:
-        return unread(at, node, every, f"calls {name} and does not await it at once")
-    if len(at.frames) > _MOST_DEPTH or any(f.scope is frame.scope for f in at.frames):
-        return unread(at, node, every, f"calls {name} within itself, or too deep")
-    return run(at, frame, root, given)
-
-
-def frame_of(at: Reading, root: Root, node: ast.AST | None) -> Frame | None:
-    """With no node, it is where the reading starts."""
-    caller, world = at.access(node) if node else None, at.live.world
-    if root.is_live:
-        if (function := at.live.definition(root.thing)) is None:
-            return None
-        file, cells = root.thing.__code__.co_filename, peek.closure(root.thing)
-        owner = _class_name(root.thing.__code__.co_qualname)
-        frame = Frame(
-            world.scope(function), file, root.thing.__globals__, cells, None, caller, owner
-        )
-    else:
-        function, parent, within = root.detail
-        if tuple(each for each, _ in parent.comprehensions) != within:
-            return None
-        frame = Frame(
-            world.scope(function), parent.file, parent.names, {}, parent, caller, parent.class_name
-        )
-    known: Frame = at.once((node, root.newer or root), frame)
-    return known
-
-
-def _class_name(qualified: str) -> str:
-    parts = qualified.split(".")
-    classes = [part for part, after in pairwise(parts) if "<locals>" not in (part, after)]
-    return classes[-1] if classes else ""
-
-
-def run(at: Reading, frame: Frame, root: Root, given: Arguments) -> Value:
-    bound = _parameters(at, frame, root, given)
-    at.frames.append(frame)
-    frame.body.left, frame.body.value = None, NOTHING
-    with at.opening(frame.body):
-        for name, value in bound.items():
-            names.bind(at, frame.scope.function, name, value)
-        statements.run(at, frame.scope.body)
-        # Falling off the end gives None, for the same reasons that no `return` was taken.
-        result = frame.body.value.tainted(at.state.guards.get(frame.body, 0))
-        at.state = at.state.join(frame.body.left)
-    at.frames.pop()
-    for name in frame.scope.locals - frame.scope.captured:
-        at.state.names.pop((frame, name), None)
-    return result
-
-
-def _parameters(at: Reading, frame: Frame, root: Root, given: Arguments) -> dict[str, Value]:
-    node = frame.scope.function
-    spec, spread = node.args, given.spread or NOTHING
-    by_position = [each.arg for each in (*spec.posonlyargs, *spec.args)]
-    named = [each.arg for each in (*spec.args, *spec.kwonlyargs)]
-    bound = dict(zip(by_position, given.positional, strict=False))
-    bound |= {name: value for name, value in given.keywords.items() if name in named}
-    at.frames.append(frame)
-    for name in (*by_position, *named):
-        if name not in bound:
-            bound[name] = spread | _default(at, node, root, by_position, name)
-    extra = given.positional[len(by_position) :]
-    others = [value for name, value in given.keywords.items() if name not in named]
-    for parameter, values in ((spec.vararg, extra), (spec.kwarg, others)):
-        if parameter:
-            held = [(ANY_FIELD, joined([*values, spread]))]
-            bound[parameter.arg] = heap.with_fields(at, parameter, Kind.CONTAINER, held)
-    at.frames.pop()
-    return bound
-
-
-def _default(at: Reading, node: ast.AST, root: Root, by_position: list[str], name: str) -> Value:
-    if not root.is_live:
-        return at.state.heap.get(root, {}).get((ANY_DEPTH,), NOTHING)
-    defaults = dict(zip(by_position[::-1], (root.thing.__defaults__ or ())[::-1], strict=False))
-    return heap.live_value(at, node, (defaults | (root.thing.__kwdefaults__ or {})).get(name))
 
 
 def unread(

@@ -4,7 +4,16 @@ import ast
 from collections.abc import Callable
 
 from provenance_plugin.analysis import source
-from provenance_plugin.analysis.flow import calls, clients, framework, heap, loops, names, tables
+from provenance_plugin.analysis.flow import (
+    calls,
+    clients,
+    framework,
+    heap,
+    inlining,
+    loops,
+    names,
+    tables,
+)
 from provenance_plugin.analysis.flow.reading import CALL_RANK, Block, Reading
 from provenance_plugin.analysis.flow.values import (
     ANY_DEPTH,
@@ -65,7 +74,7 @@ def evaluate(at: Reading, node: ast.expr | None, *, is_consumed: bool = False) -
         case ast.GeneratorExp() if is_consumed:
             return _comprehension(at, node)
         case ast.Lambda():
-            return calls.define(at, node)
+            return inlining.define(at, node)
         case ast.Yield():
             return _yield(at, node)
         case ast.JoinedStr() | ast.FormattedValue() | ast.Slice():

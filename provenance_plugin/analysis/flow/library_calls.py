@@ -249,9 +249,8 @@ def apply(at: Reading, node: ast.AST, name: str, owner: Value, given: Arguments)
         return owner.tainted(every.taint)
     is_scalar = among(name, _HOLDS_NOTHING) and last not in ("cast", "mode", "median")
     kind = Kind.ITERATOR if among(name, _CONSUMED_BY_USE) else Kind.DATA
-    root = at.make(
-        node, kind, "defaultdict" if last == "defaultdict" else "stream" * ("io." in name)
-    )
+    is_file = not {"io", "_io"}.isdisjoint(name.split("."))
+    root = at.make(node, kind, "defaultdict" if last == "defaultdict" else "stream" * is_file)
     heap.put(at, root, (ANY_DEPTH,), Value(every.taint) if is_scalar else every)
     is_new = is_scalar or among(name, _NEW | _LAZY) or name in _NEW_METHODS
     return value_of(root, every.taint) if is_new and last != "iter" else value_of(root) | every

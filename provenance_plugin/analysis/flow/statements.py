@@ -11,6 +11,7 @@ from provenance_plugin.analysis.flow import (
     expressions,
     framework,
     heap,
+    inlining,
     loops,
     names,
     tables,
@@ -99,7 +100,7 @@ def _statement(at: Reading, node: ast.stmt) -> None:
         case ast.With() | ast.AsyncWith():
             _with(at, node, node.items)
         case ast.FunctionDef(decorator_list=[]) | ast.AsyncFunctionDef(decorator_list=[]):
-            names.bind(at, node, node.name, calls.define(at, node))
+            names.bind(at, node, node.name, inlining.define(at, node))
         case ast.Import() | ast.ImportFrom(level=0):
             _import(at, node)
         case ast.Pass() | ast.Global() | ast.Nonlocal() | ast.AnnAssign():
