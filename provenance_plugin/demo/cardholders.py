@@ -76,6 +76,12 @@ def transactions(cards: int = CARDS) -> list[Txn]:
     return txns
 
 
+def fault(first: Txn) -> tuple[int, int]:
+    """When the faulty terminal began and ceased to be wrong, in the month that began with this."""
+    start = first["time"] // DAY * DAY
+    return start + FAULTY_DAYS.start * DAY, start + FAULTY_DAYS.stop * DAY
+
+
 _Spending = list[tuple[int, Terminal, float]]  # each with its second of the month, and its amount
 
 

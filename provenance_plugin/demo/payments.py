@@ -17,6 +17,7 @@ from provenance_plugin.demo.traffic import Keyed
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.calls import VALUES
+from provenance_plugin.formats.times import iso_time
 from provenance_plugin.local import programs
 from provenance_plugin.local.process import LOOPBACK, Child, free_port
 from provenance_plugin.render.replay import render_verify
@@ -79,7 +80,15 @@ def run(args: argparse.Namespace) -> None:
         txns, alerts = stream(stage, servers, cardholders.transactions())
         commands = explain(stage, servers, txns, alerts)
         if args.keep:
-            stage.keep(["topology", f"find {stage.prefix}alerts", *commands])
+            env = shell_variables(stage, servers, txns)
+            stage.keep(["topology", f"find {stage.prefix}alerts", *commands], env)
+
+
+def shell_variables(stage: DemoRunner, servers: Servers, txns: RecordValues) -> dict[str, str]:
+    """What docs/investigating.md needs: the app's own settings, and the terminal's bad days."""
+    days = (iso_time(time * 1000)[:10] for time in cardholders.fault(next(iter(txns.values()))))
+    prefix = {"PAYMENTS_PREFIX": stage.prefix}
+    return servers.env | prefix | dict(zip(("SINCE", "UNTIL"), days, strict=True))
 
 
 def start(stage: DemoRunner) -> Servers:

@@ -93,9 +93,11 @@ class DemoRunner:
             self.check()
             time.sleep(0.2)
 
-    def keep(self, commands: Sequence[str]) -> None:
+    def keep(self, commands: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         """Prints commands to try, and keeps everything running until Ctrl-C."""
-        exports = " ".join(f"{name}={value}" for name, value in self.settings.items())
+        exports = shlex.join(
+            f"{name}={value}" for name, value in {**self.settings, **(env or {})}.items()
+        )
         lines = [f"export {exports}", *(f"{_program()} {command}" for command in commands)]
         with contextlib.suppress(KeyboardInterrupt):
             if self._service and (

@@ -52,7 +52,9 @@ def shop(broker, tmp_path_factory):
         service.wait_ready()
         with client(rig) as asker:
             wait_until(lambda: asker.failures()["failures"], "the failure")
-            yield SimpleNamespace(rig=rig, client=asker, out=out, worker=worker, **sent)
+            yield SimpleNamespace(
+                rig=rig, client=asker, out=out, worker=worker, service=service, **sent
+            )
 
 
 def offsets(entries):
@@ -202,3 +204,15 @@ def test_a_record_that_no_worker_has_reached_is_waiting(shop):
     assert [(stop["agent"], stop["outcome"]) for stop in answer["stopped"]] == [
         (f"{APP}.add", "waiting")
     ]
+
+
+def test_a_search_that_runs_out_of_time_says_how_far_it_got(shop):
+    shop.service.stop()
+    shop.rig.serve(env={"FAUST_PROVENANCE_QUERY_SECONDS": "0.001"})
+    topic = shop.readings[0].topic
+    select = {"topic": topic, "since": HOUR_AGO, "until": HOUR_AGO + 25}
+    page = shop.client.find(select=select)
+    [gap] = page["gaps"]
+    assert (gap["kind"], offsets(page["selected"])) == ("limit", [0])
+    assert f"at {topic}:0:0. It had read 1 of 7 records" in gap["message"]
+    assert offsets(shop.client.find(select=select, after=page["next"])["selected"]) == [2, 3, 6]

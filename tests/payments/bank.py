@@ -35,14 +35,13 @@ class Bank:
     @property
     def fault(self) -> dict[str, Any]:
         """The selection of what the faulty terminal sent while it was wrong."""
-        start = next(iter(self.txns.values()))["time"] // cardholders.DAY * cardholders.DAY
-        days = cardholders.FAULTY_DAYS
+        since, until = cardholders.fault(next(iter(self.txns.values())))
         return {
             "topic": self.rig.named("txns"),
             "where": f'terminal_id == "{cardholders.FAULTY_TERMINAL}"',
             "time": "time",
-            "since": start + days.start * cardholders.DAY,
-            "until": start + days.stop * cardholders.DAY,
+            "since": since,
+            "until": until,
         }
 
     @property

@@ -3,9 +3,13 @@
 import contextlib
 import io
 import json
+import os
 import random
 import re
+import subprocess
+import sys
 import urllib.request
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,8 +17,9 @@ import pytest
 from provenance_plugin.demo import cardholders, payments
 from provenance_plugin.demo.stage import addresses_in, staged
 from tests.payments.model import alerts_of
-from tests.support.data import WHOLE_RECORDINGS
+from tests.support.data import CHECKOUT, WHOLE_RECORDINGS
 from tests.support.rig import run_cli
+from tests.support.waiting import wait_until
 
 # The demo has more cards, with histories of the same length. TEST_WHOLE_RECORDINGS=1 uses them all.
 CARDS = cardholders.CARDS if WHOLE_RECORDINGS else 70
@@ -170,6 +175,39 @@ def test_the_demo_tells_its_story_and_keeps_its_page(bank, monkeypatch):
     assert " is verified." in out
     with urllib.request.urlopen(re.search(r"^Web page: (\S+)$", out, re.M)[1]) as page:
         assert b"<title>faust-provenance" in page.read()
+
+
+def test_the_manuals_commands_do_each_job(bank, tmp_path):
+    """It sends a poison record, so it comes last."""
+    page = (CHECKOUT / "docs" / "investigating.md").read_text()
+    page = re.sub(r" (txns|alerts)\b", rf" {bank.stage.prefix}\1", page)
+    why, recall, erasure, whynot, poison, failures, backtest = re.findall(
+        r"^```sh\n(.*?)^```", page, re.S | re.M
+    )
+    env = bank.stage.settings | payments.shell_variables(bank.stage, bank.servers, bank.txns)
+    env |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "TMPDIR": str(tmp_path)}
+
+    def run(block):
+        done = subprocess.run(
+            ["sh", "-ec", block], cwd=CHECKOUT, env=os.environ | env, text=True, capture_output=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    txns, terminals = list(bank.txns.values()), cardholders.terminals()
+    since, until = cardholders.fault(txns[0])
+    faulty = sum(t["terminal_id"] == "T007" and since <= t["time"] < until for t in txns)
+    assert re.search(r'^Complete.*profiles\["C\d+"\] = {"count"', run(why), re.S | re.M)
+    assert re.search(
+        rf"Selected: {faulty} records.\nComplete.*alerts: \d+ vanished", run(recall), re.S
+    )
+    assert f"subject's {sum(txn['card'] == 'C0012' for txn in txns)} records" in run(erasure)
+    assert f"`amount > 8 * mean` was false, with amount = {txns[1827]['amount']}" in run(whynot)
+    later = {f"A-{txn['id']}" for txn in txns if txn["time"] >= until}
+    appeared = (alerts_of(txns, terminals, factor=5).keys() - bank.model.keys()) & later
+    assert f"0 vanish and {len(appeared)} appear." in run(backtest)
+    run(poison)
+    wait_until(lambda: "raised TypeError at agents/payments.py" in run(failures), "the failure")
 
 
 @pytest.mark.parametrize("option", [["--discard"], ["--data", "txns.csv"]])

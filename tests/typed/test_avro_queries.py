@@ -44,6 +44,13 @@ async def test_wrote_can_be_asked_with_either_schema(wire, confluent, name, sche
     assert (query.wrote, query.target) == ("17", "rows")
 
 
+async def test_a_selection_travels_in_more(wire, confluent, name):
+    more = json.dumps({"select": {"topic": "txns", "key": 7}})
+    data = confluent.writer(f"{name}-q", QUERY_SCHEMA)({"id": "q", "kind": "erasure", "more": more})
+    query = await wire.read(data, {})
+    assert (query.kind, query.select.topic, query.select.key) == ("erasure", "txns", 7)
+
+
 @pytest.mark.parametrize(
     ("extra", "words"),
     [
@@ -74,6 +81,8 @@ async def test_an_answer_in_parts_loses_nothing(wire, confluent, name):
         "partial",
         derived=[{"topic": "t", "partition": 1, "ranges": ranges, "later": 1}],
         gaps=[{"kind": "shed", "message": "é", "run": "r"}],
+        changelogs=[{"topic": "t-changelog", "partition": 1, "ranges": ranges}],
+        step={"agent": "a", "read": [{"table": "t", "key": 1, "value": 2.5}]},
         pending=[{"topic": "t"}],
         external=[{"system": "redis", "operation": "write", "target": None, "withheld": True}],
     )

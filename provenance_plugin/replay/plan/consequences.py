@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.rows import Offsets, Rows, among, ints
 from provenance_plugin.index.runs import Hole, Run
 from provenance_plugin.replay.plan.context import ReplayContext
 from provenance_plugin.replay.plan.scope import Firing, Scope, Start
+from provenance_plugin.replay.plan.segment import MAX_STEPS
+from provenance_plugin.replay.protocol import Problem, ReplayError
 
 _OPERATIONS_AT_ONCE = 1 << 18
 
@@ -32,6 +35,10 @@ class Consequences(Scope):
         """The records, and the timers and windows' closes that came among them."""
         places = {(log, n) for log, offsets in self.inputs.items() for n in offsets.tolist()}
         return {*places, *self._firings()}
+
+    def too_long(self) -> ReplayError:
+        message = f"These records led to over the limit of {MAX_STEPS:,} steps. Select fewer."
+        return ReplayError(Problem(GapKind.LIMIT, message))
 
     def holes(self) -> Iterator[tuple[Run, Hole]]:
         for run, (first, last) in self._spans.items():

@@ -10,7 +10,9 @@ from provenance_plugin.index.rows import NO_INTS, Ints, Mask, Offsets, Rows, amo
 from provenance_plugin.index.runs import Run
 from provenance_plugin.replay.plan.context import ReplayContext, by_log
 from provenance_plugin.replay.plan.schedule import Reader, Wiring, stream_of
+from provenance_plugin.replay.plan.segment import too_long
 from provenance_plugin.replay.plan.steps import Logged, Place, links_a_take, logged_steps
+from provenance_plugin.replay.protocol import ReplayError
 
 StepName = tuple[int, int]  # a run and a step
 
@@ -74,6 +76,9 @@ class Scope:
             found = logged_steps(self._index, run, self._index.steps(run, ints(steps)), ports)
             self._logged |= {(number, step.id): step for step in found}
         return {name: step for name in names if (step := self._logged[name])}
+
+    def too_long(self) -> ReplayError:
+        return too_long()
 
     def is_input(self, place: Place) -> bool:
         return holds(self.inputs, place)

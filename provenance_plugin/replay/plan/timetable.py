@@ -11,7 +11,7 @@ from provenance_plugin.replay import marks
 from provenance_plugin.replay.plan.context import ReplayContext, by_log
 from provenance_plugin.replay.plan.schedule import RealSend, RecordName, Scheduled, stream_of
 from provenance_plugin.replay.plan.scope import Firing, Scope, Start, StepName
-from provenance_plugin.replay.plan.segment import MAX_STEPS, too_long
+from provenance_plugin.replay.plan.segment import MAX_STEPS
 from provenance_plugin.replay.plan.steps import Logged, Place
 from provenance_plugin.replay.protocol import (
     ANY_REQUEST,
@@ -107,7 +107,7 @@ class Timetable:
             names = [name for name in (*firings, *self._takers(places)) if name not in self._steps]
             self._steps |= (new := self._scope.logged(names))
             if len(self._steps) > MAX_STEPS:
-                raise too_long()
+                raise self._scope.too_long()
             senders = {
                 (name[0], send.seq): name
                 for name, step in new.items()
