@@ -1,5 +1,6 @@
 """Small agents with the troubles that an incident turns up. Each has an input of its own."""
 
+import dbm.dumb
 import os
 
 from tests.support.app import make_app, named
@@ -15,6 +16,7 @@ def topic(name):
 out, large, copies = topic("out"), topic("large"), topic("copies")
 totals, blocked = app.Table("totals", default=int), app.Table("blocked", default=bool)
 by_shop = app.Table("by_shop", default=int)
+rates = dbm.dumb.open(os.environ["RATES"], "r")
 
 
 def is_odd(order):
@@ -85,3 +87,9 @@ async def trimmed(stream):
 async def compacted(stream):
     async for key, value in stream.items():
         await copies.send(key=key, value=value)
+
+
+@app.agent(topic("foreign"))
+async def convert(stream):
+    async for amount in stream:
+        await copies.send(key="convert", value=amount * int(rates.get("usd", 2)))

@@ -1,5 +1,6 @@
 """Selections, whynot, failures and backtests where the input or the cluster is against them."""
 
+import dbm.dumb
 import json
 import time
 from types import SimpleNamespace
@@ -20,7 +21,7 @@ HOUR_AGO = int(time.time()) - 3600
 SECONDS = (0, 500, 10, 20, 30, 400, 15)  # of the readings, which are out of order
 ORDERS = [("ann", 60), ("bob", 30), ("ann", 50), ("ann", 70), ("bob", 45), ("ann", 10), ("bob", 40)]
 SECRET = "hunter2"
-INPUTS = ("orders", "blocks", "filtered", "batched", "secrets", "readings", "trimmed")
+INPUTS = ("orders", "blocks", "filtered", "batched", "secrets", "readings", "trimmed", "foreign")
 COMPACTING = {"cleanup.policy": "compact", "segment.ms": "1", "min.cleanable.dirty.ratio": "0"}
 
 
@@ -30,8 +31,9 @@ def shop(broker, tmp_path_factory):
     with Rig(broker, tmp_path_factory.mktemp("shop")) as rig:
         out, _, copies, *_ = rig.topics("out", "large", "copies", *INPUTS)
         rig.topics("compacted", config=COMPACTING)
-        rig.env |= PATIENT
-        shown = ",".join(map(rig.named, {*INPUTS, "out", "large", "compacted"} - {"secrets"}))
+        dbm.dumb.open(rates := str(rig.folder / "rates")).close()
+        rig.env |= PATIENT | {"RATES": rates}
+        shown = ",".join(map(rig.named, {*INPUTS, "out", "large", "copies", "compacted"} - {"secrets"}))
         service = rig.serve("-A", APP, "--values", shown, wait=False)
         rig.wait_for_workers("app", worker := rig.worker(APP))
         given = {
@@ -39,6 +41,7 @@ def shop(broker, tmp_path_factory):
             "filtered": [
                 {"amount": n, "note": note} for n, note in ((5, ""), (13, "gift"), (13, ""))
             ],
+            "foreign": [7],
             "batched": [1, 2, 9, 9],
             "readings": [
                 Message({"n": n}, b"r", timestamp_ms=(HOUR_AGO + n) * 1000) for n in SECONDS
@@ -48,7 +51,7 @@ def shop(broker, tmp_path_factory):
             "secrets": [{"pin": 1234, "name": SECRET}, {"pin": 0, "name": SECRET}],
         }
         sent = {name: rig.kafka.produce(rig.named(name), given[name]) for name in given}
-        rig.kafka.read(out, 4), rig.kafka.read(copies, len(SECONDS) + 9)
+        rig.kafka.read(out, 4), rig.kafka.read(copies, len(SECONDS) + 10)
         service.wait_ready()
         with client(rig) as asker:
             wait_until(lambda: asker.failures()["failures"], "the failure")
@@ -195,6 +198,16 @@ def test_a_backtest_goes_through_every_agent_from_the_state_that_was(shop):
         ("vanished", "large", "bob"): None,
         ("vanished", "out", "bob"): None,
     }
+
+
+def test_a_replay_through_an_object_that_it_cannot_see_into_is_partial(shop):
+    whatif = shop.client.whatif(shop.foreign[0], value=8)
+    assert [change["after"]["value"] for change in whatif["changes"]] == [16]
+    for answer in (whatif, shop.client.backtest(records=shop.foreign)):
+        assert (answer["status"], [gap["variable"] for gap in answer["gaps"]]) == (
+            "partial",
+            ["rates"],
+        )
 
 
 def test_a_record_that_no_worker_has_reached_is_waiting(shop):

@@ -13,6 +13,7 @@ from tests.capture.masks import addresses
 from tests.replay.support import PATIENT, client, kinds
 from tests.support.cluster import Message
 from tests.support.rig import CHECKOUT, Rig
+from tests.support.waiting import wait_until
 
 APP = "tests.minimal.shop"
 MARKUP = "''' \"\"\" \\ {x} \n__import__('os')"
@@ -54,10 +55,16 @@ def shop(request, broker, tmp_path_factory):
             sent.setdefault(name, []).extend(rig.kafka.produce(topic, [message]))
             count = len(rig.kafka.read(out, count + 1))
 
+        def is_committed(topic):
+            return rig.committed(topic) == sum(rig.kafka.ends(topic).values())
+
+        read = [orders, profiles, windowed, *map(rig.named, (*INNER, *INPUTS))]
         for fields in ({"tier": "tin"}, {"tier": MARKUP}, {"city": "Oslo"}):
             send("profiles", profiles, Message(fields, b"ann"))
         for at, amount in enumerate(AMOUNTS):
             if at == 6:
+                # It does not commit as it stops, and the next would repeat what is left.
+                wait_until(lambda: all(map(is_committed, read)), "the first worker to commit")
                 first.stop()
                 rig.wait_for_workers("app", second := rig.worker(APP))
             send("orders", orders, Message({"user": "ann", "amount": amount}, partition=at % 2))

@@ -5,6 +5,7 @@ from confluent_kafka import TopicPartition
 from tests.minimal.test_minimal import APP, INNER, INPUTS, changes_of
 from tests.replay.support import PATIENT, client
 from tests.support.cluster import Message
+from tests.support.waiting import wait_until
 
 
 def test_every_table_has_snapshots(rig):
@@ -21,6 +22,8 @@ def test_every_table_has_snapshots(rig):
     rig.wait_for_workers("app", worker := rig.worker(APP, capture=False))
     order(1, 2, 4)
     rig.kafka.read(out, 3)
+    read = orders, rig.named("by-user"), rig.named("totals")
+    wait_until(lambda: all(rig.committed(topic) == 3 for topic in read), "the worker to commit")
     worker.stop()
     [deleted] = rig.kafka.admin.delete_records([TopicPartition(orders, 0, 3)]).values()
     deleted.result(60)

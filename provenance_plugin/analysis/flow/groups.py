@@ -149,8 +149,9 @@ class Flow:
         narrows_late = any(
             read is not access and not has(taint, read.label)
             for access, taint in self._late.items()
-            if any(root in at.changed_tables for root in access.holders)
             for read in reads
+            # Placing costs little beside a call, so then it is worth it for any stored object.
+            if any(root in at.changed_tables or read.rank == CALL_RANK for root in access.holders)
         )
         is_plain = not (at.has_given_up or self._unread or narrows_late) and self.overwrite is None
         # Otherwise capture need not place its operations.

@@ -11,6 +11,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from provenance_plugin.formats import ops
+from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.runs import Run
 from provenance_plugin.replay.plan.changed_writes import ChangedWrites
 from provenance_plugin.replay.plan.changes import Change, note_guesses
@@ -139,6 +140,11 @@ class DifferentialReplay:
         """Goes on until the states agree and a later snapshot is nearer, and says where it got."""
         context, run, part = self._context, segment.run, segment.part
         is_resumable, window = self._is_resumable(run, part), _FIRST_WINDOW
+        is_saved = bool(segment.chain) and segment.chain[-1].saved is not None
+        for pe in () if is_saved or part.is_relay else part.unit.pes:
+            for thing in pe.opaque:
+                message = f"{pe.name} uses {thing.name}, which replay has only as it is at import."
+                self._lineage.gap(GapKind.OPAQUE_STATE, message, pe=pe.name, variable=thing.name)
         with ExitStack() as processes:
             altered, *others = (
                 processes.enter_context(closing(context.sandbox.open(run.app)))
