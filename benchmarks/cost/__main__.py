@@ -96,6 +96,17 @@ def run_growth(broker, folder, args):
         row(load, statistics.median(ratios), f"{min(ratios):.3f} to {max(ratios):.3f}")
 
 
+def run_state(broker, folder, args):
+    table("Load", "Variant", "Speed", "Range")
+    for load, variant in (("change", "capture"), ("counter", "snapshots")):
+        pairs = (
+            overhead.compare(broker, folder, load, ("plain", variant), args.scale, seed, not seed)
+            for seed in range(args.repeats)
+        )
+        ratios = [speed(pair, variant) for pair in pairs]
+        row(load, variant, statistics.median(ratios), f"{min(ratios):.3f} to {max(ratios):.3f}")
+
+
 def run_latency(broker, folder, args):
     full = overhead.compare(broker, folder, "map", ["plain"], args.scale / 2)["plain"]["rate"]
     table(f"The map at {full / 2:,.0f} records/s", "")
@@ -115,6 +126,7 @@ PARTS = {
     "overhead": run_overhead,
     "throughput": run_throughput,
     "growth": run_growth,
+    "state": run_state,
     "latency": run_latency,
     "history": run_history,
 }

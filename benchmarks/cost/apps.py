@@ -41,6 +41,13 @@ async def pass_some(stream):
             await out.send(value=value)
 
 
+async def subtract(stream):
+    async for value in stream:
+        old = first[value["k"]]
+        first[value["k"]] = value["n"]
+        await out.send(value={"k": value["k"], "change": value["n"] - old})
+
+
 async def convert(stream):
     async for value in stream:
         await out.send(value={"n": value["n"], "v": value["v"] * 2})
@@ -119,6 +126,7 @@ else:
         "filter": [pass_some],
         "map": [convert],
         "counter": [count],
+        "change": [subtract],
         "window": [sum_window],
         "stopped": [find_stopped(out)],
         "accident": [find_stopped(inner), find_accidents],

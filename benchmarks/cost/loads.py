@@ -43,6 +43,11 @@ def counting(size, rng, keys=100):
     return values, causes
 
 
+def changing(size, rng):
+    values, pasts = counting(size, rng)
+    return values, [list(past)[-2:] for past in pasts]
+
+
 def windowing(size, rng, window):
     size = size // 100 * 100
     values = [{"n": n, "v": rng.random(), **_PAYLOAD} for n in range(size)]
@@ -125,6 +130,7 @@ LOADS = {
     "filter": (passing, "filter", 60_000),
     "map": (mapping, "map", 24_000),
     "counter": (counting, "counter", 14_000),
+    "change": (changing, "change", 14_000),
     "stopped vehicle": (stopping, "stopped", 56_000),
     "accident": (crashing, "accident", 56_000),
     "blackout": (blacking_out, "blackout", 19_200),

@@ -41,6 +41,7 @@ def start_worker(rig, load, variant, otlp=""):
         "capture": {"FAUST_PROVENANCE": "1"},
         "uncompiled": {"FAUST_PROVENANCE": "1", "FAUST_PROVENANCE_COMPILED": "0"},
         "calls-off": {"FAUST_PROVENANCE": "1", "FAUST_PROVENANCE_CALLS": "off"},
+        "snapshots": {"FAUST_PROVENANCE": "1", "FAUST_PROVENANCE_SNAPSHOTS": "on"},
         "opentelemetry": {"BENCH_OTLP": otlp},
         "annotation": {"BENCH_ANNOTATED": "1"},
     }.get(variant, {})

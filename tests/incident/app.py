@@ -16,7 +16,7 @@ def topic(name):
 out, large, copies = topic("out"), topic("large"), topic("copies")
 totals, blocked = app.Table("totals", default=int), app.Table("blocked", default=bool)
 by_shop = app.Table("by_shop", default=int)
-rates = dbm.dumb.open(os.environ["RATES"], "r")
+rates = dbm.dumb.open(os.environ["RATES"], "r")  # noqa: SIM115  (a client with no adapter)
 
 
 def is_odd(order):

@@ -33,7 +33,9 @@ def shop(broker, tmp_path_factory):
         rig.topics("compacted", config=COMPACTING)
         dbm.dumb.open(rates := str(rig.folder / "rates")).close()
         rig.env |= PATIENT | {"RATES": rates}
-        shown = ",".join(map(rig.named, {*INPUTS, "out", "large", "copies", "compacted"} - {"secrets"}))
+        shown = ",".join(
+            map(rig.named, {*INPUTS, "out", "large", "copies", "compacted"} - {"secrets"})
+        )
         service = rig.serve("-A", APP, "--values", shown, wait=False)
         rig.wait_for_workers("app", worker := rig.worker(APP))
         given = {
