@@ -1,6 +1,6 @@
-"""How long a recall and a backtest take, on a real broker, worker and service.
+"""How long a recall, a what-if and a backtest take, on a real broker, worker and service.
 
-python benchmarks/incident.py [--records 1000000] [--cards 700] [--only recall|payments]
+python benchmarks/incident.py [--records 1000000] [--cards 200] [--only recall|payments]
 """
 
 import argparse
@@ -109,6 +109,12 @@ def backtest_payments(stage, cards):
     payments.stream(stage, servers, txns)
     live = len(txns) / (time.monotonic() - began)
     stage.impact(f"{stage.prefix}txns:0:{len(txns) - 1}")
+    select = {"topic": f"{stage.prefix}txns", "where": "amount < 6"}
+    seconds, answer = timed(lambda: stage.client.whatif(select=select, drop=True))
+    print(
+        f"What-if that drops {count(answer['selected']):,} of {len(txns):,}: {seconds:.1f} s, "
+        f"{answer['counts']}, gaps {sorted({gap['kind'] for gap in answer['gaps']})}"
+    )
     env = servers.env | {"PAYMENTS_PREFIX": stage.prefix}
     backtest(stage, payments.APP, env, f"{stage.prefix}txns:0:0-{len(txns) - 1}", live)
 
@@ -116,7 +122,9 @@ def backtest_payments(stage, cards):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000)
-    parser.add_argument("--cards", type=int, default=700, help="of the payments example")
+    parser.add_argument(
+        "--cards", type=int, default=cardholders.CARDS, help="of the payments example"
+    )
     parser.add_argument("--only", choices=("recall", "payments"))
     args = parser.parse_args()
     parts = {"recall": (recall, args.records), "payments": (backtest_payments, args.cards)}

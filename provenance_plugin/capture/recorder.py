@@ -398,4 +398,4 @@ class Recorder:
             if key is None:
                 self.scan(step, shard, ops.RESCAN, bits)
             else:
-                self.access(step, ops.READ | ops.LOOSE | ops.MAYBE | bits, shard, key)
+                self.access(step, ops.REREAD | bits, shard, key)

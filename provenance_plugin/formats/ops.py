@@ -42,6 +42,7 @@ READ = CELL | SEES | FEEDS
 WRITE = CELL | WRITES
 UPDATE = CELL | SEES | WRITES
 BORROW = READ | WRITES | LATE | LOOSE
+REREAD = READ | LOOSE | MAYBE  # of a value that the step held while other steps ran
 RESET = WRITE | BLANK
 DELETE = RESET | GONE
 # A call's write SEES unless it replaces its target. A MAYBE read's request went out earlier.

@@ -13,10 +13,12 @@ from provenance_plugin.formats.answer import Answer, with_gaps
 from provenance_plugin.formats.gaps import Gap, GapKind
 from provenance_plugin.formats.query import Query
 from provenance_plugin.incident import changelogs
+from provenance_plugin.incident.steps import named_cell
 from provenance_plugin.index.rows import NO_INTS, Ints, Rows, among, distinct, has, ints, union
 from provenance_plugin.trace.backward import Backward
 from provenance_plugin.trace.calls.listing import external
 from provenance_plugin.trace.context import LimitError, TraceContext
+from provenance_plugin.trace.influence import MAX_CELLS
 from provenance_plugin.trace.lineage import Lineage, merged
 from provenance_plugin.trace.result import Found, TraceResult
 from provenance_plugin.trace.stamps import Stamps
@@ -49,6 +51,10 @@ class Erasure:
         if self.own.lineage.lost:
             message = "Lost steps may have written changelog records, and those are not listed."
             self._gaps.append(Gap(GapKind.LOST_TAIL, message))
+        if len(answer["cells"]) >= MAX_CELLS:
+            message = f"Only {MAX_CELLS:,} cells are listed. Ask about a shorter time."
+            self._gaps.append(Gap(GapKind.LIMIT, message))
+        self._warn_of_variables()
         if others:
             shared = self._shared_records(others, logged)
         self._mark(answer, others)
@@ -66,6 +72,17 @@ class Erasure:
             cells = self._index.effects(self._index.runs[number], distinct(rows.seq)).cells
             found |= {(number, shard): own for shard, own in cells.groups("shard")}
         return found
+
+    def _warn_of_variables(self) -> None:
+        for (number, shard), rows in self._writes.items():
+            if self._index.catalog.shards[shard].table == ops.VARIABLES:
+                run = self._index.runs[number]
+                for seq, cell in rows.unique("cell").tuples("seq", "cell"):
+                    name = named_cell(self._context, run, seq, shard, cell)["variable"]
+                    self.own.lineage.warn(
+                        f"It reached the variable {name} of {run.app}, which may hold it until the "
+                        "worker is restarted."
+                    )
 
     def _changelog_records(self) -> dict[tuple[int, int], tuple[_Partition, int]]:
         """By the write's run and seq."""

@@ -12,10 +12,16 @@ from provenance_plugin.formats.calls import VALUES
 from provenance_plugin.formats.query import Query
 from provenance_plugin.formats.values import plain_value, shown_record
 from provenance_plugin.incident import changelogs
-from provenance_plugin.incident.steps import address_of, named_cell, named_step, raised_in
+from provenance_plugin.incident.steps import (
+    address_of,
+    named_cell,
+    named_step,
+    own_reads,
+    raised_in,
+)
 from provenance_plugin.index.call_values import STEP_BITS
 from provenance_plugin.index.operations import Operations
-from provenance_plugin.index.rows import Rows, has, ints
+from provenance_plugin.index.rows import Rows, ints
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace import folders, notes, references
 from provenance_plugin.trace.calls.naming import Targets
@@ -72,7 +78,7 @@ class _View:
         return named | {
             "raised": raised_in(context, run, step) or None,
             "took": self._took(members),
-            "read": self._cells(self._few(cells[has(cells.code, ops.SEES)]), is_read=True),
+            "read": self._cells(self._few(own_reads(cells)), is_read=True),
             "scanned": sorted({shards[shard].table for shard in members.scans.shard.tolist()}),
             "calls": self._calls(members, named["agent"]),
             "wrote": self._cells(self._few(cells[changelogs.is_logged(cells)]), is_read=False),

@@ -5,7 +5,7 @@ from typing import Any
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import Address, step_address
 from provenance_plugin.formats.key_names import shown_key
-from provenance_plugin.index.rows import Rows
+from provenance_plugin.index.rows import Rows, has
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace.context import TraceContext
 
@@ -34,6 +34,11 @@ def raised_in(context: TraceContext, run: Run, step: int) -> dict[str, Any]:
     """Its `error`, `file` and `line`, or nothing."""
     errors = context.index.raised(run, step, step).error.tolist()
     return context.index.catalog.errors[errors[0]]._asdict() if errors else {}
+
+
+def own_reads(cells: Rows) -> Rows:
+    """Those that the step's code made."""
+    return cells[has(cells.code, ops.SEES) & (cells.code & ops.REREAD != ops.REREAD)]
 
 
 def named_cell(context: TraceContext, run: Run, seq: int, shard: int, cell: int) -> dict[str, Any]:

@@ -8,7 +8,13 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import Address, is_channel
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.topology import PE
-from provenance_plugin.incident.steps import address_of, named_cell, named_step, raised_in
+from provenance_plugin.incident.steps import (
+    address_of,
+    named_cell,
+    named_step,
+    own_reads,
+    raised_in,
+)
 from provenance_plugin.index.operations import Operations
 from provenance_plugin.index.rows import Rows, distinct, has, ints
 from provenance_plugin.index.runs import Run
@@ -137,7 +143,7 @@ class Stops:
             self.found.append(Stop(entry | {"outcome": "sent_nothing"}, (run, step)))
 
     def _cells(self, run: Run, members: Operations) -> list[dict[str, Any]]:
-        reads = members.cells[has(members.cells.code, ops.SEES)]
+        reads = own_reads(members.cells)
         firsts = {(shard, cell): seq for seq, shard, cell in reads.tuples("seq", "shard", "cell")}
         return [named_cell(self._lineage.context, run, seq, *name) for name, seq in firsts.items()]
 

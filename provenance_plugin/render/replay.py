@@ -1,8 +1,10 @@
 """Replay's answers as text for people."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from typing import Any
 
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.exact_json import SPACED
 from provenance_plugin.formats.topology import Topology
@@ -17,6 +19,7 @@ from provenance_plugin.render.text import (
     short,
 )
 from provenance_plugin.replay.groups import readable_groups
+from provenance_plugin.rules.language.rule import rules_from_json
 
 _SHOWN_CHANGES = 20  # of each topic
 _VALUE_WIDTH = 200
@@ -90,11 +93,14 @@ def _change(change: dict[str, Any]) -> list[str]:
 
 def render_groups(declared: dict[str, Any]) -> list[str]:
     """The groups of an app in a `topology` answer, each with its composed rule."""
-    lines = []
+    lines, ruled = [], set()
+    with suppress(ProvenanceError):
+        ruled = {rule.pe for rule in rules_from_json(declared.get("rules"))}
     for group in readable_groups(Topology("", "", declared=declared)):
         lines.append(f"Group {group.name}: {', '.join(group.members)}")
         lines += [f"  discards {', '.join(group.discard)}"] if group.discard else []
-        lines += [f"  {line}" for line in group.rule.splitlines()]
+        if not ruled.isdisjoint(group.members):  # or it would only say "anything"
+            lines += [f"  {line}" for line in group.rule.splitlines()]
     return [printable(line) for line in lines]
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
@@ -30,7 +29,7 @@ def overview(query_id: str, context: TraceContext, *, history: bool = False) -> 
                 "app": app,
                 "pes": [_listed(pe) for pe in described.get("pes", ())],
                 "tables": [_listed(table) for table in described.get("tables", ())],
-                "declared": _declared(described.get("declared", {})),
+                "declared": described.get("declared", {}),
                 "calls": described.get("calls", OFF),
                 "runs": [_run(index, run, now_ms) for run in runs[-_SHOWN_RUNS:]],
             }
@@ -47,18 +46,6 @@ def overview(query_id: str, context: TraceContext, *, history: bool = False) -> 
             entry for _, runs in sorted(by_app.items()) for entry in _history(context, runs)
         ]
     return answer
-
-
-def _declared(declared: dict[str, Any]) -> dict[str, Any]:
-    """A group whose members have no rules has none to show: it would only say "anything"."""
-    with suppress(LookupError, TypeError, AttributeError):  # what is damaged is shown as it is
-        ruled = {rule["pe"] for rule in (declared.get("rules") or {}).get("rules", ())}
-        groups = [
-            group | {"rule": ""} if ruled.isdisjoint(group["members"]) else group
-            for group in declared["groups"]["groups"]
-        ]
-        return declared | {"groups": declared["groups"] | {"groups": groups}}
-    return declared
 
 
 def _history(context: TraceContext, runs: list[Run]) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import dbm.dumb
 import os
+from collections import deque
 
 from tests.support.app import make_app, named
 
@@ -16,6 +17,7 @@ def topic(name):
 out, large, copies = topic("out"), topic("large"), topic("copies")
 totals, blocked = app.Table("totals", default=int), app.Table("blocked", default=bool)
 by_shop = app.Table("by_shop", default=int)
+latest = deque(maxlen=100)
 rates = dbm.dumb.open(os.environ["RATES"], "r")  # noqa: SIM115  (a client with no adapter)
 
 
@@ -74,7 +76,8 @@ async def check(stream):
 @app.agent(topic("readings"))
 async def readings(stream):
     async for key, value in stream.items():
-        await copies.send(key=key, value=value)
+        latest.append(value)
+        await copies.send(key=key, value=len(latest))
 
 
 @app.agent(topic("trimmed"))

@@ -183,6 +183,11 @@ def test_erasure_tells_a_users_total_from_the_shops(shop):
     }
 
 
+def test_erasure_names_a_variable_that_holds_the_subject(shop):
+    [warning] = shop.client.erasure(records=shop.readings[:1])["warnings"]
+    assert "the variable latest of" in warning
+
+
 def test_a_backtest_goes_through_every_agent_from_the_state_that_was(shop):
     """After the first four orders, ann has 70 and bob 30. They went on to 80, and to 115."""
     later = f"{shop.orders[4]}-6"

@@ -11,6 +11,7 @@ from provenance_plugin.demo.payments import APP, Servers
 from provenance_plugin.demo.stage import addresses_in
 from provenance_plugin.formats.address import Address
 from tests.payments.model import alerts_of
+from tests.replay.support import PATIENT
 from tests.support.cluster import Message
 from tests.support.rig import Program, Rig
 from tests.support.waiting import wait_until
@@ -63,7 +64,8 @@ def running_bank(rig: Rig, *serve: str, cards: int = 40) -> Iterator[Bank]:
     model = alerts_of(txns, TERMINALS)
     source, enriched, raised = rig.topics("txns", "payments", "alerts", partitions=3)
     with contextlib.closing(Servers(rig.folder)) as servers:
-        rig.env |= servers.env | {"PAYMENTS_PREFIX": rig.named(""), "PAYMENTS_PARTITIONS": "3"}
+        rig.env |= PATIENT | servers.env
+        rig.env |= {"PAYMENTS_PREFIX": rig.named(""), "PAYMENTS_PARTITIONS": "3"}
         service = rig.serve("-A", APP, "--values", "all", *serve, wait=False)
         values = {"FAUST_PROVENANCE_CALLS": "values"}
         workers = [rig.worker(APP, env=values, wait=False) for _ in range(2)]

@@ -166,9 +166,9 @@ def test_whynot_gives_the_condition_that_was_false_with_the_models_values(bank, 
             "id"
         ]
         past = len(decision.features["profiles"])
-        # A card's first payment finds no last country, and such a read is not journaled.
+        # A card's first payment finds only the count that it has just written.
         assert {(cell["table"], cell["key"]) for cell in stop["cells"]} == {
-            (table, txn["card"]) for table in TABLES if past or table != "last_country"
+            (table, txn["card"]) for table in (TABLES if past else ["attempts"])
         }
         expected = "amount > 8 * mean", {"amount": txn["amount"], "mean": decision.mean}
         if past < 5:

@@ -17,6 +17,7 @@ import pytest
 from provenance_plugin.demo import cardholders, payments
 from provenance_plugin.demo.stage import addresses_in, staged
 from tests.payments.model import alerts_of
+from tests.replay.support import PATIENT
 from tests.support.data import CHECKOUT, WHOLE_RECORDINGS
 from tests.support.rig import run_cli
 from tests.support.waiting import wait_until
@@ -29,6 +30,7 @@ WIDEST = 20
 @pytest.fixture(scope="module")
 def bank(broker):
     with staged(broker) as stage:
+        stage.settings |= PATIENT
         servers = payments.start(stage)
         txns, alerts = payments.stream(stage, servers, cardholders.transactions(CARDS))
         yield SimpleNamespace(

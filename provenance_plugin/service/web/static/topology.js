@@ -90,8 +90,11 @@ function aboutGroup({ name, members, discard, rule }) {
   return h("div.group", h("h4", `Group ${name}`), about, rule ? h("pre", rule) : null);
 }
 
-function groupsOf(app) {
-  return app.declared.groups?.groups ?? [];
+// A group whose members have no rules has none to show: it would only say "anything".
+function groupsOf({ declared }) {
+  const ruled = new Set((declared.rules?.rules ?? []).map(({ pe }) => pe));
+  const groups = declared.groups?.groups ?? [];
+  return groups.map((group) => (group.members.some((pe) => ruled.has(pe)) ? group : { ...group, rule: "" }));
 }
 
 function appHealth({ app, runs }) {
