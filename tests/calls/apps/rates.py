@@ -5,7 +5,8 @@ import sqlite3
 
 from tests.support.app import make_app, named
 
-app = make_app(os.environ["TEST_APP"])
+# A commit that the journal lacks could be an unknown worker's, and is a gap of its own.
+app = make_app(os.environ["TEST_APP"], broker_commit_interval=3600)
 out = app.topic(named("out"))
 db = sqlite3.connect(os.environ["TEST_DB"], timeout=60)
 
