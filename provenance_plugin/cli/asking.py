@@ -50,14 +50,18 @@ def json_or_text(text: str) -> Any:
     return text if value is None else value
 
 
+def show_progress() -> None:
+    logging.basicConfig(format="%(message)s", level=logging.CRITICAL)
+    logging.getLogger("faust_provenance").setLevel(logging.INFO)
+
+
 def ask(args: argparse.Namespace, **fields: Any) -> Answer:
     query = {name: value for name, value in fields.items() if value is not None}
     query_from_fields({"id": "check", "timeout": args.timeout, **query})  # before connecting
 
     if "select" in query:
         query["progress"] = True
-        logging.basicConfig(format="%(message)s", level=logging.CRITICAL)
-        logging.getLogger("faust_provenance").setLevel(logging.INFO)
+        show_progress()
 
     async def exchange() -> Answer:
         async with AsyncClient(args.broker, prefix=args.prefix, timeout=args.timeout) as client:

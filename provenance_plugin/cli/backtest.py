@@ -1,6 +1,5 @@
 import argparse
 import asyncio
-import logging
 import os
 import tempfile
 from pathlib import Path
@@ -46,8 +45,7 @@ def _run_here(args: argparse.Namespace, fields: dict[str, Any]) -> Answer:
     for limit in ("QUERY_SECONDS", "REPLAY_SECONDS"):
         os.environ.setdefault(variable(limit), _HOUR)
     os.environ[variable("CONVERSION")] = "reactive"
-    logging.basicConfig(format="%(message)s", level=logging.CRITICAL)
-    logging.getLogger("faust_provenance").setLevel(logging.INFO)
+    asking.show_progress()
     with tempfile.TemporaryDirectory() as temporary:
         folder = (args.data_dir or Path(temporary)).absolute()
         where = Connection.to(args.broker), Topics.named(args.prefix), folder

@@ -20,7 +20,7 @@ from provenance_plugin.trace.calls.listing import external
 from provenance_plugin.trace.context import LimitError, TraceContext
 from provenance_plugin.trace.influence import MAX_CELLS
 from provenance_plugin.trace.lineage import Lineage, merged
-from provenance_plugin.trace.result import Found, TraceResult
+from provenance_plugin.trace.result import TraceResult, entries_by_partition
 from provenance_plugin.trace.stamps import Stamps
 from provenance_plugin.trace.walk_back import WalkBack
 
@@ -59,8 +59,8 @@ class Erasure:
             shared = self._shared_records(others, logged)
         self._mark(answer, others)
         fields = {
-            "changelogs": _entries(_offsets(logged), packed),
-            "shared": _entries(shared, packed),
+            "changelogs": entries_by_partition(_offsets(logged), packed=packed),
+            "shared": entries_by_partition(shared, packed=packed),
         }
         answer["warnings"] = list(self.own.lineage.warnings)
         return with_gaps(answer | fields, self._gaps)
@@ -167,8 +167,3 @@ def _offsets(records: dict[tuple[int, int], tuple[_Partition, int]]) -> dict[_Pa
     for partition, offset in records.values():
         found[partition].append(offset)
     return {partition: ints(offsets) for partition, offsets in found.items()}
-
-
-def _entries(offsets: dict[_Partition, Ints], packed: bool) -> list[dict[str, Any]]:
-    found = (Found(*name, offsets[name]) for name in sorted(offsets) if len(offsets[name]))
-    return [entry for each in found for entry in each.to_json(packed=packed)]

@@ -8,6 +8,7 @@ from provenance_plugin.errors import ProvenanceError
 Headers = tuple[tuple[str, bytes | None], ...]
 Cell = tuple[str, int, bytes]  # a table, a partition and a key, as in a snapshot
 VARIANTS = 7  # guesses at what the clock and random numbers gave. The first is the best
+FEW_VARIANTS = 4  # where each is a whole what-if or backtest
 ANY_REQUEST = "*"  # as a digest: the reply is for the next call to its target, whatever it asks
 SAVED = ""  # the table of the one cell that stands for what a group's `save` returns
 

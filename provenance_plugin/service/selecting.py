@@ -25,6 +25,7 @@ Report = Callable[[int, int], None]  # how many records have been read, and of h
 
 _ABSENT = object()
 _OUTLIVES = "What was derived from them may outlive them."
+_COMPACTED = f"were compacted. {_OUTLIVES}"
 _plain_json = json.JSONDecoder().decode
 
 
@@ -122,7 +123,8 @@ class Search:
         log, kafka = self._log(partition, extent), self._context.kafka
         if first > extent.start:
             if not kafka.fetch(self._topic, partition, [first - 1]):
-                self._note_compacted(log, first - 1, first)
+                for offset in self._context.index.used_between(log, first - 1, first - 1).tolist():
+                    self._note(GapKind.EXPIRED, _COMPACTED, log, offset)
             return
         oldest = (
             kafka.fetch(self._topic, partition, [first]).values() if self._time and first else ()
@@ -154,11 +156,7 @@ class Search:
             following = offsets.searchsorted(gone).tolist()
             for offset, at in zip(gone, following, strict=True):
                 if self._time or not at or batch[at - 1].timestamp_ms < self._until * 1000:
-                    self._note(GapKind.EXPIRED, f"were compacted. {_OUTLIVES}", log, offset)
-
-    def _note_compacted(self, log: int, first: int, end: int) -> None:
-        for offset in self._context.index.used_between(log, first, end - 1).tolist():
-            self._note(GapKind.EXPIRED, f"were compacted. {_OUTLIVES}", log, offset)
+                    self._note(GapKind.EXPIRED, _COMPACTED, log, offset)
 
     def _note(self, kind: GapKind, predicate: str, log: int, offset: int) -> None:
         self._flaws.setdefault((kind, predicate, log), []).append(offset)

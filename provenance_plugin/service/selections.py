@@ -16,7 +16,7 @@ from provenance_plugin.index.rows import ints
 from provenance_plugin.service.disclosure import Disclosure
 from provenance_plugin.service.selecting import Report, Search
 from provenance_plugin.trace.context import TraceContext
-from provenance_plugin.trace.result import Found
+from provenance_plugin.trace.result import entries_by_partition
 from provenance_plugin.trace.tracer import check_topic
 
 
@@ -38,8 +38,7 @@ def resolve(
 
 
 def entries(selected: Selected, *, packed: bool) -> list[dict[str, Any]]:
-    found = (Found(*partition, ints(selected[partition])) for partition in sorted(selected))
-    return [entry for each in found for entry in each.to_json(packed=packed)]
+    return entries_by_partition({name: ints(own) for name, own in selected.items()}, packed=packed)
 
 
 def page(context: TraceContext, query: Query, disclosure: Disclosure, report: Report) -> Answer:

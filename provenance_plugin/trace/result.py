@@ -1,5 +1,6 @@
 """A finished trace. It alone decides an answer's status, and writes its JSON."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -97,3 +98,11 @@ class TraceResult:
             **{name: value for name, value in known.items() if value is not None},
             **fields,
         )
+
+
+def entries_by_partition(
+    offsets: Mapping[tuple[str, int], Ints], *, packed: bool
+) -> list[dict[str, Any]]:
+    """As `sources` has them."""
+    found = (Found(*name, offsets[name]) for name in sorted(offsets) if len(offsets[name]))
+    return [entry for each in found for entry in each.to_json(packed=packed)]

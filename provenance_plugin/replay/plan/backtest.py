@@ -21,12 +21,18 @@ from provenance_plugin.replay.plan.schedule import Player, Ran, Scheduled
 from provenance_plugin.replay.plan.scope import StepName
 from provenance_plugin.replay.plan.steps import Logged
 from provenance_plugin.replay.plan.timetable import Timetable
-from provenance_plugin.replay.protocol import InputRecord, Outcome, Problem, ReplayError, Sent
+from provenance_plugin.replay.protocol import (
+    FEW_VARIANTS,
+    InputRecord,
+    Outcome,
+    Problem,
+    ReplayError,
+    Sent,
+)
 from provenance_plugin.trace import notes
 from provenance_plugin.trace.context import LimitError
 from provenance_plugin.trace.lineage import Lineage
 
-_VARIANTS = 4
 _NEVER = InputRecord("", -1, -1, 0, None, None)
 
 
@@ -138,7 +144,7 @@ class Backtest:
             return False
         done = {id(each.scheduled) for each in ran[: found[: len(wanted)][-1] + 1]}
         end = max(at for at, scheduled in enumerate(schedule) if id(scheduled) in done)
-        for variant in range(1, _VARIANTS):
+        for variant in range(1, FEW_VARIANTS):
             for first, other in zip(
                 ran, self._play(timetable, schedule[: end + 1], variant), strict=False
             ):

@@ -30,11 +30,10 @@ from provenance_plugin.replay.plan.differential import (
 )
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.plan.steps import Place
-from provenance_plugin.replay.protocol import InputRecord, Problem, ReplayError
+from provenance_plugin.replay.protocol import FEW_VARIANTS, InputRecord, Problem, ReplayError
 from provenance_plugin.trace.context import LimitError, NotYetError
 from provenance_plugin.trace.lineage import Lineage
 
-_VARIANTS = 4
 _MAX_ROUNDS = 12  # for one part of a loop
 _NEIGHBOURHOOD = 1_000_000  # operations either side of a new record, searched for one to follow
 
@@ -129,7 +128,7 @@ class WhatIf:
     def _replay(self, name: _Name, alterations: Alterations) -> None:
         """Variants cost time, so they are tried only where a record has differed."""
         unequal: UnequalError | None = None
-        for variants in (1, _VARIANTS):
+        for variants in (1, FEW_VARIANTS):
             differential = DifferentialReplay(
                 self._replayed, self._lineage, alterations, self._ignored, variants
             )
