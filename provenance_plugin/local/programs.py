@@ -8,6 +8,8 @@ from pathlib import Path
 from provenance_plugin.local.process import Child
 
 COMMAND = (sys.executable, "-m", "provenance_plugin")
+# Python's arguments for the `faust` command.
+FAUST = ("-P", str(Path(__file__).parents[1] / "faust_private" / "patient_worker.py"))
 # What each prints once it does its work.
 WORKER_READY = "[^Worker]: Ready"
 SERVE_READY = "Ready"
@@ -23,7 +25,7 @@ def launch_worker(
     app: str, folder: Path, env: Mapping[str, str], arguments: Sequence[str] = ()
 ) -> Child:
     """Starts `faust -A app worker` with its data and its log in `folder`."""
-    faust = [sys.executable, "-m", "faust", "-A", app, "--datadir", str(folder / "data")]
+    faust = [sys.executable, *FAUST, "-A", app, "--datadir", str(folder / "data")]
     # The command overrides the app's own web_enabled, and would listen on 0.0.0.0:6066.
     web = ["--without-web", "--web-bind", "127.0.0.1"]
     command = [*faust, "worker", "--loglevel", "info", *web, *arguments]

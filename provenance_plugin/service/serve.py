@@ -1,7 +1,9 @@
 """Puts the service together, and runs it until it is told to stop."""
 
 import asyncio
+import os
 import signal
+import threading
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from functools import partial
@@ -29,6 +31,7 @@ from provenance_plugin.tasks import cancel_all
 from provenance_plugin.typed.decoder import Decoder
 
 _STOP_SECONDS = 10
+_EXIT_SECONDS = 20  # Kubernetes waits for 30
 
 
 async def serve(options: Options, app: faust.App | None) -> None:
@@ -36,7 +39,13 @@ async def serve(options: Options, app: faust.App | None) -> None:
     stopped = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stopped.set)
-    await _first(running, stopped.wait())
+    ending = asyncio.ensure_future(stopped.wait())
+    await asyncio.wait([running, ending], return_when=asyncio.FIRST_COMPLETED)
+    # Faust's consumer thread waits for a slow broker without end, and Python waits for the thread.
+    deadline = threading.Timer(_EXIT_SECONDS, os._exit, [int(not stopped.is_set())])
+    deadline.daemon = True
+    deadline.start()
+    await _first(running, ending)
 
 
 async def _run(options: Options, app: faust.App | None) -> None:

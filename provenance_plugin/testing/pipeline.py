@@ -92,7 +92,7 @@ class Pipeline:
         serve += ["--data-dir", f"{self._folder}/index"]
         self._children = [self._launch("The service", serve, settings)]
         for number, name in enumerate((app, *others)):
-            worker = ["-m", "faust", "-A", name, "--datadir", f"{self._folder}/worker-{number}"]
+            worker = [*programs.FAUST, "-A", name, "--datadir", f"{self._folder}/worker-{number}"]
             worker += ["worker", "--loglevel", "info", "--without-web"]
             captured = {**settings, "FAUST_PROVENANCE": "1"}
             self._children.append(self._launch(f"The worker of {name}", worker, captured))

@@ -29,7 +29,7 @@ class Storm:
         self._sent = 0
         (self.readings,) = rig.topics("readings", partitions=3)
         self.derived = rig.topics(*DERIVED, partitions=3)
-        # A worker that makes these itself can miss one in the metadata, and its agent then crashes.
+        # On three brokers, a worker that makes these can ask one that has not yet heard of them.
         rig.topics(*CHANGELOGS, partitions=3, config={"cleanup.policy": "compact"})
         self.agents = [rig.serve(wait=False) for _ in range(2)]
         self.workers = {

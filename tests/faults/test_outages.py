@@ -1,4 +1,5 @@
 import re
+import signal
 import time
 import urllib.request
 
@@ -67,3 +68,15 @@ def test_the_broker_away_for_30_seconds(tmp_path, counting):
         assert all(app.why(output)["exact"] for output in app.outputs())
         assert app.impact(app.sources.sent[0])["exact"]
         assert [(run["state"], run["shed"]) for run in app.runs()] == [("live", 0)]
+
+
+def test_the_service_stops_when_asked_though_the_broker_hangs(tmp_path):
+    with Kafka(tmp_path / "kafka") as kafka, Rig(kafka.address, tmp_path) as rig:
+        service = rig.serve()
+        assert rig.cli("topology").status == 0  # so there is an offset to commit
+        kafka.brokers[0].child.signal(signal.SIGSTOP)
+        try:
+            service.child.signal(signal.SIGTERM)
+            assert service.child.wait(45) == 0
+        finally:
+            kafka.kill()
