@@ -12,6 +12,10 @@ class FormatError(ProvenanceError):
     """Stored bytes are damaged, or were written by a later release."""
 
 
+class ArchiveError(ProvenanceError):
+    """The object store cannot be used just now, or lacks something that it should have."""
+
+
 def quoted(value: object, limit: int = 60) -> str:
     """A value for a message: escaped, and short however large the input was."""
     text = repr(value[: limit + 1] if isinstance(value, str | bytes) else value)

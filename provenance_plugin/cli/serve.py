@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from provenance_plugin.analysis.loading import load_app
+from provenance_plugin.archive.bucket import Bucket
 from provenance_plugin.cli import options
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.faust_private import versions
@@ -23,6 +24,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=text_setting("DATA_DIR", "provenance-data"),
         metavar="DIR",
         help="where the index is kept; it can be deleted at any time (default: provenance-data)",
+    )
+    parser.add_argument(
+        "--archive",
+        default=text_setting("ARCHIVE"),
+        metavar="URL",
+        help="an object store that keeps lineage beyond the journal: s3://bucket/prefix, "
+        "gs://, az:// or file:///",
     )
     parser.add_argument(
         "--values",
@@ -64,6 +72,7 @@ def run(args: argparse.Namespace) -> int:
         chains=tuple(args.chain),
         web_host=args.web_host,
         web_port=args.web_port,
+        archive=Bucket(args.archive) if args.archive else None,
     )
     try:
         settings.data_dir.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import faust
 
+from provenance_plugin.archive.bucket import Bucket
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.service.answerer import Answerer
 from provenance_plugin.service.queries import QueryService, Wire
@@ -22,6 +23,7 @@ class Options:
     chains: tuple[Path, ...]
     web_host: str
     web_port: int | None
+    archive: Bucket | None = None
 
 
 @dataclass

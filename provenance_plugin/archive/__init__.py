@@ -1,0 +1,1 @@
+"""The archive: the index's parts, and evidence, in an object store."""
