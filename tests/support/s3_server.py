@@ -46,9 +46,7 @@ class S3Server:
         for name, port in self._ports.items():
             service, dot, grpc = name.partition(".")
             command.append(f"-{service}.port{dot}{grpc}={port}")
-        # To add several volumes at once, a new master first waits for 15 s.
-        env = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        self.child = Child("SeaweedFS", command, self._folder / "log", env=env, cwd=self._folder)
+        self.child = Child("SeaweedFS", command, self._folder / "log", cwd=self._folder)
         wait_until(self._takes_objects, "the S3 server")
         return self
 
@@ -71,7 +69,9 @@ class S3Server:
             retry_config={"max_retries": 0},
         )
         try:
-            store.put("ready", b"1")  # which also makes the bucket
+            # This makes the bucket. A new server may take 15 s more to make volumes for it.
+            for number in range(3):
+                store.put(f"ready/{number}", bytes(100_000))
         except (BaseError, OSError):
             return False
         return True
