@@ -51,6 +51,11 @@ def calls_mode() -> str:
     return mode
 
 
+def archive_days() -> float:
+    """For how long the archive keeps a step after it was journaled."""
+    return number_setting("ARCHIVE_DAYS", 400, 0.00001)
+
+
 @dataclass(frozen=True)
 class Topics:
     prefix: str
