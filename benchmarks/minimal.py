@@ -12,8 +12,9 @@ import time
 from pathlib import Path
 
 from provenance_plugin.demo.discard_scales import count_kept
-from provenance_plugin.demo.stage import addresses_in, staged
+from provenance_plugin.demo.stage import staged
 from provenance_plugin.demo.traffic import Keyed
+from provenance_plugin.formats.answer import addresses_in
 from provenance_plugin.local.kafka import Kafka
 from provenance_plugin.local.process import signals_as_interrupts
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from provenance_plugin.bundled import bundle_root
 from provenance_plugin.demo import patients
 from provenance_plugin.demo.patients import Patient
-from provenance_plugin.demo.stage import DemoRunner, addresses_in, say, show, staged, step
+from provenance_plugin.demo.stage import DemoRunner, say, show, staged, step
 from provenance_plugin.demo.traffic import Keyed
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
+from provenance_plugin.formats.answer import addresses_in
 from provenance_plugin.local.registry import VERSION, LocalRegistry
 from provenance_plugin.render.text import counted
 from provenance_plugin.settings import variable

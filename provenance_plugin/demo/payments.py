@@ -12,10 +12,11 @@ from typing import Any
 
 from provenance_plugin.bundled import bundle_root
 from provenance_plugin.demo import cardholders
-from provenance_plugin.demo.stage import DemoRunner, addresses_in, say, show, staged, step
+from provenance_plugin.demo.stage import DemoRunner, say, show, staged, step
 from provenance_plugin.demo.traffic import Keyed
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
+from provenance_plugin.formats.answer import addresses_in
 from provenance_plugin.formats.calls import VALUES
 from provenance_plugin.formats.times import iso_time
 from provenance_plugin.local import programs

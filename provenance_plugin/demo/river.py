@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from provenance_plugin.demo import sensors
-from provenance_plugin.demo.stage import DemoRunner, addresses_in, say, show, staged, step
+from provenance_plugin.demo.stage import DemoRunner, say, show, staged, step
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
+from provenance_plugin.formats.answer import addresses_in
 from provenance_plugin.render.text import counted
 
 APP = "agents.river"

@@ -15,10 +15,10 @@ from aiokafka.errors import KafkaError
 
 from provenance_plugin.bundled import bundle_root
 from provenance_plugin.demo import sensors
-from provenance_plugin.demo.stage import DemoRunner, addresses_in, say, staged, step
+from provenance_plugin.demo.stage import DemoRunner, say, staged, step
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.address import Address
-from provenance_plugin.formats.answer import Answer
+from provenance_plugin.formats.answer import Answer, addresses_in
 from provenance_plugin.inference.answering import infer_record
 from provenance_plugin.inference.calibrating import Period, calibrate, kept_topics
 from provenance_plugin.inference.chains import load_chain, load_operators

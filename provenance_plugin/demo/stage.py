@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,7 @@ from provenance_plugin.bundled import bundle_root
 from provenance_plugin.client import Client
 from provenance_plugin.demo.traffic import Traffic
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.formats.address import Address
-from provenance_plugin.formats.answer import Answer, entry_ranges
+from provenance_plugin.formats.answer import Answer
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.local import maven, programs
 from provenance_plugin.local.builtin import BuiltinKafka
@@ -182,16 +181,6 @@ def step(done: str) -> Iterator[None]:
 def show(command: str, answer: Answer) -> None:
     """Prints an answer under the command that would give it."""
     say(f"\n$ faust-provenance {command}\n{render_answer(answer).rstrip()}")
-
-
-def addresses_in(entries: Iterable[dict[str, Any]]) -> list[Address]:
-    """Each record in an answer's `sources` or `derived`."""
-    return [
-        Address(entry["topic"], entry["partition"], offset)
-        for entry in entries
-        for first, last in entry_ranges(entry)
-        for offset in range(first, last + 1)
-    ]
 
 
 def _answered(answer: Answer) -> Answer:

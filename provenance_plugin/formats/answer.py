@@ -4,12 +4,13 @@ import base64
 import sys
 import zlib
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import exact_json
+from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.gaps import Gap
 
 Answer = dict[str, Any]
@@ -80,6 +81,16 @@ def entry_ranges(entry: dict[str, Any]) -> list[list[int]]:
         differences.byteswap()
     bounds = accumulate(differences)
     return [[first, last] for first, last in zip(bounds, bounds, strict=False)]
+
+
+def addresses_in(entries: Iterable[dict[str, Any]]) -> list[Address]:
+    """Each record in an answer's `sources` or `derived`."""
+    return [
+        Address(entry["topic"], entry["partition"], offset)
+        for entry in entries
+        for first, last in entry_ranges(entry)
+        for offset in range(first, last + 1)
+    ]
 
 
 def to_bytes(answer: Any) -> bytes:

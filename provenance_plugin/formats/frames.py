@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError, choices, missing_extra, quoted
-from provenance_plugin.formats.answer import Answer, entry_ranges
+from provenance_plugin.formats.answer import Answer, addresses_in
 
 Row = dict[str, Any]
 
@@ -32,15 +32,15 @@ def rows_of(answer: Answer, field: str | None) -> list[Row]:
     ):
         return [dict(entry) if isinstance(entry, dict) else {name: entry} for entry in lists[name]]
     flags = {
-        flag: set(_addresses(answer[flag]))
+        flag: set(addresses_in(answer[flag]))
         for flag in ("doubtful", "shared")
         if flag in answer and name in ("derived", "changelogs")
     }
     return [
-        {"address": ":".join(map(str, place))}
-        | dict(zip(("topic", "partition", "offset"), place, strict=True))
+        {"address": str(place)}
+        | dict(zip(("topic", "partition", "offset"), place[:3], strict=True))
         | {flag: place in places for flag, places in flags.items()}
-        for place in _addresses(lists[name])
+        for place in addresses_in(lists[name])
     ]
 
 
@@ -68,12 +68,6 @@ def to_dataframe(rows: list[Row]) -> Any:
     for column in frame.columns.intersection(_TIMES):
         frame[column] = pandas.to_datetime(frame[column], unit="ms", utc=True)
     return frame
-
-
-def _addresses(entries: list[Row]) -> Iterator[tuple[str, int, int]]:
-    for entry in entries:
-        for first, last in entry_ranges(entry):
-            yield from ((entry["topic"], entry["partition"], n) for n in range(first, last + 1))
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Kafka records as the core sees them, and the interface through which it asks for them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 
@@ -12,6 +12,16 @@ class Record(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: tuple[tuple[str, bytes | None], ...] = ()
+
+
+def size_in_memory(records: Iterable[Record]) -> int:
+    return sum(
+        300
+        + len(key or b"")
+        + len(value or b"")
+        + (sum(200 + len(held or b"") for _, held in headers) if headers else 0)
+        for _, _, _, _, key, value, headers in records
+    )
 
 
 class Extent(NamedTuple):

@@ -1,7 +1,10 @@
 """How a query names many records: by time, key and predicate, or by their addresses."""
 
 import re
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, chain
 from typing import Any
 
 from provenance_plugin.errors import ProvenanceError, choices, quoted
@@ -10,7 +13,7 @@ from provenance_plugin.formats.times import iso_time, parse_time
 
 MAX_SELECTED = 100_000
 
-Selected = dict[tuple[str, int], list[int]]  # by topic and partition: offsets, in order
+Selected = Mapping[tuple[str, int], Sequence[int]]  # by topic and partition: offsets, in order
 
 _FIELDS = ("topic", "since", "until", "time", "key", "where")
 _RANGE = re.compile(r"(.*:[0-9]+)-([0-9]{1,19})")
@@ -28,6 +31,31 @@ class Selection:
     @property
     def reads_content(self) -> bool:
         return (self.time, self.key, self.where) != (None, None, None)
+
+
+class _Listed(Sequence[int]):
+    """Offsets that stay as ranges, since a short query can name many and then wait its turn."""
+
+    def __init__(self, ranges: list[range]) -> None:
+        self._ranges: list[range] = []
+        for each in sorted(ranges, key=lambda each: each.start):
+            if self._ranges and each.start <= (last := self._ranges[-1]).stop:
+                self._ranges[-1] = range(last.start, max(last.stop, each.stop))
+            else:
+                self._ranges.append(each)
+        self._ends = list(accumulate(map(len, self._ranges)))
+
+    def __len__(self) -> int:
+        return self._ends[-1]
+
+    def __iter__(self) -> Iterator[int]:
+        return chain.from_iterable(self._ranges)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return list(self)[at]
+        number = bisect_right(self._ends, at := range(len(self))[at])
+        return self._ranges[number][at - self._ends[number]]
 
 
 def parse_selection(fields: Any) -> Selection:
@@ -63,7 +91,7 @@ def parse_records(addresses: Any) -> Selected:
     """An offset may be a range, as in txns:1:9-40."""
     if not (isinstance(addresses, list) and addresses and all(type(a) is str for a in addresses)):
         raise ProvenanceError('records must be a list of addresses, such as ["txns:1:9-40"].')
-    found: dict[tuple[str, int], set[int]] = {}
+    found: dict[tuple[str, int], list[range]] = {}
     for text in addresses:
         ranged = _RANGE.fullmatch(text.strip())
         topic, partition, first, element = parse_address(ranged[1] if ranged else text)
@@ -73,9 +101,10 @@ def parse_records(addresses: Any) -> Selected:
         if last < first:
             raise ProvenanceError(f"The range {quoted(text)} is reversed. Put the lower first.")
         check_size(last - first + 1)
-        found.setdefault((topic, partition), set()).update(range(first, last + 1))
-        check_size(sum(map(len, found.values())))
-    return {partition: sorted(offsets) for partition, offsets in found.items()}
+        found.setdefault((topic, partition), []).append(range(first, last + 1))
+    selected = {partition: _Listed(ranges) for partition, ranges in found.items()}
+    check_size(sum(map(len, selected.values())))
+    return selected
 
 
 def check_size(count: int) -> None:

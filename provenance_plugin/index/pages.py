@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from provenance_plugin import memory
 from provenance_plugin.errors import FormatError
 from provenance_plugin.index.rows import NO_INTS, Ints, Rows
 from provenance_plugin.lru import LruCache
@@ -59,6 +60,8 @@ def gather(picks: Sequence[tuple[Page, slice | Ints]], names: tuple[str, ...]) -
     bases = np.array([page.bases for page, _ in picks])
     for number, name in enumerate(names):
         parts = [page.columns[number][which] for page, which in picks]
+        if not number:  # a walk makes a few copies of what it reads
+            memory.use(4 * 8 * len(names) * sum(map(len, parts)))
         column = columns[name] = np.concatenate(parts).astype(np.int64, copy=False)
         own = bases[:, number]
         column += own[0] if (own == own[0]).all() else np.repeat(own, list(map(len, parts)))

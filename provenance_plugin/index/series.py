@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
+from provenance_plugin import memory
 from provenance_plugin.index.pages import PAGE_ROWS, Page, Pages, gather, page_key
 from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Rows, among
 
@@ -185,6 +186,7 @@ class Series:
         within = pages - self._first_pages[owners]
         # A large read would only push out the pages that small queries keep warm.
         keep = len(pages) <= _MAX_KEPT_PAGES
+        memory.use(0 if keep else len(pages) * PAGE_ROWS * 3 * len(self.columns))
         for owner, number in zip(owners.tolist(), within.tolist(), strict=True):
             yield self.pages.read(self.segments[owner].id, number, len(self.columns), keep=keep)
 

@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import Coroutine, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from provenance_plugin.formats.records import Extent, Record
+from provenance_plugin import memory
+from provenance_plugin.formats.records import Extent, Record, size_in_memory
 from provenance_plugin.kafka.batches import NO_MORE
 from provenance_plugin.kafka.cluster import Cluster, Partition
 from provenance_plugin.kafka.metadata import TopicInfo
 
 _Result = TypeVar("_Result")
+_BATCH_BYTES, _RECORD_GUESS = 1 << 20, 512
 
 
 class BlockingRecords:
@@ -34,7 +36,23 @@ class BlockingRecords:
         return [(name, number) for name, topic in found.items() for number in sorted(topic.leaders)]
 
     def fetch(self, topic: str, partition: int, offsets: Sequence[int]) -> Mapping[int, Record]:
-        return self.wait(self._cluster.fetch(topic, partition, offsets))
+        """A record's size is not known until it is here, so it stops now and then to charge."""
+        found, size = dict[int, Record](), 0
+        batches = self._cluster.fetch_in_batches(topic, partition, offsets)
+
+        async def is_more(until: int) -> bool:
+            nonlocal size
+            async for batch in batches:
+                found.update((record.offset, record) for record in batch)
+                if (size := size + size_in_memory(batch)) > until:
+                    return True
+            return False
+
+        _charge_ahead(len(offsets))
+        while self.wait(is_more(size + _BATCH_BYTES)):
+            memory.use(size + _BATCH_BYTES)
+        memory.use(size)
+        return found
 
     def scan(self, topic: str, partition: int, start: int, end: int) -> Iterator[list[Record]]:
         batches = self._cluster.scan(topic, partition, start, end)
@@ -42,7 +60,9 @@ class BlockingRecords:
         async def following() -> list[Record] | None:
             return await anext(batches, None)
 
+        _charge_ahead(end - start)
         while (batch := self.wait(following())) is not None:
+            memory.use(size_in_memory(batch))
             yield batch
 
     def offset_at(self, topic: str, partition: int, time_ms: int) -> int:
@@ -69,3 +89,7 @@ class BlockingRecords:
             found = self.wait(self._cluster.topics(unknown))
             self._topics.update((name, found.get(name)) for name in unknown)
         return {name: topic for name in wanted if (topic := self._topics[name])}
+
+
+def _charge_ahead(count: int) -> None:
+    memory.use(min(count * _RECORD_GUESS, 4 * _BATCH_BYTES))

@@ -182,16 +182,20 @@ class Cluster:
         return records, offset if following == NO_MORE else following
 
     async def fetch(self, topic: str, partition: int, offsets: Iterable[int]) -> dict[int, Record]:
+        found = self.fetch_in_batches(topic, partition, offsets)
+        return {record.offset: record async for records in found for record in records}
+
+    async def fetch_in_batches(
+        self, topic: str, partition: int, offsets: Iterable[int]
+    ) -> AsyncIterator[list[Record]]:
         wanted = sorted(set(offsets))
         sought, position = set(wanted), -1
-        found: dict[int, Record] = {}
         for number, offset in enumerate(wanted):
             if offset >= position:
                 near = sum(later - offset < 2000 for later in wanted[number : number + 50])
                 span = wanted[-1] - offset + 1 if near > 1 else 1
                 records, position = await self._read(topic, partition, offset, span, sought)
-                found.update((record.offset, record) for record in records)
-        return found
+                yield records
 
     async def create_topic(
         self, name: str, partitions: int, config: Mapping[str, str], replicas: int = 0
@@ -236,6 +240,24 @@ class Cluster:
             return None
         code, _, state, *_ = response.groups[0]
         return None if code else state not in ("Dead", "Empty")
+
+    async def committed_with_text(self, group: str, partition: Partition) -> tuple[int, str]:
+        """A group's offset, or -1, and the text that was committed with it."""
+
+        async def attempt() -> tuple[int, str]:
+            found = await self._client.send(self._any(), requests.find_coordinator(group))
+            self._check(found.error_code, "read", partition[0])
+            request = requests.committed_offsets(group)
+            response = await self._client.send(found.coordinator_id, request)
+            self._check(response.error_code, "read", partition[0])
+            for topic, results in response.topics:
+                for number, offset, text, code in results:
+                    if (topic, number) == partition:
+                        self._check(code, "read", topic)
+                        return offset, text or ""
+            return -1, ""
+
+        return await self._retrying(attempt)
 
     async def may_join(self, group: str) -> bool:
         """Any broker checks the right first, and only then finds that no such member exists."""

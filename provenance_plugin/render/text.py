@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any
 
 from provenance_plugin.formats import exact_json
-from provenance_plugin.formats.answer import Answer, entry_ranges
+from provenance_plugin.formats.answer import Answer, addresses_in, entry_ranges
 from provenance_plugin.formats.calls import ANY_TARGET
 from provenance_plugin.formats.times import iso_time
 from provenance_plugin.render.doubt import DoubtfulRecords
@@ -63,12 +63,7 @@ def _minimal(answer: Answer) -> list[str]:
     if not minimal["reproduced"]:
         return [f"No minimal records were found. {minimal['message']}", ""]
     known = {record["address"]: record for record in minimal.get("records", ())}
-    addresses = [
-        f"{entry['topic']}:{entry['partition']}:{offset}"
-        for entry in minimal["sources"]
-        for first, last in entry_ranges(entry)
-        for offset in range(first, last + 1)
-    ]
+    addresses = list(map(str, addresses_in(minimal["sources"])))
     lines = [f"Minimal: {counted(len(addresses), 'source record')}. {minimal['message']}"]
     for address in addresses[:_SHOWN_MINIMAL]:
         shown = f"  {record_text(known[address])}" if address in known else ""

@@ -1,6 +1,7 @@
 """Runs queries, from the topic or the web page, within the limits. It never raises."""
 
 import asyncio
+import contextvars
 import logging
 import threading
 import time
@@ -12,11 +13,12 @@ from typing import Any, TypeVar
 
 from provenance_plugin.errors import FormatError, ProvenanceError
 from provenance_plugin.formats.answer import Answer, error_answer, with_gaps
-from provenance_plugin.formats.gaps import Gap
+from provenance_plugin.formats.gaps import Gap, GapKind
 from provenance_plugin.formats.query import Query
 from provenance_plugin.kafka.blocking import BlockingRecords
 from provenance_plugin.kafka.cluster import Cluster
-from provenance_plugin.service import selections
+from provenance_plugin.service import heap, selections
+from provenance_plugin.service.budget import Budget
 from provenance_plugin.service.disclosure import Disclosure
 from provenance_plugin.service.finding import find
 from provenance_plugin.service.indexer import Indexer
@@ -48,11 +50,15 @@ class Answerer:
         self.progress: dict[str, dict[str, int]] = {}  # of each running search, by its query's id
         self.seconds = number_setting("QUERY_SECONDS", 20, 0.001)
         self._max_running = int(number_setting("MAX_QUERIES", 128, 1))
-        self._threads = ThreadPoolExecutor(self._max_running, "query")
+        self.budget = Budget(int(number_setting("MEMORY_MB", 768, 1) * 2**20), self._max_running)
+        heap.share_between_threads()
+        # With some to spare for downloads and evidence files, which are not counted as queries.
+        self._threads = ThreadPoolExecutor(2 * self._max_running, "query")
         self._slots = threading.Semaphore(_SLOW_SLOTS)
         self._stopping = threading.Event()
 
     async def answer(self, query: Query) -> Answer:
+        """A caller that has opened the budget's account keeps the answer charged until it goes."""
         started = time.monotonic()
         if self.running >= self._max_running:
             message = (
@@ -62,7 +68,7 @@ class Answerer:
         else:
             self.running += 1
             try:
-                answer = await self._handle(query)
+                answer = await self.answer_uncounted(query)
             finally:
                 self.running -= 1
                 self.progress.pop(query.id, None)
@@ -71,18 +77,31 @@ class Answerer:
             observe(query, answer, time.monotonic() - started)
         return answer
 
+    async def answer_uncounted(self, query: Query) -> Answer:
+        """For the service's own queries, which are never too many and are not in its metrics."""
+        with self.budget.account() as account:
+            answer = await self._handle(query)
+        # Whatever caught the refusal, the answer must say that it was cut.
+        if account.refusal and not any(gap["kind"] == GapKind.LIMIT for gap in answer["gaps"]):
+            return with_gaps(answer, [Gap(GapKind.LIMIT, account.refusal)])
+        return answer
+
     async def in_thread(self, work: Callable[[TraceContext], _Result]) -> _Result:
         """Runs work off the event loop, on the index as it is now, within the time limit."""
         loop = asyncio.get_running_loop()
         index, records = self.indexer.reader, BlockingRecords(self.cluster, loop)
 
         def paced() -> _Result:
-            with Pace(self._slots, self.seconds, self._stopping) as pace:
+            with (
+                self.budget.account() as account,
+                Pace(self._slots, self.seconds, self._stopping, account.check) as pace,
+            ):
+                account.on_wait = pace.stand_aside
                 now_ms = int(time.time() * 1000)
                 shown = self.disclosure.present, self.disclosure.shows_all, self.disclosure.shows
                 return work(TraceContext(index, records, now_ms, pace, *shown))
 
-        return await loop.run_in_executor(self._threads, paced)
+        return await loop.run_in_executor(self._threads, contextvars.copy_context().run, paced)
 
     def in_threads(self, work: Callable[[Query, TraceContext], tuple[Answer, bool]]) -> Handler:
         """A handler that tries `work` again for as long as it says that the journal is behind."""
@@ -94,7 +113,7 @@ class Answerer:
         self, query: Query, attempt: Callable[[], Awaitable[tuple[Answer, bool]]]
     ) -> Answer:
         """Tries again as the journal comes in, while an attempt says that it is behind."""
-        started = time.monotonic()
+        started, start_over = time.monotonic(), self.budget.checkpoint()
         while True:
             began, patience = time.monotonic(), query.timeout
             try:
@@ -113,6 +132,8 @@ class Answerer:
             took, left = time.monotonic() - began, started + patience - time.monotonic()
             if not behind or left <= took or self._stopping.is_set():
                 return answer
+            del answer
+            start_over()
             await asyncio.sleep(min(took, left))  # so that waiting costs at most half a core
             await self.indexer.changed(min(0.5, left))
 
@@ -146,7 +167,7 @@ class Answerer:
             selected, gaps = await self.in_thread(work)
             self.progress.pop(query.id, None)
         answer = await self.handlers[query.kind](replace(query, select=None, selected=selected))
-        entries = await asyncio.to_thread(selections.entries, selected, packed=query.packed)
+        entries = await self.in_thread(lambda _: selections.entries(selected, packed=query.packed))
         return with_gaps(answer, gaps) | {"selected": entries}
 
     async def _when_known(self, query: Query, topic: str) -> Answer:
@@ -169,7 +190,9 @@ class Answerer:
                     partial(selections.page, **self._searching(query))
                 ), False
             check_topic(self.indexer.reader, query.topic or "")
-            return await find(query, self.cluster, self.disclosure, self.seconds), False
+            return await self.in_thread(
+                lambda context: find(query, context.kafka, self.disclosure, self.seconds)
+            ), False
 
         return await self.retry_until_indexed(query, attempt)
 

@@ -1,6 +1,5 @@
 """Picks the records that have a key, in whichever form an answer may have shown it."""
 
-import asyncio
 import re
 import time
 from collections.abc import Iterable
@@ -33,11 +32,8 @@ class KeyFilter:
         self._word = max(_words(self._likeness), key=len, default="").encode()
         self._others: list[Any] = []
 
-    async def keep(self, records: Iterable[Record]) -> list[Record]:
-        if self._key is None:
-            return list(records)
-        # A key may have to wait for its schema.
-        return await asyncio.to_thread(list, filter(self.matches, records))
+    def keep(self, records: Iterable[Record]) -> list[Record]:
+        return list(records if self._key is None else filter(self.matches, records))
 
     def near_keys(self) -> str:
         texts = (exact_json.dumps(key, ensure_ascii=False) for key in self._others)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
@@ -14,8 +15,13 @@ class Pace:
     """A query that has run for a moment may go on only in one of a few slow slots."""
 
     def __init__(
-        self, slots: threading.Semaphore, seconds: float, stopping: threading.Event
+        self,
+        slots: threading.Semaphore,
+        seconds: float,
+        stopping: threading.Event,
+        when_slow: Callable[[], None] = lambda: None,
     ) -> None:
+        self._when_slow = when_slow
         self._slots = slots
         self._seconds = seconds
         self._stopping = stopping
@@ -27,18 +33,33 @@ class Pace:
 
     def __call__(self) -> None:
         while True:
-            now = time.monotonic()
-            if self._stopping.is_set() or now - self._started > self._seconds:
-                raise LimitError(
-                    f"The trace passed the limit of {self._seconds:g} seconds. "
-                    "Ask for less, as with a depth."
-                )
-            if self._in_slot or now < self._quick_until:
+            self._check_time(now := time.monotonic())
+            if self._in_slot:
+                self._when_slow()
+                return
+            if now < self._quick_until:
                 return
             if (left := _QUICK_SECONDS - (time.thread_time() - self._worked)) > 0:
                 self._quick_until = now + left
                 return
             self._in_slot = self._slots.acquire(timeout=0.1)
+
+    def stand_aside(self) -> None:
+        """While it waits for something else, which a query in need of its slot may be holding."""
+        self._leave_slot()
+        self._check_time(time.monotonic())
+
+    def _check_time(self, now: float) -> None:
+        if self._stopping.is_set() or now - self._started > self._seconds:
+            raise LimitError(
+                f"The trace passed the limit of {self._seconds:g} seconds. "
+                "Ask for less, as with a depth."
+            )
+
+    def _leave_slot(self) -> None:
+        if self._in_slot:
+            self._in_slot = False
+            self._slots.release()
 
     def __enter__(self) -> Self:
         return self
@@ -46,5 +67,4 @@ class Pace:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if self._in_slot:
-            self._slots.release()
+        self._leave_slot()

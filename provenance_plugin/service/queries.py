@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,6 +16,7 @@ from provenance_plugin.formats.answer import Answer, error_answer, split, to_byt
 from provenance_plugin.formats.query import Query, QueryError, parse_query
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.service.answerer import Answerer
+from provenance_plugin.service.crashes import CrashedTwiceError, Crashes, HeldPartition
 from provenance_plugin.settings import Topics
 from provenance_plugin.tasks import cancel_all
 
@@ -84,35 +87,40 @@ class QueryService:
         self._answers = app.topic(topics.answers, **raw)
         queries = app.topic(topics.queries, schema=_Untouched(allow_empty=True))
         app.agent(queries, name="answer")(self._read)
+        self.crashes = Crashes(app, answerer.cluster, topics)
 
     async def stop(self) -> None:
         """Leaves the queries in hand unacknowledged, so that another replica answers them."""
         self._stopping = True
         for task in self._tasks:
             task.cancel()
+        await self.crashes.leave()
         await self.app.stop()
 
     async def _read(self, stream: Any) -> None:
         # A query is acknowledged once it is answered, so a replica that dies leaves it to another.
         unacked = stream.noack()
         async for event in unacked.events():
+            held = await self.crashes.take(event.message.partition, event.message.offset)
             if self._stopping:
                 continue
-            task = asyncio.create_task(self._serve(unacked, event))
+            task = asyncio.create_task(self._serve(unacked, event, held))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _serve(self, stream: Any, event: EventT[Any]) -> None:
+    async def _serve(self, stream: Any, event: EventT[Any], held: HeldPartition) -> None:
         try:
-            await self._reply(event.message.value, dict(event.message.headers or ()))
+            await self._reply(event.message, held)
         except Exception:
             logger.exception("Could not answer the query at offset %d.", event.message.offset)
+        self.crashes.answered(held, event.message.offset)
         await stream.ack(event)
 
-    async def _reply(self, data: bytes | None, headers: dict[str, bytes]) -> None:
+    async def _reply(self, message: Any, held: HeldPartition) -> None:
+        data, headers, came_at = message.value, dict(message.headers or ()), time.monotonic()
         wire = next(wire for wire in self._wires if wire.accepts(data, headers))
         try:
-            answer = await self._answer(await wire.read(data, headers), wire)
+            query = await wire.read(data, headers)
         except QueryError as error:
             if error.query_id is None:
                 self.unanswerable += 1
@@ -121,12 +129,22 @@ class QueryService:
                         "Skipped a query with no id (%d so far). %s", self.unanswerable, error
                     )
                 return
-            answer = error_answer(error.query_id, str(error))
+            refusal = error_answer(error.query_id, str(error))
+            await self._send(error.query_id, await _encoded(refusal, wire))
+            return
         try:
-            payloads = await wire.write(await asyncio.to_thread(split, answer))
-        except ProvenanceError as error:
-            payloads = await wire.write([error_answer(answer["id"], str(error))])
-        await self._send(answer["id"], payloads)
+            async with self.crashes.trying(held, message.offset):
+                if message.offset in held.crashes:  # it has done some of its waiting in line
+                    waited = time.monotonic() - came_at
+                    query = replace(query, timeout=max(0, query.timeout - waited))
+                with self._answerer.budget.account() as account:
+                    payloads = await _encoded(await self._answer(query, wire), wire)
+                    account.settle(sum(map(len, payloads)))
+                    await self._send(query.id, payloads)
+        except CrashedTwiceError as error:
+            logger.error("Refused the query %r, which was running at two crashes.", query.id)
+            refusal = error_answer(query.id, str(error)) | {"kind": query.kind}
+            await self._send(query.id, await _encoded(refusal, wire))
 
     async def _answer(self, query: Query, wire: Wire) -> Answer:
         if not (query.progress and isinstance(wire, JsonWire)):
@@ -149,6 +167,13 @@ class QueryService:
             # Faust prints a traceback if a send's future is cancelled, as it would be at shutdown.
             async with self._sending:
                 await asyncio.shield(await self._answers.send(key=key, value=payload))
+
+
+async def _encoded(answer: Answer, wire: Wire) -> list[bytes]:
+    try:
+        return await wire.write(await asyncio.to_thread(split, answer))
+    except ProvenanceError as error:
+        return await wire.write([error_answer(answer["id"], str(error))])
 
 
 class _Untouched(faust.Schema):  # type: ignore[type-arg]  # plain in older Faust

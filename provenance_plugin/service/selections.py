@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from provenance_plugin import memory
 from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.answer import Answer, judged_answer, new_answer
 from provenance_plugin.formats.gaps import Gap, GapKind
 from provenance_plugin.formats.query import Query
-from provenance_plugin.formats.records import Record
+from provenance_plugin.formats.records import Record, size_in_memory
 from provenance_plugin.formats.selection import Selected, check_size
 from provenance_plugin.formats.values import shown_record
 from provenance_plugin.index.rows import ints
@@ -18,6 +19,8 @@ from provenance_plugin.service.selecting import Report, Search
 from provenance_plugin.trace.context import TraceContext
 from provenance_plugin.trace.result import entries_by_partition
 from provenance_plugin.trace.tracer import check_topic
+
+_COUNTED, _OFFSET_BYTES = 1000, 120
 
 
 class NothingSelectedError(Exception):
@@ -31,6 +34,8 @@ def resolve(
     search, selected = Search(context, query.select, disclosure, report), defaultdict(list)
     for count, record in enumerate(search.records(), 1):
         check_size(count)
+        if count % _COUNTED == 0:
+            memory.keep(_COUNTED * _OFFSET_BYTES)
         selected[record.topic, record.partition].append(record.offset)
     if not ((gaps := search.gaps()) or selected):
         raise NothingSelectedError(search.absence())
@@ -46,7 +51,10 @@ def page(context: TraceContext, query: Query, disclosure: Disclosure, report: Re
     search = Search(context, query.select, disclosure, report) if query.select else None
     gone: list[Address] = []
     found = search.records(query.after, in_order=True) if search else _listed(context, query, gone)
-    records = list(islice(found, query.limit + 1))
+    records = []
+    for record in islice(found, query.limit + 1):
+        memory.keep(size_in_memory([record]))
+        records.append(record)
     following = search.stopped_at if search else None
     if len(records) > query.limit:
         following = Address(*(records := records[:-1])[-1][:3])

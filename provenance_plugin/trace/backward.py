@@ -20,6 +20,7 @@ from provenance_plugin.trace.calls.naming import add_calls
 from provenance_plugin.trace.dependence import last_used
 from provenance_plugin.trace.edges import Batch, CauseSource, shared_out
 from provenance_plugin.trace.lineage import Lineage
+from provenance_plugin.trace.pieces import kept, pieces
 from provenance_plugin.trace.stamps import (
     ABSENT,
     DAMAGED,
@@ -86,9 +87,9 @@ class Backward:
         while self._frontier:
             frontier, self._frontier = self._frontier, defaultdict(list)
             sends: Batch = []
-            for log, parts in frontier.items():
+            for log, piece in ((log, p) for log, parts in frontier.items() for p in pieces(parts)):
                 self._lineage.pace()
-                records = Rows.join(parts).unique("offset")
+                records = piece.unique("offset")
                 if log in self._lineage.context.replaced:
                     records = records[truncation.avoiding(self._lineage, log, records.offset)]
                 if len(records := records[self._seen[log].add(records.offset)]):
@@ -103,7 +104,7 @@ class Backward:
         for edges in consumed[self._queued :]:
             for port, rows in edges.rows.only("port", "offset", "code").groups("port"):
                 if (log := self._index.catalog.ports[port].log) >= 0:
-                    self._frontier[log].append(rows.only("offset", "code"))
+                    self._frontier[log].append(kept(rows.only("offset", "code")))
         self._queued = len(consumed)
 
     def _find_sends(self, log: int, records: Rows, *, stop: bool) -> Batch:

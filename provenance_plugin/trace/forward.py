@@ -12,6 +12,7 @@ from functools import partial
 
 import numpy as np
 
+from provenance_plugin import memory
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.topology import PE
@@ -22,6 +23,7 @@ from provenance_plugin.trace.accounting.ledger import Ledger
 from provenance_plugin.trace.affected import Affected
 from provenance_plugin.trace.edges import Batch, EffectSource, shared_out
 from provenance_plugin.trace.lineage import Edges, Lineage
+from provenance_plugin.trace.pieces import kept
 from provenance_plugin.trace.stamps import Stamps
 from provenance_plugin.trace.walk_forward import WalkForward
 
@@ -122,6 +124,7 @@ class Forward:
 
     def _find_steps(self, log: int, offsets: Ints, *, stop: bool) -> Batch:
         self._lineage.pace()
+        memory.keep(2 * offsets.nbytes)
         takers, ports = self._index.takers(log, offsets), self._index.catalog.ports
         if stop:
             topic = self._index.catalog.logs[log].topic
@@ -142,7 +145,7 @@ class Forward:
     def _address(self, edges: Edges) -> None:
         lineage, run = self._lineage, self._index.runs[edges.run]
         sends = edges.rows.only("seq", "step", "port", "topic").sorted_by("seq")
-        self._affected.sends[run.id].append(sends)
+        self._affected.sends[run.id].append(kept(sends))
         acks = self._index.addresses(run, distinct(sends.seq))
         placed = acks[acks.offset >= 0]
         # A send that has an address has also failed if an attempt left a copy with no stamp.

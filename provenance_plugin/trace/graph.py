@@ -11,26 +11,30 @@ from typing import Any
 
 import numpy as np
 
+from provenance_plugin import memory
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.journal import run_name
 from provenance_plugin.formats.key_names import key_text
 from provenance_plugin.index.columns import cell_ids
-from provenance_plugin.index.rows import Ints, Rows, among, distinct, firsts, ranges_of, union
+from provenance_plugin.index.rows import Ints, Rows, among, distinct, firsts, union
 from provenance_plugin.trace.calls.listing import CallGroup, call_groups
 from provenance_plugin.trace.calls.naming import Targets
 from provenance_plugin.trace.lineage import (
     INFERRED,
     MAX_SHOWN_RANGES,
     OBSERVED,
+    RANGE_BYTES,
     Edges,
     Lineage,
     LostSteps,
-    merged,
+    in_pieces,
 )
+from provenance_plugin.trace.pieces import count_distinct, kept, ranges_in_pieces
 
 MAX_FULL_EDGES = 20_000
 _SHOWN_KEYS = 5
+_NODE_BYTES = 4000  # with its edges, here and in the answer
 
 Node = dict[str, Any]
 
@@ -48,7 +52,7 @@ class Graph:
         self._nodes: dict[str, Node] = {}
         self._edges: dict[tuple[str, str, str], None] = {}
         self._offsets: dict[str, list[Ints]] = defaultdict(list)
-        self._steps: dict[str, dict[int, list[Ints]]] = defaultdict(lambda: defaultdict(list))
+        self._steps: dict[str, dict[int, list[Rows]]] = defaultdict(lambda: defaultdict(list))
         self._taken: dict[str, dict[int, dict[int, list[Rows]]]] = defaultdict(dict)
         self._cells: dict[str, list[Edges]] = defaultdict(list)
         self._calls: dict[str, list[CallGroup]] = defaultdict(list)
@@ -80,7 +84,7 @@ class Graph:
             name += f"/{int(rows.cell[0]) % 2**64:016x}"
         kind = "variables" if table == ops.VARIABLES else "table"
         self._nodes.setdefault(name, {"id": name, "kind": kind, "app": app, "table": table})
-        self._cells[name].append(Edges(run, rows))
+        self._cells[name].append(Edges(run, kept(rows.only("cell", "seq"))))
         return name
 
     def add_writes(self, run: int, seqs: Ints) -> set[str]:
@@ -97,7 +101,8 @@ class Graph:
 
     def build(self) -> tuple[list[Node], list[dict[str, str]]]:
         lineage = self._lineage
-        for run, rows, basis in merged(lineage.consumed):
+        memory.keep(lineage.edge_count * _NODE_BYTES if self._full else 0)
+        for run, rows, basis in in_pieces(lineage.consumed):
             for port, part in self._parts(rows, "port"):
                 if self._catalog.ports[port].role == ops.COLLECT:
                     continue
@@ -105,14 +110,15 @@ class Graph:
                 if (log := self._catalog.ports[port].log) >= 0:
                     self._edges[self.add_records(log, part.offset), step, basis] = None
                     if basis == OBSERVED:  # a rule's windows overlap, which is no reprocessing
-                        self._taken[step].setdefault(log, {}).setdefault(run, []).append(part)
-        for run, rows, basis in merged(lineage.produced):
+                        taken = self._taken[step].setdefault(log, {}).setdefault(run, [])
+                        taken.append(kept(part.only("step", "offset")))
+        for run, rows, basis in in_pieces(lineage.produced):
             for log, in_log in rows.groups("log"):
                 for port, part in self._parts(in_log, "port"):
                     step = self.add_steps(run, port, part)
                     self._edges[step, self.add_records(log, part.offset), basis] = None
         for edges, is_write in ((lineage.wrote, True), (lineage.read, False)):
-            for run, rows, _ in merged(edges):
+            for run, rows, _ in in_pieces(edges):
                 by_shard = (self._parts(part, "port") for _, part in rows.groups("shard"))
                 for port, part in chain.from_iterable(by_shard):
                     step = self.add_steps(run, port, part)
@@ -206,21 +212,22 @@ class Graph:
         else:
             node["id"] = f"{'relay' if relay else 'pe'}:{app}/{pe}"
         self._nodes.setdefault(node["id"], node)
-        self._steps[node["id"]][run].append(rows.step)
+        self._steps[node["id"]][run].append(kept(rows.only("step")))
         return str(node["id"])
 
     def _describe(self, node: Node) -> None:
         name = node["id"]
         if name in self._offsets:
-            offsets = distinct(np.concatenate(self._offsets[name]))
+            offsets = distinct(np.concatenate(self._offsets.pop(name)))
             self.records[name] = (self._logs[name], offsets)
-            ranges = ranges_of(offsets)
+            ranges = next(ranges_in_pieces(offsets, MAX_SHOWN_RANGES + 1))
+            memory.keep(len(ranges) * RANGE_BYTES)
             node |= {"count": len(offsets), "ranges": ranges[:MAX_SHOWN_RANGES].tolist()}
             if len(ranges) > MAX_SHOWN_RANGES:
                 node["truncated"] = True
         elif name in self._steps:
             steps = self._steps[name].values()
-            node["count"] = sum(len(distinct(np.concatenate(parts))) for parts in steps)
+            node["count"] = sum(count_distinct(parts, "step") for parts in steps)
             node["repeated"] = sum(map(_repeats, self._taken[name].values()))
         elif name in self._cells:
             cells = distinct(
@@ -268,9 +275,13 @@ class Graph:
 
 def _repeats(by_run: dict[int, list[Rows]]) -> int:
     """How many steps took a record that another of them had taken already."""
+    every = [part for parts in by_run.values() for part in parts]
+    if count_distinct(every, "offset") == (count := sum(map(len, every))):
+        return 0
+    memory.use(64 * count)
     offsets = []
     for parts in by_run.values():
-        rows = Rows.join([part.only("step", "offset") for part in parts]).sorted_by("offset")
+        rows = Rows.join(parts).sorted_by("offset")
         if not firsts(rows.offset).all():
             rows = rows.sorted_by("step").sorted_by("offset")
             rows = rows[firsts(rows.offset) | firsts(rows.step)]

@@ -7,6 +7,7 @@ from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.rows import Ints, distinct, firsts, has
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace.lineage import Lineage
+from provenance_plugin.trace.pieces import PIECE_ROWS
 
 # A lookup reads this many operations' worth of a cell's history, then GROWTH times more each
 # round, so its cost follows the length of the history and not that of the run.
@@ -14,6 +15,11 @@ FIRST_SPAN = 8192
 GROWTH = 8
 # But no more than this at once, so that the time limit is looked at often.
 LAST_SPAN = 1 << 22
+
+
+def next_span(span: int, edges: int) -> int:
+    """After one that gave this many edges. Through a busy cell it stays at about a piece."""
+    return min(span * GROWTH, LAST_SPAN, max(FIRST_SPAN, span * 2 * PIECE_ROWS // max(edges, 1)))
 
 
 class CellHistory:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
+from provenance_plugin import memory
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.key_names import shown_key
 from provenance_plugin.index.ownership import may_be_running
@@ -14,6 +15,7 @@ from provenance_plugin.trace.affected import Affected
 from provenance_plugin.trace.lineage import Lineage
 
 MAX_CELLS = 10_000
+_CELL_BYTES = 800
 
 
 class AffectedCell(NamedTuple):
@@ -62,6 +64,7 @@ class Influence:
             self._lineage.warn(
                 f"It reached {len(names):,} cells, and only {MAX_CELLS:,} are listed."
             )
+        memory.keep(min(len(names), MAX_CELLS) * _CELL_BYTES)
         cells = [AffectedCell(app, table, None, False, True, True) for app, table in self._unnamed]
         # In the journal's order, since each batch has its own keys.
         for name in sorted(
@@ -91,7 +94,9 @@ class Influence:
                 partition = (
                     (catalog.logs[log].topic, catalog.logs[log].partition) if log >= 0 else None
                 )
-                for cell, seq, is_doubtful in part.unique("cell").tuples("cell", "seq", "doubtful"):
+                part = part.unique("cell")
+                memory.use((len(self._found) + len(part)) * _CELL_BYTES)
+                for cell, seq, is_doubtful in part.tuples("cell", "seq", "doubtful"):
                     self._found.setdefault(name := (app, table, cell), (run, seq))
                     self._partitions[name].add(partition)
                     if not is_doubtful:

@@ -1,17 +1,23 @@
 """What a trace has found so far: its edges, as arrays, and everything that it could not see."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from provenance_plugin import memory
 from provenance_plugin.formats.gaps import Assumption, Gap, GapKind, Widening
-from provenance_plugin.index.rows import Ints, Rows, among, ints, ranges_of, union
+from provenance_plugin.index.rows import Ints, Rows, among, ints, union
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace.context import LimitError, TraceContext
+from provenance_plugin.trace.pieces import kept, pieces, ranges_in_pieces
 
 OBSERVED, DECLARED, REPLAYED, INFERRED = "observed", "declared", "replayed", "inferred"
 MAX_EDGES = 20_000_000
 MAX_SHOWN_RANGES = 1000
+RANGE_BYTES = 220  # as a list in an answer, and as JSON
+# For each edge: in the walks' sets of what they have seen, and to sort for the answer.
+_SEEN_BYTES, _SORTING_BYTES = 12, 12
+_MERGING_BYTES = 100
 
 
 class Edges(NamedTuple):
@@ -22,10 +28,21 @@ class Edges(NamedTuple):
 
 def merged(edges: list[Edges]) -> list[Edges]:
     """One for each run and basis, so that what reads them has few rounds however long the walk."""
+    memory.use(_MERGING_BYTES * sum(len(rows) for _, rows, _ in edges))
+    return [Edges(run, Rows.join(rows), basis) for (run, basis), rows in _by_run(edges).items()]
+
+
+def in_pieces(edges: list[Edges]) -> Iterator[Edges]:
+    """As `merged`, but a run with many edges comes several times, and nothing large is copied."""
+    for (run, basis), parts in _by_run(edges).items():
+        yield from (Edges(run, rows, basis) for rows in pieces(parts))
+
+
+def _by_run(edges: list[Edges]) -> dict[tuple[int, str], list[Rows]]:
     parts: dict[tuple[int, str], list[Rows]] = {}
     for run, rows, basis in edges:
         parts.setdefault((run, basis), []).append(rows)
-    return [Edges(run, Rows.join(rows), basis) for (run, basis), rows in parts.items()]
+    return parts
 
 
 class Pending(NamedTuple):
@@ -74,7 +91,9 @@ class Lineage:
 
     def add(self, edges: list[Edges], run: Run, rows: Rows, basis: str = OBSERVED) -> None:
         if len(rows):
-            edges.append(Edges(run.id, rows, basis))
+            memory.keep(len(rows) * _SEEN_BYTES)
+            memory.use((self.edge_count + len(rows)) * _SORTING_BYTES)
+            edges.append(Edges(run.id, kept(rows), basis))
             self.edge_count += len(rows)
         if self.edge_count > MAX_EDGES:
             raise LimitError(
@@ -91,6 +110,7 @@ class Lineage:
     def find(self, log: int, offsets: Ints, *, doubtful: bool = False) -> None:
         if len(offsets):
             self.found.setdefault(log, []).append(offsets)
+            memory.keep(offsets.nbytes)
             if doubtful:
                 self.doubtful.setdefault(log, []).append(offsets)
 
@@ -132,7 +152,7 @@ class Lineage:
             offsets = union(parts)
             shown = {
                 "count": len(offsets),
-                "ranges": ranges_of(offsets)[:MAX_SHOWN_RANGES].tolist(),
+                "ranges": next(ranges_in_pieces(offsets, MAX_SHOWN_RANGES)).tolist(),
             }
             found.append(Gap(gap.kind, gap.message, gap.details | (shown if parts else {})))
         return sorted(found, key=lambda gap: (gap.kind, gap.message))

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from provenance_plugin import memory
 from provenance_plugin.formats.answer import ENTRY_RANGES, Answer, judged_answer, pack_differences
 from provenance_plugin.formats.gaps import Assumption, Gap, Widening
-from provenance_plugin.index.rows import Ints, Offsets, ranges_of
+from provenance_plugin.index.rows import Ints, Offsets
 from provenance_plugin.trace.affected import Affected
 from provenance_plugin.trace.graph import Node
 from provenance_plugin.trace.influence import AffectedCell
-from provenance_plugin.trace.lineage import Lineage, Pending
+from provenance_plugin.trace.lineage import RANGE_BYTES, Lineage, Pending
+from provenance_plugin.trace.pieces import ranges_in_pieces
 
 
 @dataclass
@@ -28,12 +30,13 @@ class Found:
     def to_json(self, *, packed: bool) -> list[dict[str, Any]]:
         bare: dict[str, Any] = {"topic": self.topic, "partition": self.partition}
         parts = {name: value for name in ("elements", "fields") if (value := getattr(self, name))}
-        ranges = ranges_of(self.offsets)
+        pieces = ranges_in_pieces(self.offsets, 2 * ENTRY_RANGES)
         if not packed:
-            return [bare | {"ranges": ranges.tolist()} | parts]
-        pieces = np.split(ranges, range(2 * ENTRY_RANGES, len(ranges), 2 * ENTRY_RANGES))
+            memory.keep(int(np.count_nonzero(np.diff(self.offsets) != 1) + 1) * RANGE_BYTES)
+            return [bare | {"ranges": [r for piece in pieces for r in piece.tolist()]} | parts]
         differences = (np.diff(piece.ravel(), prepend=0).astype("<i8") for piece in pieces)
         texts = [pack_differences(each.tobytes()) for each in differences]
+        memory.keep(4 * sum(map(len, texts)))
         return [bare | ({} if at else parts) | {"packed": text} for at, text in enumerate(texts)]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from provenance_plugin import memory
 from provenance_plugin.errors import ProvenanceError, choices, quoted
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import Address, is_channel, referenced_run
@@ -29,6 +30,8 @@ from provenance_plugin.trace.stamps import Stamps
 from provenance_plugin.trace.walk_back import WalkBack
 from provenance_plugin.trace.walk_forward import WalkForward
 from provenance_plugin.trace.wrote import WriteSearch
+
+_LISTED_BYTES = 120  # an offset on its way from a list to an array
 
 
 class Declarations(Protocol):
@@ -84,6 +87,9 @@ def locate(context: TraceContext, address: Address) -> int:
 
 def locate_all(context: TraceContext, selected: Selected) -> Offsets:
     """The last of each partition stands for them all."""
+    count = sum(map(len, selected.values()))
+    memory.keep(8 * count)
+    memory.use(_LISTED_BYTES * count)
     return {
         locate(context, Address(*partition, offsets[-1])): ints(offsets)
         for partition, offsets in selected.items()

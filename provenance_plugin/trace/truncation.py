@@ -21,7 +21,7 @@ from provenance_plugin.index.rows import (
 )
 from provenance_plugin.index.runs import Run
 from provenance_plugin.trace.context import TraceContext
-from provenance_plugin.trace.lineage import Lineage, merged
+from provenance_plugin.trace.lineage import Lineage, in_pieces
 from provenance_plugin.trace.stamps import ABSENT, Stamps
 
 _OVERWRITTEN = (
@@ -81,10 +81,10 @@ def find_replaced(lineage: Lineage, stamps: Stamps, roots: Offsets) -> dict[int,
     """By log, such offsets that a trace went through."""
     context, ports = lineage.context, lineage.index.catalog.ports
     used: dict[int, list[Ints]] = {log: [offsets] for log, offsets in roots.items()}
-    for _, rows, _ in merged(lineage.consumed):
+    for _, rows, _ in in_pieces(lineage.consumed):
         for port, part in rows.only("port", "offset").groups("port"):
             used.setdefault(ports[port].log, []).append(part.offset)
-    for _, rows, _ in merged(lineage.produced):
+    for _, rows, _ in in_pieces(lineage.produced):
         for log, part in rows.only("log", "offset").groups("log"):
             used.setdefault(log, []).append(part.offset)
     used.pop(-1, None)

@@ -24,9 +24,10 @@ from provenance_plugin.trace import dependence, folders, notes
 from provenance_plugin.trace.calls.back import WritesBehind
 from provenance_plugin.trace.calls.naming import add_calls
 from provenance_plugin.trace.edges import Batch
-from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory
+from provenance_plugin.trace.history import FIRST_SPAN, CellHistory, next_span
 from provenance_plugin.trace.lineage import Lineage
 from provenance_plugin.trace.lookahead import Lookahead
+from provenance_plugin.trace.pieces import pieces
 
 
 class WalkBack:
@@ -68,7 +69,8 @@ class WalkBack:
                     self._add_effects(run, rows)
             while self._effects:
                 number, parts = self._effects.popitem()
-                self._expand_steps(self._index.runs[number], Rows.join(parts))
+                for piece in pieces(parts):
+                    self._expand_steps(self._index.runs[number], piece)
             while self._later:
                 self._later.pop()()
             lookups, self._lookups = self._lookups, defaultdict(list)
@@ -156,10 +158,11 @@ class WalkBack:
         floor, span = self._floor(run, session), FIRST_SPAN
         while len(wanted):
             low = max(floor, int(wanted.before.min()) - span)
+            count = self._lineage.edge_count
             wanted = self._look_in(run, shard, wanted, low)
             if low == floor:
                 break
-            span = min(span * GROWTH, LAST_SPAN)
+            span = next_span(span, self._lineage.edge_count - count)
         if len(wanted) and self._since is None:
             self._look_before(run, shard, session, wanted)
 

@@ -29,9 +29,10 @@ from provenance_plugin.trace.affected import Affected, AffectedState, Partitions
 from provenance_plugin.trace.calls.forward import ReadsAhead
 from provenance_plugin.trace.copies import Copies
 from provenance_plugin.trace.edges import Batch
-from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory
+from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory, next_span
 from provenance_plugin.trace.lineage import Edges, Lineage, Pending
 from provenance_plugin.trace.lookahead import Lookahead
+from provenance_plugin.trace.pieces import kept, pieces
 
 
 class WalkForward:
@@ -84,7 +85,8 @@ class WalkForward:
                     self.add_steps(run, self._index.with_ports(run, rows))
             while self._steps:
                 number, parts = self._steps.popitem()
-                self._expand_steps(self._index.runs[number], Rows.join(parts))
+                for piece in pieces(parts):
+                    self._expand_steps(self._index.runs[number], piece)
             while self._later:
                 self._later.pop()()
             values, self._values = self._values, defaultdict(list)
@@ -117,7 +119,7 @@ class WalkForward:
     def add_steps(self, run: Run, steps: Rows) -> None:
         """Columns: step, port, and seq, an affected read, or where lost ones end."""
         if len(steps):
-            self._steps[run.id].append(steps.only("step", "port", "seq"))
+            self._steps[run.id].append(kept(steps.only("step", "port", "seq")))
 
     def add_copies(self, copies: Rows, origin: Partitions) -> None:
         """Values that came from a changelog, written by steps of the partitions in `origin`."""
@@ -163,7 +165,7 @@ class WalkForward:
         if is_unsure:
             notes.check_flow(self._lineage, run, effects)
         if len(sends := effects.sends):
-            self._sends.append(Edges(run.id, self._index.with_ports(run, sends)))
+            self._sends.append(Edges(run.id, kept(self._index.with_ports(run, sends))))
         if has(effects.code, ops.CALL).any():
             self._stores.add_writes(run, effects.calls, members)
         for shard, writes in effects.cells.groups("shard") if len(sends) < len(effects) else ():
@@ -202,7 +204,7 @@ class WalkForward:
         own = lineage.touch(lineage.wrote, run, shard, writes[writes.code & ops.KIND == ops.CELL])
         notes.check_looseness(lineage, run, shard, own)
         written = own.only("cell", "seq", "port").plus(doubtful=self._affected.is_doubting)
-        self._affected.written[run.id, shard].append(written)
+        self._affected.written[run.id, shard].append(kept(written))
         first, seqs = int(writes.seq.min()), distinct(own.seq)
         state.users.add(run.id)
         state.since = min(state.since, run.order_at(first))
@@ -248,10 +250,11 @@ class WalkForward:
                 self._affected.live[run.id, shard].append(values.cell)
                 return values[:0]
             high = min(end, int(values.seq.max()) + span)
+            count = self._lineage.edge_count
             values = self._follow_in(run, shard, values, high)
             if high == end:
                 break
-            span = min(span * GROWTH, LAST_SPAN)
+            span = next_span(span, self._lineage.edge_count - count)
         return values
 
     def _pass_on(

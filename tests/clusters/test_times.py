@@ -11,6 +11,7 @@ from provenance_plugin.formats.address import Address
 from provenance_plugin.formats.query import parse_query
 from provenance_plugin.inference.answering import infer_record
 from provenance_plugin.inference.stores.kafka_topics import kafka_store
+from provenance_plugin.kafka.blocking import BlockingRecords
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.service import finding
@@ -34,9 +35,9 @@ def find(rig, topic, second, **fields):
 
     async def ask():
         async with Cluster(Connection((rig.broker,))) as cluster:
-            return await finding.find(
-                parse_query(json.dumps(query).encode()), cluster, Disclosure("all"), 60
-            )
+            kafka = BlockingRecords(cluster, asyncio.get_running_loop())
+            asked = parse_query(json.dumps(query).encode())
+            return await asyncio.to_thread(finding.find, asked, kafka, Disclosure("all"), 60)
 
     return asyncio.run(ask())
 

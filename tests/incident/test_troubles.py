@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from provenance_plugin import ProvenanceError
-from provenance_plugin.demo.stage import addresses_in
+from provenance_plugin.formats.answer import addresses_in
 from tests.capture.journals import batches_of
 from tests.replay.support import PATIENT, client, kinds
 from tests.support.cluster import Message

@@ -1,6 +1,6 @@
 """Puts a simulated run before the product, and its answers into the simulator's terms."""
 
-from provenance_plugin.demo.stage import addresses_in
+from provenance_plugin.formats.answer import addresses_in
 from provenance_plugin.inference.model.chain_file import parse_chain
 from provenance_plugin.inference.model.engine import Engine
 from provenance_plugin.inference.model.operators import BUILT_IN

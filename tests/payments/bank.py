@@ -8,8 +8,8 @@ from typing import Any
 from provenance_plugin import Client
 from provenance_plugin.demo import cardholders
 from provenance_plugin.demo.payments import APP, Servers
-from provenance_plugin.demo.stage import addresses_in
 from provenance_plugin.formats.address import Address
+from provenance_plugin.formats.answer import addresses_in
 from tests.payments.model import alerts_of
 from tests.replay.support import PATIENT
 from tests.support.cluster import Message

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from provenance_plugin.demo.payments import APP
-from provenance_plugin.demo.stage import addresses_in
+from provenance_plugin.formats.answer import addresses_in
 from tests.payments.bank import TERMINALS, running_bank
 from tests.payments.model import alerts_of, decisions_of
 from tests.support.data import CHECKOUT

@@ -15,7 +15,8 @@ from types import SimpleNamespace
 import pytest
 
 from provenance_plugin.demo import cardholders, payments
-from provenance_plugin.demo.stage import addresses_in, staged
+from provenance_plugin.demo.stage import staged
+from provenance_plugin.formats.answer import addresses_in
 from tests.payments.model import alerts_of
 from tests.replay.support import PATIENT
 from tests.support.data import CHECKOUT, WHOLE_RECORDINGS

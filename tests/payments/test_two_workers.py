@@ -8,7 +8,7 @@ import redis
 from provenance_plugin import Client
 from provenance_plugin.demo import cardholders
 from provenance_plugin.demo.payments import APP, Servers
-from provenance_plugin.demo.stage import addresses_in
+from provenance_plugin.formats.answer import addresses_in
 from tests.payments.model import alerts_of
 from tests.support.cluster import Message
 from tests.support.redis_server import RedisServer

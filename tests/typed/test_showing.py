@@ -119,20 +119,20 @@ def test_a_key_that_is_a_long_is_not_taken_for_a_framed_one(registry, number):
     assert shown_key(Decoder(), sent(key=b"eight ch")) == "eight ch"
 
 
-async def test_a_search_says_when_keys_could_not_be_compared(framings, proxy):
+def test_a_search_says_when_keys_could_not_be_compared(framings, proxy):
     records = [sent(key=framings["AVRO"][0] + b"\6ann")]
     found = KeyFilter("ann", Decoder(proxy.url), float("inf"))
-    assert (await found.keep(records), found.doubt) == (records, None)
+    assert (found.keep(records), found.doubt) == (records, None)
     proxy.authorization = "secret"
     lost = KeyFilter("ann", Decoder(proxy.url), float("inf"))
-    assert await lost.keep(records) == []
+    assert lost.keep(records) == []
     assert "refused access" in lost.doubt
 
 
-async def test_a_key_is_found_in_another_spelling_among_many():
+def test_a_key_is_found_in_another_spelling_among_many():
     records = [sent(key=json.dumps({"id": n, "at": "é"}).encode()) for n in range(3000)]
     keys = KeyFilter({"at": "é", "id": 2999}, Decoder(), float("inf"))
-    assert await keys.keep(records) == records[-1:]
+    assert keys.keep(records) == records[-1:]
 
 
 async def test_an_id_is_looked_up_in_its_subjects_context(proxy, confluent, name):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from provenance_plugin import memory
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.address import is_channel
 from provenance_plugin.index.operations import Operations
@@ -18,6 +19,7 @@ from provenance_plugin.replay.snapshot import Manifest
 
 Place = tuple[int, int]  # a log and an offset
 
+_OPERATION_BYTES = 250  # as Python objects
 _HALF_A_BATCH_MS = 150
 _CLOSE = ".on_window_close"
 
@@ -82,6 +84,7 @@ def logged_steps(
     own = operations[among(operations.step, begins.step)].in_order()
     if not len(begins):
         return []
+    memory.use(len(own) * _OPERATION_BYTES)
     begins = begins.plus(sealed_ms=index.batches_of(run, begins.step).time_ms)
     steps = {
         step: Logged(step, *catalog.ports[port][1:3], time_ms=sealed_ms - _HALF_A_BATCH_MS)

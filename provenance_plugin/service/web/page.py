@@ -7,11 +7,12 @@ from aiohttp import web
 
 from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.answer import MAX_ANSWER_BYTES, Answer, error_answer, to_bytes
-from provenance_plugin.formats.query import MAX_QUERY_BYTES, QueryError, parse_query
+from provenance_plugin.formats.query import MAX_QUERY_BYTES, Query, QueryError, parse_query
 from provenance_plugin.service.answerer import Answerer
 from provenance_plugin.service.web.download import spreadsheet
 
 _KAFKA_SECONDS = 3
+_SEND_SECONDS, _SEND_BYTES = 120, 1 << 16
 _TYPES = {
     ".html": "text/html",
     ".css": "text/css",
@@ -60,25 +61,49 @@ class PageRoutes:
             fault = "Whether workers are running is not known, and records cannot be read."
         return web.json_response({"fault": fault})
 
-    async def _query(self, request: web.Request) -> web.Response:
+    async def _query(self, request: web.Request) -> web.StreamResponse:
         try:
             query = parse_query(await request.read())
         except web.HTTPRequestEntityTooLarge:
             message = f"The query is over the limit of {MAX_QUERY_BYTES:,} bytes."
-            return await _reply(error_answer("", message), 413)
+            return _refusal(error_answer("", message), 413)
         except QueryError as error:
-            return await _reply(error_answer(error.query_id or "", str(error)), 400)
+            return _refusal(error_answer(error.query_id or "", str(error)), 400)
+        with self._answerer.budget.account() as account:
+            body, kind = await self._answered(query, request.path)
+            account.settle(len(body))
+            return await _sent(request, body, kind)
+
+    async def _answered(self, query: Query, path: str) -> tuple[bytes, str]:
         answer = await self._answerer.answer(query)
-        if request.path == "/query" or answer["error"]:
-            return await _reply(answer)
-        try:
-            body = await spreadsheet(answer, self._answerer)
-        except ProvenanceError as error:
-            return await _reply(error_answer(query.id, str(error)))
-        return web.Response(body=body, content_type="text/csv", charset="utf-8")
+        if path == "/csv" and not answer["error"]:
+            try:
+                return await spreadsheet(answer, self._answerer), "text/csv; charset=utf-8"
+            except ProvenanceError as error:
+                answer = error_answer(query.id, str(error))
+        return await _encoded(answer), "application/json"
 
 
-async def _reply(answer: Answer, status: int = 200) -> web.Response:
+async def _sent(request: web.Request, body: bytes, kind: str) -> web.StreamResponse:
+    """Before the account closes, or a slow reader would leave its answer in memory uncharged."""
+    response = web.StreamResponse(headers={"Content-Type": kind})
+    response.content_length = len(body)
+    try:
+        async with asyncio.timeout(_SEND_SECONDS):
+            await response.prepare(request)
+            for at in range(0, len(body), _SEND_BYTES):
+                await response.write(body[at : at + _SEND_BYTES])
+    except (TimeoutError, ConnectionError):
+        if request.transport:
+            request.transport.abort()
+    return response
+
+
+def _refusal(answer: Answer, status: int) -> web.Response:
+    return web.Response(body=to_bytes(answer), status=status, content_type="application/json")
+
+
+async def _encoded(answer: Answer) -> bytes:
     body = await asyncio.to_thread(to_bytes, answer)
     if len(body) > MAX_ANSWER_BYTES:
         message = (
@@ -86,4 +111,4 @@ async def _reply(answer: Answer, status: int = 200) -> web.Response:
             "Ask again with packed offsets, a depth, or no values."
         )
         body = to_bytes(error_answer(answer["id"], message))
-    return web.Response(body=body, status=status, content_type="application/json")
+    return body

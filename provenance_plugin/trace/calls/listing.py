@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from provenance_plugin import memory
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.index.rows import Rows, has
@@ -12,6 +13,7 @@ from provenance_plugin.trace.calls.naming import Targets
 from provenance_plugin.trace.lineage import Lineage, merged
 
 MAX_LISTED = 100_000
+_CALL_BYTES, _ENTRY_BYTES = 500, 1500  # to count one, and to list a target
 
 
 class CallGroup(NamedTuple):
@@ -48,6 +50,7 @@ def external(lineage: Lineage, *, writes: bool) -> list[dict[str, Any]]:
     counts, sure = Counter[_Name](), set[_Name]()
     places: dict[_Name, tuple[int, int]] = {}  # a run and a seq at which to find the target
     for run, _, pe, system, is_shown, rows in call_groups(lineage, writes=writes):
+        memory.use((len(counts) + len(rows)) * _CALL_BYTES)
         for seq, cell, is_doubtful in rows.tuples("seq", "cell", "doubtful"):
             counts[name := _Name(system, run.app, pe, cell if is_shown else None)] += 1
             places.setdefault(name, (run.id, seq))
@@ -56,6 +59,7 @@ def external(lineage: Lineage, *, writes: bool) -> list[dict[str, Any]]:
     if len(counts) > MAX_LISTED:
         message = f"The calls have {len(counts):,} targets, and only {MAX_LISTED:,} are listed."
         lineage.gap(GapKind.LIMIT, message, about="calls")
+    memory.keep(min(len(counts), MAX_LISTED) * _ENTRY_BYTES)
     entries, targets = [], Targets(lineage)
     # In the journal's order, since each batch has its own keys.
     for name in sorted(places, key=places.__getitem__)[:MAX_LISTED]:
