@@ -97,6 +97,10 @@ class AsyncClient:
         """What the step that sent a record, or that a reference names, read, wrote and sent."""
         return await self.ask({"kind": "step", "record": _text(record)})
 
+    async def evidence(self, record: object) -> Answer:
+        """A `why`, with the records, cells, calls, rules and code that an evidence file holds."""
+        return await self.ask({"kind": "evidence", "record": _text(record)})
+
     async def dataframe(self, answer: Answer, field: str | None = None) -> Any:
         """An answer's records, or the list that `field` names, as a pandas DataFrame."""
         rows = frames.rows_of(answer, field)
@@ -188,6 +192,9 @@ class Client:
 
     def step(self, record: object) -> Answer:
         return self._wait(self._client.step(record))
+
+    def evidence(self, record: object) -> Answer:
+        return self._wait(self._client.evidence(record))
 
     def dataframe(self, answer: Answer, field: str | None = None) -> Any:
         return self._wait(self._client.dataframe(answer, field))

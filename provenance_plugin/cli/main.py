@@ -31,6 +31,7 @@ COMMANDS = {
     "failures": "list the steps that raised, and the records that could not be decoded",
     "backtest": "run past records through new code, and list what differs",
     "step": "show what one step read, wrote and sent",
+    "evidence": "write a record's causes, with their values, to a file that lasts, or read one",
     "infer": "infer a record's sources from timing alone",
     "predict": "say how accurate inference will be for a chain",
     "calibrate": "measure a chain's delays and phases",

@@ -6,8 +6,9 @@ from pathlib import Path
 from provenance_plugin.analysis.loading import load_app
 from provenance_plugin.archive.bucket import Bucket
 from provenance_plugin.cli import options
-from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError, quoted
 from provenance_plugin.faust_private import versions
+from provenance_plugin.formats.address import TOPIC_NAME
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.service.parts import Options
 from provenance_plugin.service.serve import serve
@@ -31,6 +32,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="URL",
         help="an object store that keeps lineage beyond the journal: s3://bucket/prefix, "
         "gs://, az:// or file:///",
+    )
+    parser.add_argument(
+        "--keep-evidence",
+        default=text_setting("KEEP_EVIDENCE"),
+        metavar="TOPICS",
+        help="write an evidence file into the archive for each record of these topics",
     )
     parser.add_argument(
         "--values",
@@ -61,6 +68,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _kept_topics(args: argparse.Namespace) -> tuple[str, ...]:
+    topics = tuple(dict.fromkeys(filter(None, map(str.strip, args.keep_evidence.split(",")))))
+    for topic in topics:
+        if not TOPIC_NAME.fullmatch(topic):
+            raise ProvenanceError(
+                f"--keep-evidence has {quoted(topic)}, which is not a topic's name. "
+                "Give whole names, with commas between."
+            )
+    if topics and not args.archive:
+        raise ProvenanceError(
+            "--keep-evidence writes into the archive. Give --archive too, such as "
+            "s3://bucket/prefix or file:///folder."
+        )
+    return topics
+
+
 def run(args: argparse.Namespace) -> int:
     versions.require_supported()
     settings = Options(
@@ -73,6 +96,7 @@ def run(args: argparse.Namespace) -> int:
         web_host=args.web_host,
         web_port=args.web_port,
         archive=Bucket(args.archive) if args.archive else None,
+        keep_evidence=_kept_topics(args),
     )
     try:
         settings.data_dir.mkdir(parents=True, exist_ok=True)

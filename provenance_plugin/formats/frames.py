@@ -13,7 +13,7 @@ Row = dict[str, Any]
 # The list that each kind of answer is about.
 _MAIN = {"why": "sources", "infer": "sources", "impact": "derived", "erasure": "derived"}
 _MAIN |= {"find": "records", "whatif": "changes", "backtest": "changes"}
-_MAIN |= {"whynot": "stopped", "failures": "failures"}
+_MAIN |= {"whynot": "stopped", "failures": "failures", "evidence": "records"}
 _PAGE = 1000
 _TIMES = ("timestamp", "time", "expires")
 

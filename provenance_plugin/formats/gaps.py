@@ -27,6 +27,8 @@ class GapKind(StrEnum):
     # Of calls' values:
     UNRECORDED = "unrecorded"
     WITHHELD = "withheld"
+    # Of an evidence file:
+    UNDECODED = "undecoded"
     # Of rules:
     UNDECIDED = "undecided"
     UNCONVERTED = "unconverted"

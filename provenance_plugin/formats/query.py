@@ -36,6 +36,7 @@ KINDS = {
     "failures": ("app", "since", "until"),
     "backtest": _MANY,
     "step": ("record",),
+    "evidence": ("record",),
     "infer": ("record", "chain"),
     "find": ("topic", "partition", "key", "time", "limit", "ranges", *_MANY, "after"),
     "topology": ("history",),

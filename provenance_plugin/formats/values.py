@@ -20,11 +20,11 @@ _INTEGERS = {"int32": 4, "int64": 8}
 Presenter = Callable[[Record], dict[str, Any]]
 
 
-def plain_value(data: bytes | None) -> Any:
+def plain_value(data: bytes | None, most: int = MAX_VALUE_BYTES) -> Any:
     """JSON if it is that, else text, else base64. What is too long is cut, and says so."""
     if data is None:
         return None
-    if len(data) > MAX_VALUE_BYTES:
+    if len(data) > most:
         return {"bytes": len(data), "start": data[:200].decode(errors="backslashreplace")}
     try:
         text = data.decode()

@@ -1,7 +1,7 @@
 """For `erasure`: what this product itself holds of a subject, and when each copy expires."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.calls import VALUES
@@ -12,14 +12,24 @@ from provenance_plugin.trace.result import TraceResult
 _AGAIN = " A live cell's is written again whenever the cell is used or recovered."
 
 
+class Archive(NamedTuple):
+    url: str
+    evidence_url: str
+    lifetime_ms: int
+
+
 def copies(
     result: TraceResult,
     topics: Mapping[str, str],
     lifetimes_ms: dict[str, int],
     has_snapshots: Callable[[Run], bool],
+    archive: Archive | None = None,
 ) -> Iterator[dict[str, Any]]:
     """`topics` is by kind. `expires` is null if a live cell renews a copy, or it is not known."""
     lineage, index = result.lineage, result.lineage.index
+    if archive:
+        topics = {**topics, "archive": archive.url, "evidence": archive.evidence_url}
+        lifetimes_ms = lifetimes_ms | {archive.url: archive.lifetime_ms}
     is_live = result.effects is not None and any(cell.is_live for cell in result.effects.cells)
 
     def latest_ms(*lists: list[Edges], holds: Callable[[Run], bool] = bool) -> int:
@@ -40,6 +50,9 @@ def copies(
             "The keys of these cells and the targets of these calls, also in each service's index."
         )
         yield copy("journal", last_ms, message + _AGAIN * is_live, is_renewed=is_live)
+        if archive:
+            message = "The keys of these cells and the targets of these calls, in the archive."
+            yield copy("archive", last_ms, message + _AGAIN * is_live, is_renewed=is_live)
     if latest_ms(lineage.wrote, lineage.read, holds=has_snapshots):
         # A value is in every snapshot until it is replaced, and the journal does not say when.
         message = "The values of these cells, also in each service that has the app's code."
@@ -49,7 +62,16 @@ def copies(
     if last_ms := latest_ms(steps, lineage.read, lineage.called, holds=_records_values):
         message = "The parameters and replies of these steps' calls, also in each service."
         yield copy("calls", last_ms, message)
-    message = "Any answer that has shown these keys or values, this one too."
+    if archive:
+        message = (
+            "The keys and values in any evidence file of the subject's records or the derived "
+            "ones, named TOPIC/PARTITION/OFFSET.*. They stay until someone removes them."
+        )
+        yield copy("evidence", 0, message)
+    message = (
+        "Any answer that has shown these keys or values, this one too. "
+        "An evidence file that a command wrote from one stays until someone removes it."
+    )
     yield copy("answers", lineage.now_ms, message)
     yield copy("queries", lineage.now_ms, "Any query that has named the subject.")
 

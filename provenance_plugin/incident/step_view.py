@@ -10,7 +10,7 @@ from provenance_plugin.formats.answer import Answer, judged_answer
 from provenance_plugin.formats.call_values import RETURNED
 from provenance_plugin.formats.calls import VALUES
 from provenance_plugin.formats.query import Query
-from provenance_plugin.formats.values import plain_value, shown_record
+from provenance_plugin.formats.values import MAX_VALUE_BYTES, plain_value, shown_record
 from provenance_plugin.incident import changelogs
 from provenance_plugin.incident.steps import (
     address_of,
@@ -30,6 +30,8 @@ from provenance_plugin.trace.lineage import Lineage
 from provenance_plugin.trace.tracer import locate
 
 MOST_LISTED = 100  # of each kind
+_NOT_RECORDED = "Its worker recorded no values. Set FAUST_PROVENANCE_CALLS=values."
+NOT_KEPT = "Its reply was not kept."
 _REACH = 1 << 16  # operations searched for a write, behind the last time that a value was lent
 
 Entry = dict[str, Any]
@@ -80,7 +82,7 @@ class _View:
             "took": self._took(members),
             "read": self._cells(self._few(own_reads(cells)), is_read=True),
             "scanned": sorted({shards[shard].table for shard in members.scans.shard.tolist()}),
-            "calls": self._calls(members, named["agent"]),
+            "calls": calls_in(self._lineage, run, step, self._few(members.calls), named["agent"]),
             "wrote": self._cells(self._few(cells[changelogs.is_logged(cells)]), is_read=False),
             "sent": self._sent(members),
         }
@@ -178,46 +180,47 @@ class _View:
             return {"value": self._context.present(record).get("value")}
         return {"gone": "Its changelog record has been compacted, or has expired."}
 
-    def _calls(self, members: Operations, pe: str) -> list[Entry]:
-        """One entry for each target. The first of a call has its parameters and its reply."""
-        run, calls = self._run, self._few(members.calls)
-        is_shown = self._context.shows_calls(run, pe)
-        values = self._call_values() if is_shown and len(calls) else {}
-        targets, entries = Targets(self._lineage), []
-        for seq, code, endpoint, cell in calls.tuples("seq", "code", "endpoint", "cell"):
-            entry: Entry = {
-                "system": self._index.catalog.endpoints[endpoint].system,
-                "operation": "write" if code & ops.WRITES else "read",
-                "target": targets.text(run.id, seq, cell) if is_shown else None,
-            }
-            if not is_shown:
-                entry["withheld"] = True
-            elif not values:
-                is_recorded = run.topology is not None and run.topology.calls == VALUES
-                self._lineage.behind |= is_recorded and not run.closed
-                entry["gone"] = "Its values are late or gone." if is_recorded else _NOT_RECORDED
-            entries.append(entry | values.get(seq, {}))
-        return entries
 
-    def _call_values(self) -> dict[int, Entry]:
-        """By the seq of each call's first operation."""
-        store, step = self._context.call_values.store, self._step
-        found = store.with_steps(self._run.id, step >> STEP_BITS) if store else ()
-        batches = [batch for batch, _ in found]
-        parts, endings = defaultdict[int, list[Any]](list), dict[int, str]()
-        for reply in (row for batch in batches for row in batch.replies if row.step == step):
-            parts[reply.call] += reply.parts
-            endings |= {} if reply.ending is None else {reply.call: reply.ending}
-        values = {}
-        for row in (row for batch in batches for row in batch.requests if row.step == step):
-            ending, whole = endings.get(row.call), json.dumps(["list", *parts[row.call]]).encode()
-            outcome = {"reply": plain_value(objects.displayed(whole))}
-            if ending != RETURNED:
-                raised = ending and ":" in ending and f"It raised {ending.partition(':')[2]}."
-                outcome = {"gone": raised or "Its reply was not kept."}
-            parameters = plain_value(json.dumps(row.content[2]).encode()) if row.content else None
-            values[row.seq] = {"parameters": parameters} | outcome
-        return values
+def calls_in(
+    lineage: Lineage, run: Run, step: int, calls: Rows, pe: str, most: int = MAX_VALUE_BYTES
+) -> list[Entry]:
+    """One entry for each target. The first of a call has its parameters and its reply."""
+    context = lineage.context
+    is_shown = context.shows_calls(run, pe)
+    values = _call_values(context, run, step, most) if is_shown and len(calls) else {}
+    targets, entries = Targets(lineage), []
+    for seq, code, endpoint, cell in calls.tuples("seq", "code", "endpoint", "cell"):
+        entry: Entry = {
+            "system": lineage.index.catalog.endpoints[endpoint].system,
+            "operation": "write" if code & ops.WRITES else "read",
+            "target": targets.text(run.id, seq, cell) if is_shown else None,
+        }
+        if not is_shown:
+            entry["withheld"] = True
+        elif not values:
+            is_recorded = run.topology is not None and run.topology.calls == VALUES
+            lineage.behind |= is_recorded and not run.closed
+            entry["gone"] = "Its values are late or gone." if is_recorded else _NOT_RECORDED
+        entries.append(entry | values.get(seq, {}))
+    return entries
 
 
-_NOT_RECORDED = "Its worker recorded no values. Set FAUST_PROVENANCE_CALLS=values."
+def _call_values(context: TraceContext, run: Run, step: int, most: int) -> dict[int, Entry]:
+    """By the seq of each call's first operation."""
+    store = context.call_values.store
+    found = store.with_steps(run.id, step >> STEP_BITS) if store else ()
+    batches = [batch for batch, _ in found]
+    parts, endings = defaultdict[int, list[Any]](list), dict[int, str]()
+    for reply in (row for batch in batches for row in batch.replies if row.step == step):
+        parts[reply.call] += reply.parts
+        endings |= {} if reply.ending is None else {reply.call: reply.ending}
+    values = {}
+    for row in (row for batch in batches for row in batch.requests if row.step == step):
+        ending, whole = endings.get(row.call), json.dumps(["list", *parts[row.call]]).encode()
+        outcome = {"reply": plain_value(objects.displayed(whole), most)}
+        if ending != RETURNED:
+            raised = ending and ":" in ending and f"It raised {ending.partition(':')[2]}."
+            outcome = {"gone": raised or NOT_KEPT}
+        parameters = plain_value(json.dumps(row.content[2]).encode(), most) if row.content else None
+        values[row.seq] = {"parameters": parameters} | outcome
+    return values

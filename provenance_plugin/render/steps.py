@@ -49,9 +49,9 @@ def render_step(answer: Answer) -> str:
         return _finished(answer, [])
     sections = {
         "took": [_record(each) for each in step["took"]],
-        "read": [*map(_cell, step["read"]), *(f"all of {table}" for table in step["scanned"])],
-        "called": [line for call in step["calls"] for line in _call(call)],
-        "wrote": [_cell(each) for each in step["wrote"]],
+        "read": [*map(cell_line, step["read"]), *(f"all of {table}" for table in step["scanned"])],
+        "called": [line for call in step["calls"] for line in call_lines(call)],
+        "wrote": [cell_line(each) for each in step["wrote"]],
         "sent": [_record(each) for each in step["sent"]],
         "raised": ["{error} at {file}:{line}".format(**step["raised"])] if step["raised"] else [],
     }
@@ -94,14 +94,14 @@ def _record(entry: Entry) -> str:
     return f"{entry['address'] or '?'}  {content}"
 
 
-def _cell(entry: Entry) -> str:
+def cell_line(entry: Entry) -> str:
     if "value" in entry:
         return f"{cell_name(entry)} = {short(entry['value'], _VALUE_WIDTH)}"
     note = f"  (gone. {entry['gone']})" if "gone" in entry else "  (deleted)" * ("deleted" in entry)
     return cell_name(entry) + note
 
 
-def _call(entry: Entry) -> list[str]:
+def call_lines(entry: Entry) -> list[str]:
     target = "(withheld)" if entry.get("withheld") else entry["target"]
     held = [
         f"  {n}: {short(entry[n], _VALUE_WIDTH)}" for n in ("parameters", "reply") if entry.get(n)

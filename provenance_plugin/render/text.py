@@ -94,7 +94,7 @@ def caveats(answer: Answer, most: int | None) -> list[str]:
     return [
         *_cut(widened, most, "Wider because", "reason"),
         *_cut(assumed, most, "Assumed", "assumption"),
-        *(f"Gap: {_gap(gap)}" for gap in answer["gaps"]),
+        *(f"Gap: {gap_text(gap)}" for gap in answer["gaps"]),
         *(f"Warning: {warning}" for warning in answer["warnings"]),
         *(f"Not finished: {_pending(entry)}" for entry in answer.get("pending", ())),
     ]
@@ -322,7 +322,7 @@ def _ranges(ranges: list[list[int]]) -> str:
     return ",".join(shown) + (",..." if len(ranges) > _SHOWN_RANGES else "")
 
 
-def _gap(gap: dict[str, Any]) -> str:
+def gap_text(gap: dict[str, Any]) -> str:
     return str(gap["message"]) + (
         f" Offsets: {_ranges(gap['ranges'])}." if gap.get("ranges") else ""
     )

@@ -6,7 +6,7 @@ from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.answer import Answer, judged_answer
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.query import Query
-from provenance_plugin.incident.copies import copies
+from provenance_plugin.incident.copies import Archive, copies
 from provenance_plugin.incident.erasure import Erasure
 from provenance_plugin.incident.stops import Stop, Stops
 from provenance_plugin.kafka.configs import ConfigReader
@@ -15,24 +15,34 @@ from provenance_plugin.replay.plan.explaining import explanation
 from provenance_plugin.replay.plan.replayed_records import ReplayedRecords
 from provenance_plugin.replay.protocol import ReplayError
 from provenance_plugin.service.answerer import Handler
+from provenance_plugin.service.evidence_keeper import FOLDER
 from provenance_plugin.service.parts import Service
 from provenance_plugin.service.tracing import Tracing
+from provenance_plugin.settings import archive_days
 from provenance_plugin.trace.context import LimitError, TraceContext
 from provenance_plugin.trace.lineage import Lineage
 
 _MOST_EXPLAINED = 10
+_DAY_MS = 86_400_000
 _OWN_TOPICS = ("journal", "snapshots", "calls", "answers", "queries")
 
 
 def erasure_handler(service: Service, tracing: Tracing) -> Handler:
     topics = {kind: getattr(service.options.topics, kind) for kind in _OWN_TOPICS}
+    archive = None
+    if bucket := service.options.archive:
+        archive = Archive(bucket.url, f"{bucket.url}/{FOLDER}", int(archive_days() * _DAY_MS))
 
     def work(
         lifetimes_ms: dict[str, int], query: Query, context: TraceContext
     ) -> tuple[Answer, bool]:
         erasure = Erasure(context, query, partial(tracing.result, context=context))
         held = copies(
-            erasure.own, topics, lifetimes_ms, lambda run: bool(readable_groups(run.topology))
+            erasure.own,
+            topics,
+            lifetimes_ms,
+            lambda run: bool(readable_groups(run.topology)),
+            archive,
         )
         return erasure.answer() | {"copies": list(held)}, erasure.own.behind
 

@@ -9,6 +9,7 @@ import faust
 from provenance_plugin.archive.bucket import Bucket
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.service.answerer import Answerer
+from provenance_plugin.service.evidence_keeper import Keeper
 from provenance_plugin.service.queries import QueryService, Wire
 from provenance_plugin.settings import Topics
 
@@ -24,6 +25,7 @@ class Options:
     web_host: str
     web_port: int | None
     archive: Bucket | None = None
+    keep_evidence: tuple[str, ...] = ()  # topics
 
 
 @dataclass
@@ -34,3 +36,4 @@ class Service:
     app: faust.App | None  # the user's app, which is imported and never started
     wires: list[Wire] = field(default_factory=list)
     queries: QueryService | None = None  # set once the service has joined its group
+    keeper: Keeper | None = None

@@ -21,6 +21,8 @@ from provenance_plugin.service import avro, conversion, incidents, inferring, we
 from provenance_plugin.service.answerer import Answerer
 from provenance_plugin.service.call_values import CallFollower, Work
 from provenance_plugin.service.disclosure import Disclosure
+from provenance_plugin.service.evidence_answers import evidence
+from provenance_plugin.service.evidence_keeper import Keeper
 from provenance_plugin.service.indexer import Indexer
 from provenance_plugin.service.parts import Options, Service
 from provenance_plugin.service.queries import QueryService
@@ -57,6 +59,9 @@ async def _run(options: Options, app: faust.App | None) -> None:
         service, _ = _assemble(options, app, cluster, exits)
         for part in (inferring, avro, website):
             await part.install(service)
+        if options.archive and options.keep_evidence:
+            service.keeper = Keeper(service.answerer, options.archive, options.keep_evidence)
+            exits.push_async_callback(cancel_all, [asyncio.create_task(service.keeper.run())])
         await _first(service.answerer.indexer.run(), _answer_queries(service))
 
 
@@ -101,6 +106,7 @@ def _assemble(
         "whynot": partial(incidents.whynot, tracing),
         "failures": failures,
         "step": step_view,
+        "evidence": partial(evidence, tracing, disclosure.decoder),
     }
     answerer.handlers |= {kind: calls.handler(work[kind]) for kind in work}
     answerer.handlers["erasure"] = incidents.erasure_handler(service, tracing)

@@ -6,6 +6,7 @@ from pathlib import Path
 from aiohttp import web
 
 from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.formats import evidence_file
 from provenance_plugin.formats.answer import MAX_ANSWER_BYTES, Answer, error_answer, to_bytes
 from provenance_plugin.formats.query import MAX_QUERY_BYTES, Query, QueryError, parse_query
 from provenance_plugin.service.answerer import Answerer
@@ -39,6 +40,7 @@ class PageRoutes:
             web.get("/kafka", self._kafka),
             web.post("/query", self._query),
             web.post("/csv", self._query),
+            web.post("/evidence", self._query),
         ]
 
     async def _file(self, request: web.Request) -> web.Response:
@@ -81,6 +83,8 @@ class PageRoutes:
                 return await spreadsheet(answer, self._answerer), "text/csv; charset=utf-8"
             except ProvenanceError as error:
                 answer = error_answer(query.id, str(error))
+        if path == "/evidence" and answer["kind"] == "evidence" and not answer["error"]:
+            return await asyncio.to_thread(evidence_file.encode, answer), "application/octet-stream"
         return await _encoded(answer), "application/json"
 
 

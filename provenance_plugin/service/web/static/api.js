@@ -33,7 +33,7 @@ async function request(path, query) {
   } catch {
     throw new Error("The service cannot be reached. Check that it is running.");
   }
-  if (body.type.startsWith("text/csv")) return body;
+  if (/^(text\/csv|application\/octet-stream)/.test(body.type)) return body;
   const text = await body.text();
   if (body.type.startsWith("application/json")) return parseJson(text);
   throw new Error(`HTTP ${response.status}: ${text.slice(0, 300)}`);
@@ -59,6 +59,10 @@ export async function ask(query, report, path = "query") {
 // A trace, as the file that the command writes.
 export function askForFile(query) {
   return ask(query, null, "csv");
+}
+
+export function askForEvidence(record) {
+  return ask({ kind: "evidence", record }, null, "evidence");
 }
 
 export async function askTopology() {

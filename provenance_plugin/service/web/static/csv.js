@@ -33,7 +33,7 @@ export function recordFields({ address, timestamp, key, value, missing, withheld
 }
 
 // `make` gives the rows, or the file itself. It may say how many rows it has so far.
-export function downloadButton(name, make, label = "Download CSV") {
+export function downloadButton(name, make, label = "Download CSV", ending = "csv") {
   const holder = h("span.download");
   const click = async () => {
     button.disabled = true;
@@ -41,7 +41,7 @@ export function downloadButton(name, make, label = "Download CSV") {
     try {
       const made = await make((count) => put(button, `${count.toLocaleString("en-US")} rows…`));
       const href = URL.createObjectURL(made instanceof Blob ? made : csv(made));
-      h("a", { href, download: `${name}.csv` }).click();
+      h("a", { href, download: `${name}.${ending}` }).click();
       setTimeout(() => URL.revokeObjectURL(href), 60_000);
     } catch (error) {
       holder.append(notice("error", `No file was made. ${error.message}`));

@@ -126,7 +126,7 @@ function copyList(copies) {
   const end = ({ expires }) => (expires ? `${moment(expires).slice(0, 19)} UTC` : "No known end");
   const columns = [
     column(
-      "Topic",
+      "Where",
       ({ topic }) => topic,
       ({ topic }) => h("code", topic),
       "name",

@@ -1,6 +1,6 @@
 // The answer to why or impact: its verdict, its graph, and the records of the chosen card.
 
-import { ask, askForFile, rulesField } from "./api.js";
+import { ask, askForEvidence, askForFile, rulesField } from "./api.js";
 import { callsFound } from "./calls.js";
 import { cardsOf, doubtfulIn } from "./cards.js";
 import { cellForm, cellList, cellValue } from "./cells.js";
@@ -59,11 +59,13 @@ export async function lineageView({ view: kind, parameters, topology, report }) 
   const drawing = graph({ ...drawn, upwards, foldable: true, chosen: chosen?.id, choose });
   const value = () => cellValue(query, answer, topology);
   const file = () => askForFile({ ...query, graph: "none" });
+  const evidence = () => askForEvidence(query.record);
   return [
     h(
       "div.headline",
       verdictOf(answer, ends, sum(selected.map(({ count }) => count))),
       downloadButton(kind, file, "Download the answer"),
+      upwards && query.record && downloadButton("evidence", evidence, "Evidence file", "json"),
     ),
     caveats({ ...answer, widened_by: [], assumptions: [] }),
     h("div.row.tools", kind === "impact" && tally(answer, ends), rulesSwitch(kind, topology)),
