@@ -1,6 +1,7 @@
 """A large trace goes a piece at a time, so that it needs little memory beyond what it keeps."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from provenance_plugin.index.rows import Ints, Rows, distinct, firsts, ranges_of
 
 PIECE_ROWS = 1 << 16
 _FEW_ROWS = 4096
+_STRETCH_BITS, _MOST_STRETCHES = 11, 1024
 _ARRAY_BYTES = 150
 
 
@@ -29,6 +31,17 @@ def pieces(parts: Sequence[Rows]) -> Iterator[Rows]:
             count += len(part)
     if waiting:
         yield Rows.join(waiting)
+
+
+def pieces_of_steps(parts: Sequence[Rows]) -> Iterator[Rows]:
+    """Steps that lie far apart each take a page of the index, so fewer of those go together."""
+    for piece in pieces(parts):
+        if len(piece) <= _MOST_STRETCHES:
+            yield piece
+            continue
+        piece = piece.sorted_by("step")
+        starts = np.flatnonzero(firsts(piece.step >> _STRETCH_BITS))[::_MOST_STRETCHES].tolist()
+        yield from (piece[first:end] for first, end in pairwise([*starts, len(piece)]))
 
 
 class _Compact(Rows):

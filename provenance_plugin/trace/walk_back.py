@@ -27,7 +27,7 @@ from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.history import FIRST_SPAN, CellHistory, next_span
 from provenance_plugin.trace.lineage import Lineage
 from provenance_plugin.trace.lookahead import Lookahead
-from provenance_plugin.trace.pieces import pieces
+from provenance_plugin.trace.pieces import pieces_of_steps
 
 
 class WalkBack:
@@ -69,7 +69,7 @@ class WalkBack:
                     self._add_effects(run, rows)
             while self._effects:
                 number, parts = self._effects.popitem()
-                for piece in pieces(parts):
+                for piece in pieces_of_steps(parts):
                     self._expand_steps(self._index.runs[number], piece)
             while self._later:
                 self._later.pop()()

@@ -32,7 +32,7 @@ from provenance_plugin.trace.edges import Batch
 from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellHistory, next_span
 from provenance_plugin.trace.lineage import Edges, Lineage, Pending
 from provenance_plugin.trace.lookahead import Lookahead
-from provenance_plugin.trace.pieces import kept, pieces
+from provenance_plugin.trace.pieces import kept, pieces_of_steps
 
 
 class WalkForward:
@@ -85,7 +85,7 @@ class WalkForward:
                     self.add_steps(run, self._index.with_ports(run, rows))
             while self._steps:
                 number, parts = self._steps.popitem()
-                for piece in pieces(parts):
+                for piece in pieces_of_steps(parts):
                     self._expand_steps(self._index.runs[number], piece)
             while self._later:
                 self._later.pop()()

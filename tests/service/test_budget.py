@@ -176,5 +176,7 @@ def test_a_trace_in_pieces_gives_the_same_answer(monkeypatch):
     whole = list(map(answers, examiners))
     monkeypatch.setattr(pieces, "PIECE_ROWS", 2)
     monkeypatch.setattr(pieces, "_FEW_ROWS", 1)
+    monkeypatch.setattr(pieces, "_STRETCH_BITS", 3)
+    monkeypatch.setattr(pieces, "_MOST_STRETCHES", 1)
     assert list(map(answers, examiners)) == whole
     assert sum(map(len, whole)) > 30
