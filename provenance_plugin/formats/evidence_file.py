@@ -23,22 +23,35 @@ _REMEDY = "Use another copy."
 
 
 def encode(answer: Answer) -> bytes:
-    """Each item of a list has a line to itself."""
-    members = (
-        to_bytes(name) + b": " + _lines(value)
-        for name, value in answer.items()
-        if name not in _OF_THE_EXCHANGE
-    )
-    body = b",\n".join(members) + b"\n}}\n"
+    body = _body({name: held for name, held in answer.items() if name not in _OF_THE_EXCHANGE})
     head = {"format": FORMAT, "version": EVIDENCE_VERSION, "bytes": len(body), "sha256": _sum(body)}
-    return f"{json.dumps(head)[:-1]}{_OPENING}\n".encode() + body
+    return _first_line(head) + body
 
 
 def decode(data: bytes, name: str) -> Answer:
-    """It forgives what a copy as text does: the encoding, line ends, and space at either end."""
+    """It forgives what leaves the content as it was: the encoding, line ends and layout."""
     if len(data) > MAX_FILE_BYTES:
         raise FormatError(f"{name} is not an evidence file: it has over {MAX_FILE_BYTES >> 20} MB.")
     whole = text.decode(data, name).strip()
+    try:
+        return _checked(whole, name)
+    except FormatError:
+        if (restored := _as_written(whole)) is None:
+            raise
+    return _checked(restored, name)
+
+
+def _as_written(whole: str) -> str | None:
+    """A JSON tool may have laid it out anew."""
+    try:
+        head = exact_json.loads(whole)
+        body = _body(head.pop("evidence"))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return None
+    return (_first_line(head) + body).decode().strip()
+
+
+def _checked(whole: str, name: str) -> Answer:
     first, _, rest = whole.partition("\n")
     head, body = _head(first, whole, name), f"{rest}\n".encode(errors="replace")
     if (len(body), _sum(body)) != (head["bytes"], head["sha256"]):
@@ -66,7 +79,7 @@ def _head(line: str, whole: str, name: str) -> dict[str, Any]:
     if kind != FORMAT:
         if FORMAT in whole:
             raise FormatError(
-                f"{name} has been cut short, laid out anew or edited: its first line is not whole, "
+                f"{name} is cut short or damaged: its first line is not whole, "
                 f"so it cannot be checked. {_REMEDY}"
             )
         raise FormatError(
@@ -82,6 +95,16 @@ def _head(line: str, whole: str, name: str) -> dict[str, Any]:
     if version != EVIDENCE_VERSION or kinds != [int, int, str, dict] or head["evidence"]:
         raise FormatError(f"{name} is damaged in its first line. {_REMEDY}")
     return dict(head)
+
+
+def _first_line(head: dict[str, Any]) -> bytes:
+    return f"{json.dumps(head)[:-1]}{_OPENING}\n".encode()
+
+
+def _body(fields: dict[str, Any]) -> bytes:
+    """Each field has a line to itself, and so has each item of a list."""
+    members = (to_bytes(name) + b": " + _lines(value) for name, value in fields.items())
+    return b",\n".join(members) + b"\n}}\n"
 
 
 def _lines(value: Any) -> bytes:

@@ -1,4 +1,4 @@
-"""Evidence files of a real app, from the command and from `serve --keep-evidence`, in this order."""
+"""Evidence files of a real app, from the command and from the keeper. The tests go in order."""
 
 import base64
 import json

@@ -39,8 +39,9 @@ def test_the_first_format_opens():
         SAMPLE.replace(b"\n", b"\r\n"),
         SAMPLE.decode().encode("utf-16"),
         b"\xef\xbb\xbf" + SAMPLE.strip(),
+        json.dumps(json.loads(SAMPLE), indent=2).encode(),
     ],
-    ids=["crlf", "utf-16", "bom"],
+    ids=["crlf", "utf-16", "bom", "indented"],
 )
 def test_a_copy_as_text_opens(copy):
     assert evidence_file.decode(copy, "it") == evidence_file.decode(SAMPLE, "it")
@@ -58,7 +59,7 @@ def test_a_copy_as_text_opens(copy):
         (SAMPLE + SAMPLE, "checksum does not match"),
         (SAMPLE.replace(b'"version": 1', b'"version": 2'), "format 2.*Upgrade"),
         (SAMPLE.replace(b'"evidence": {', b'"evidence": {"exact": 1'), "first line"),
-        (json.dumps(json.loads(SAMPLE), indent=2).encode(), "laid out anew"),
+        (json.dumps(json.loads(SAMPLE)).replace("eur", "usd").encode(), "does not match"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
