@@ -75,6 +75,14 @@ async def _ask(rig, queries, truth):
         await exchange.close()
 
 
+def _peak(rig, service, queries, truth):
+    process, started = Path(f"/proc/{service.child.pid}"), time.monotonic()
+    (process / "clear_refs").write_text("5")  # starts the kernel's high-water mark again
+    outcomes = asyncio.run(_ask(rig, queries, truth))
+    peak_kb = int(re.search(r"VmHWM:\s+(\d+)", (process / "status").read_text())[1])
+    return {"peak_mb": peak_kb / 1024, "seconds": time.monotonic() - started, **outcomes}
+
+
 def measure(broker, folder, steps=10_000_000):
     """By case: `peak_mb`, `seconds`, and how many answers were complete, limited or refused."""
     keys = _keys(steps)
@@ -87,7 +95,7 @@ def measure(broker, folder, steps=10_000_000):
         _fill(broker, out, steps)
         service = rig.serve(env=_PATIENT, wait=False)
         service.child.wait_for("Indexed the journal", 1200)
-        process = Path(f"/proc/{service.wait_ready().child.pid}")
+        service.wait_ready()
 
         def traces(truth, **fields):
             why = {"kind": "why", "record": f"{out}:0:{truth[-1]}", **fields}
@@ -101,15 +109,14 @@ def measure(broker, folder, steps=10_000_000):
             f"impact of {len(huge):,}": ([impact], huge),
             f"why of {len(huge):,}, not packed": (traces(huge)[:1], huge),
         }
-        results = {"at rest": {"peak_mb": machine.resident_mb(process.name)}}
-        for name, (queries, truth) in cases.items():
-            (process / "clear_refs").write_text("5")  # starts the kernel's high-water mark again
-            started = time.monotonic()
-            outcomes = asyncio.run(_ask(rig, queries, truth))
-            peak_kb = int(re.search(r"VmHWM:\s+(\d+)", (process / "status").read_text())[1])
-            results[name] = {"peak_mb": peak_kb / 1024, "seconds": time.monotonic() - started}
-            results[name] |= outcomes
-        return results
+        results = {"at rest": {"peak_mb": machine.resident_mb(service.child.pid)}}
+        results |= {name: _peak(rig, service, *case) for name, case in cases.items()}
+        service.stop()
+        # What a query of ten times the size meets.
+        small = _PATIENT | {"FAUST_PROVENANCE_MEMORY_MB": "77"}
+        service = rig.serve("--data-dir", service.folder / "data", env=small)
+        name = f"impact of {len(huge):,}, with a tenth of the budget"
+        return results | {name: _peak(rig, service, [impact], huge)}
 
 
 def main():

@@ -1,7 +1,7 @@
 """Charges memory to the query in hand, before it is allocated. With no query, it does nothing.
 
-A charge may wait for other queries, so make it in the query's thread and under no lock. It may
-also raise LimitError. Sizes are in bytes.
+A charge may wait for other queries, so make it under no lock. It may also raise LimitError. Only
+those of the query's own thread count. Sizes are in bytes.
 """
 
 from contextvars import ContextVar

@@ -19,12 +19,14 @@ from provenance_plugin.formats.records import Record
 from provenance_plugin.index.pages import Store
 from provenance_plugin.index.rows import NEVER
 from provenance_plugin.index.runs import Run
+from provenance_plugin.lru import LruCache
 
 CALL_STORE_VERSION = 1  # it also stands for the way in which terms are made
 STEP_BITS = 10  # steps that differ only in these bits are looked up together
 
 _NUMBER = struct.Struct(">Q")
 _PAGE_BITS = 16  # offsets that differ only in these bits are listed together
+_CACHE_BYTES = 8 << 20
 _CHANGES_AT_ONCE = 50_000
 _ARRIVAL_MS = 3000  # for which a stopped run's last values may trail its journal
 
@@ -55,6 +57,7 @@ class CallStore:
 
     def __init__(self, store: Store, topic_id: str) -> None:
         self._store = store
+        self._unpacked: LruCache[int, Batch] = LruCache(_CACHE_BYTES)
         fresh = json.dumps([CALL_STORE_VERSION, topic_id, 0, 0]).encode()
         try:
             version, self.topic_id, self.start, self.position = json.loads(store.get(b"j") or fresh)
@@ -119,8 +122,12 @@ class CallStore:
             raise DamagedCallsError(str(error)) from error
 
     def _batch(self, offset: int) -> tuple[Batch, int] | None:
-        data = self._store.get(b"b" + _NUMBER.pack(offset))
-        return (call_values.unpack(data[8:]), _NUMBER.unpack(data[:8])[0]) if data else None
+        if not (data := self._store.get(b"b" + _NUMBER.pack(offset))):
+            return None
+        if (batch := self._unpacked.get(offset)) is None:
+            batch = call_values.unpack(data[8:])
+            self._unpacked.put(offset, batch, 20 * len(data) + 1500 * len(batch.requests))
+        return batch, _NUMBER.unpack(data[:8])[0]
 
     def _add(self, batch: Batch, record: Record) -> None:
         spans = list(self.spans.get(batch.run, ()))

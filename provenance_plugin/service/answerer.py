@@ -95,8 +95,8 @@ class Answerer:
             with (
                 self.budget.account() as account,
                 Pace(self._slots, self.seconds, self._stopping, account.check) as pace,
+                account.in_this_thread(pace.stand_aside),
             ):
-                account.on_wait = pace.stand_aside
                 now_ms = int(time.time() * 1000)
                 shown = self.disclosure.present, self.disclosure.shows_all, self.disclosure.shows
                 return work(TraceContext(index, records, now_ms, pace, *shown))

@@ -12,6 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 from provenance_plugin import memory
 from provenance_plugin.service import heap
@@ -45,7 +46,7 @@ class Budget:
     @contextmanager
     def account(self) -> Iterator["Account"]:
         """That of the query in hand, or else a new one, which ends with the block."""
-        if isinstance(account := memory.ACCOUNT.get(), Account):
+        if isinstance(account := memory.ACCOUNT.get(), Account) and not account.is_closed:
             yield account
             return
         if not (self._watched or self._turn) and self._room == self._common:
@@ -140,16 +141,29 @@ class Account:
         self.kept = self.held = self.peak = 0
         self.is_closed = False
         self.refusal = ""  # why a charge was last refused
-        # Called while it waits for memory. It raises LimitError once time is up.
-        self.on_wait: Callable[[], None] = lambda: None
         self._budget, self._used, self._looked_at = budget, 0, 0.0
+        self._thread: int | None = None
+        self._on_wait: Callable[[], None]
+
+    @contextmanager
+    def in_this_thread(self, on_wait: Callable[[], None] = lambda: None) -> Iterator[Self]:
+        """Only its charges count, since tasks that a query starts inherit the account too.
+
+        `on_wait` is called while it waits for memory, and raises LimitError once time is up.
+        """
+        self._thread, self._on_wait = threading.get_ident(), on_wait
+        try:
+            yield self
+        finally:
+            self._thread = None
 
     def keep(self, size: int) -> None:
-        self._reach(self.kept + size + self._used)
-        self.kept += size
+        if threading.get_ident() == self._thread:
+            self._reach(self.kept + size + self._used)
+            self.kept += size
 
     def use(self, size: int) -> None:
-        if size > self._used:
+        if size > self._used and threading.get_ident() == self._thread:
             self._reach(self.kept + size)
             self._used = size
 
@@ -160,7 +174,7 @@ class Account:
 
     def wait(self) -> None:
         try:
-            self.on_wait()
+            self._on_wait()
         except LimitError:
             raise self._refused(
                 "The query ran out of time while it waited for memory that others held. Ask again."

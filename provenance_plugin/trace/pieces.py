@@ -18,6 +18,9 @@ _ARRAY_BYTES = 150
 
 def pieces(parts: Sequence[Rows]) -> Iterator[Rows]:
     """The same rows in the same order, with small parts joined and large ones cut."""
+    if len(parts) == 1 and len(parts[0]) < _FEW_ROWS:
+        yield parts[0]
+        return
     waiting, count = list[Rows](), 0
     for part in parts:
         if waiting and count + len(part) > PIECE_ROWS:
@@ -101,5 +104,7 @@ def count_distinct(parts: Sequence[Rows], name: str) -> int:
 
 def ranges_in_pieces(offsets: Ints, count: int) -> Iterator[Ints]:
     """As `ranges_of`, this many ranges at a time."""
-    cuts = (np.flatnonzero(np.diff(offsets) != 1)[count - 1 :: count] + 1).tolist()
-    return map(ranges_of, np.split(offsets, cuts) if cuts else [offsets])
+    if len(offsets) <= count:
+        return iter([ranges_of(offsets)])
+    cuts = np.flatnonzero(np.diff(offsets) != 1)[count - 1 :: count] + 1
+    return map(ranges_of, np.split(offsets, cuts))

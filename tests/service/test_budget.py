@@ -5,6 +5,7 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ from tests.support.memory import TOPIC_ID, MemoryRecords, MemoryStore, addresses
 from tests.support.waiting import wait_until
 
 MB = 2**20
-STEPS = 200_000
+STEPS = 120_000
 
 
 class Counter(MemoryRecords):
@@ -44,6 +45,12 @@ def index():
     return index.reader
 
 
+@contextmanager
+def charged(budget):
+    with budget.account() as account, account.in_this_thread():
+        yield account
+
+
 QUERIES = {"why": f"out:0:{STEPS - 2}", "impact": "in:0:0"}
 
 
@@ -52,7 +59,7 @@ def test_a_query_is_charged_what_it_allocates(index, kind, packed):
     query = query_from_fields({"id": "q", "kind": kind, "record": QUERIES[kind], "packed": packed})
     context, tracing = TraceContext(index, Counter(), 10**6), new_tracing()
     tracing.answer(query, context)  # fills the index's cache, which is no query's
-    with Budget(1024 * MB, 1).account() as account:
+    with charged(Budget(1024 * MB, 1)) as account:
         tracemalloc.start()
         try:
             answer, _ = tracing.answer(query, context)
@@ -66,22 +73,22 @@ def test_a_query_is_charged_what_it_allocates(index, kind, packed):
 
 @pytest.mark.parametrize("kind", QUERIES)
 def test_a_trace_past_the_budget_says_so(index, kind):
-    budget = Budget(8 * MB, 1)
-    with budget.account() as account:
+    budget = Budget(4 * MB, 1)
+    with charged(budget) as account:
         answer = ask(index, Counter(), 10**6, kind, QUERIES[kind], packed=True)
     (gap,) = answer["gaps"]
     assert (answer["status"], gap["kind"]) == ("partial", "limit")
-    assert "8 MB" in gap["message"]
+    assert "4 MB" in gap["message"]
     assert "FAUST_PROVENANCE_MEMORY_MB" in gap["message"]
     assert all(offset % 2 == 0 for *_, offset in addresses(answer))
-    assert (account.peak <= 8 * MB, budget.charged, budget.refusals) == (True, 0, 1)
+    assert (account.peak <= 4 * MB, budget.charged, budget.refusals) == (True, 0, 1)
 
 
 def test_large_queries_take_turns_and_small_ones_go_by():
     budget, order, may_end = Budget(64 * MB, 8), [], threading.Event()
 
     def query(name, size, wait=lambda: None):
-        with budget.account():
+        with charged(budget):
             memory.keep(size)
             order.append((name, budget.charged))
             wait()
@@ -108,7 +115,7 @@ def test_many_growing_queries_all_finish_within_the_budget():
     budget, seen = Budget(64 * MB, 32), []
 
     def query(seed):
-        with budget.account() as account:
+        with charged(budget) as account:
             for size in np.random.default_rng(seed).integers(1, 4 * MB >> seed % 6, 10).tolist():
                 (memory.use if size % 2 else memory.keep)(size)
                 seen.append(budget.charged)
@@ -127,11 +134,10 @@ def test_a_query_that_runs_out_of_time_in_the_line_says_why():
         raise LimitError("Time is up.")
 
     def second():
-        with budget.account() as account:
-            account.on_wait = late
+        with budget.account() as account, account.in_this_thread(late):
             memory.keep(40 * MB)
 
-    with budget.account(), ThreadPoolExecutor(1) as pool:
+    with charged(budget), ThreadPoolExecutor(1) as pool:
         memory.keep(40 * MB)
         with pytest.raises(LimitError, match="waited for memory"):
             pool.submit(second).result(60)
