@@ -61,7 +61,7 @@ def gather(picks: Sequence[tuple[Page, slice | Ints]], names: tuple[str, ...]) -
     for number, name in enumerate(names):
         parts = [page.columns[number][which] for page, which in picks]
         if not number:  # a walk makes a few copies of what it reads
-            memory.use(4 * 8 * len(names) * sum(map(len, parts)))
+            memory.use(3 * 8 * len(names) * sum(map(len, parts)))
         column = columns[name] = np.concatenate(parts).astype(np.int64, copy=False)
         own = bases[:, number]
         column += own[0] if (own == own[0]).all() else np.repeat(own, list(map(len, parts)))

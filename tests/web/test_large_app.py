@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
+from provenance_plugin.formats import evidence_file
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.local.kafka import Kafka
 from provenance_plugin.render.spreadsheet import write_csv
@@ -142,6 +143,14 @@ def test_asking_again_after_an_outage(page, again):
     page.unroute("**/query")
     page.locator(again).click()
     expect(page.locator(".verdict")).to_contain_text("700 source records")
+
+
+def test_a_why_gives_its_evidence_file(page):
+    page.goto("/#why?record=count:0:0")
+    with page.expect_download() as started:
+        button(page, "Evidence file").click()
+    assert started.value.suggested_filename == "evidence.json"
+    assert evidence_file.decode(started.value.path().read_bytes(), "it")["record"] == "count:0:0"
 
 
 def test_downloads_keep_text_as_text_just_as_the_command_does(page, site):
