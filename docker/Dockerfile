@@ -7,7 +7,7 @@ COPY agents agents
 COPY provenance_plugin provenance_plugin
 COPY schemas schemas
 RUN python -m venv /venv
-RUN /venv/bin/pip install --no-cache-dir --constraint constraints.txt ".[avro,compression]"
+RUN /venv/bin/pip install --no-cache-dir --constraint constraints.txt ".[archive,avro]"
 
 FROM python:3.12-slim
 RUN useradd --uid 10001 --user-group --home-dir /data --create-home provenance

@@ -56,6 +56,11 @@ def archive_days() -> float:
     return number_setting("ARCHIVE_DAYS", 400, 0.00001)
 
 
+def archive_seconds() -> float:
+    """How often each partition of the journal adds a part to the archive."""
+    return number_setting("ARCHIVE_SECONDS", 30, 0.1)
+
+
 @dataclass(frozen=True)
 class Topics:
     prefix: str
@@ -94,3 +99,8 @@ class Topics:
     def group(self) -> str:
         """The consumer group that the service's replicas share."""
         return f"{self.prefix}-agent"
+
+    @property
+    def archive_group(self) -> str:
+        """The one in which they share out the journal's partitions, if it has several."""
+        return f"{self.prefix}-archive"

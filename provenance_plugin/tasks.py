@@ -1,7 +1,7 @@
 """Ends asyncio tasks."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
 _AGAIN_SECONDS = 0.2
@@ -15,3 +15,13 @@ async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
             task.cancel()
         _, running = await asyncio.wait(running, timeout=_AGAIN_SECONDS)
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def first_to_end(*jobs: Awaitable[object]) -> None:
+    """Runs jobs until one ends, then cancels the rest and waits for them."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        await cancel_all(tasks)

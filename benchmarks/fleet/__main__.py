@@ -6,7 +6,7 @@ deploys  small queries, after daily rolling deploys of a large app
 chains   queries through two cells that feed each other by turns, and round a feedback topic
 limit    how soon queries through far longer chains stop, once their time is up
 
-The recorder, the encoder, the index on RocksDB and the tracer are real. Kafka and Faust are not, so
+The recorder, the encoder, the index on disk and the tracer are real. Kafka and Faust are not, so
 no time is spent on fetching records. The exit status is 1 if an answer is wrong.
 """
 
@@ -25,13 +25,11 @@ from pathlib import Path
 from benchmarks.cost import machine
 from benchmarks.fleet import histories
 from provenance_plugin.index.index import Index
+from provenance_plugin.service.index_store import IndexStore
 from provenance_plugin.service.pacing import Pace
-from provenance_plugin.service.store import RocksStore
 from tests.support.memory import addresses, ask
 
 _PARTS = ("deploys", "chains", "limit")
-# The service's indexer commits this much at a time.
-_GROUP_RECORDS, _GROUP_BYTES = 200, 128 << 10
 
 
 @contextmanager
@@ -48,7 +46,7 @@ def indexed(folder, make, *settings):
     batches = history.cluster.journal
     runs, megabytes = len({b.key for b in batches}), sum(len(b.value) for b in batches) / 1e6
     print(f"  journal: {runs:,} runs, {len(batches):,} batches, {megabytes:.1f} MB", flush=True)
-    with closing(RocksStore(folder / "index")) as store:
+    with closing(IndexStore(folder / "index")) as store:
         started = time.process_time()
         index = Index(store)
         if not done.exists():
@@ -60,14 +58,9 @@ def indexed(folder, make, *settings):
 
 
 def ingest(index, batches):
-    group, size = [], 0
-    for batch in batches:
-        group.append(batch)
-        size += len(batch.value)
-        if len(group) >= _GROUP_RECORDS or size >= _GROUP_BYTES or batch is batches[-1]:
-            if errors := index.add(group):
-                raise errors[0]
-            group, size = [], 0
+    if errors := index.add(batches):
+        raise errors[0]
+    index.commit()
 
 
 def answer_to(question, history, index, **more):

@@ -65,10 +65,23 @@ class Bucket:
                 return bytes(self._store.get(name).bytes())
             return bytes(self._store.get_range(name, start=start, end=end))
 
+    def size(self, name: str) -> int:
+        with self._translated("read", name):
+            return int(self._store.head(name)["size"])
+
     def put(self, name: str, data: bytes) -> None:
         """An object appears whole or not at all."""
         with self._translated("write", name):
             self._store.put(name, data, use_multipart=False)
+
+    def create(self, name: str, data: bytes) -> bool:
+        """As `put`, but of two writers only the first succeeds. Says whether this one did."""
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        with self._translated("write", name), suppress(AlreadyExistsError, PreconditionError):
+            self._store.put(name, data, mode="create", use_multipart=False)
+            return True
+        return False
 
     def list(self, folder: str, after: str | None = None) -> list[Listed]:
         """All objects beneath a folder, or those whose names come after one. In order."""

@@ -51,6 +51,7 @@ class Sender:
         self._metadata = TopicMetadata(capture.recorder)
         self._headroom = Headroom(capture.app)
         self._published = (-1, 0.0)
+        self._partition: int | None = None
         self._refused_for = ""
         self._warned_at = -float(_WARN_SECONDS)
 
@@ -125,7 +126,10 @@ class Sender:
         data = journal.encode(header, batch.packed)
         async with asyncio.timeout(30):
             key = journal.run_name(header.run).encode()
-            reply = await producer.send_and_wait(topic, data, key=key)
+            # A run keeps its partition when more are added, so that its batches stay in order.
+            if self._partition not in (partitions := await producer.partitions_for(topic)):
+                self._partition = header.run % len(partitions)
+            reply = await producer.send_and_wait(topic, data, key, self._partition)
         # Any other timestamp is this worker's own clock.
         self._evidence.after_ms = reply.timestamp if reply.timestamp_type == _LOG_APPEND_TIME else 0
         self.fetched.sent(fetched, header.topic_ids)

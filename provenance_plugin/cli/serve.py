@@ -1,5 +1,6 @@
 import argparse
 import asyncio
+import gc
 import logging
 from pathlib import Path
 
@@ -107,5 +108,9 @@ def run(args: argparse.Namespace) -> int:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR)
     logging.getLogger("faust_provenance").setLevel(logging.INFO)
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    asyncio.run(serve(settings, load_app(args.app) if args.app else None))
+    app = load_app(args.app) if args.app else None
+    # Batches' headers are many small objects with no cycles, so collecting is mostly waste.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    asyncio.run(serve(settings, app))
     return 0

@@ -3,35 +3,45 @@
     "FPJ" | version u8 | crc32 u32 | header length u32 | zlib(JSON header) | zlib(columns)
 
 A batch names everything that it refers to, so it can be read when the ones before it are gone.
-Columns are differences from a predictable value, zigzag-coded and split into byte planes, which
-leaves mostly zeros for zlib. Version 2 adds the header's `Evidence`, version 3 calls, and version 4
-flow and the steps that raised.
+journal_columns.py has the columns. Version 2 adds the header's `Evidence`, version 3 calls, and
+version 4 flow and the steps that raised.
 """
 
 import base64
 import json
 import struct
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from provenance_plugin.errors import FormatError
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.calls import Endpoint
+from provenance_plugin.formats.journal_columns import Columns as Columns
+from provenance_plugin.formats.journal_columns import (
+    JoinedColumns,
+    Lookup,
+    Planes,
+    cut,
+    is_foreign,
+    to_planes,
+    unpack,
+)
 from provenance_plugin.formats.ops import Port, Shard
 from provenance_plugin.formats.stamp import RUN_BITS
 
 JOURNAL_VERSION = 4
 
-Ints = NDArray[np.int64]
-
 _ENVELOPE = struct.Struct(">3sBII")
 _MAGIC = b"FPJ"
 _MAX_UNPACKED = 64 << 20
-_MAX_ROWS = 1 << 20
+_MAX_NAMES = 1 << 32
+_INLET, _OUTLET, _CHANGELOG = range(3)
 _EVENT_FIELDS: dict[str, dict[str, type]] = {
     "assigned": {"generation": int, "partitions": list},
     "positions": {"generation": int, "partitions": list},
@@ -118,6 +128,7 @@ _EVIDENCE_ROWS: dict[str, Any] = {
     "applied": Applied,
     "watermarks": Watermark,
 }
+_TYPES = {kind: [*kind.__annotations__.values()] for kind in _EVIDENCE_ROWS.values()}
 
 
 @dataclass
@@ -143,29 +154,34 @@ class Header:
     version: int = JOURNAL_VERSION  # from the envelope
 
 
-@dataclass
-class Columns:
-    ops: Ints  # rows: code, step, a, b
-    acks: Ints  # rows: seq, port, offset (-1 if the send failed or has no address)
-    keys: list[bytes]
-
-
 def run_name(run: int) -> str:
     return f"{run:011x}"
 
 
-def encode(header: Header, packed_columns: bytes) -> bytes:
+def header_to_json(header: Header) -> dict[str, Any]:
     evidence = {name: value for name, value in vars(header.evidence).items() if value}
     fields = {name: value for name, value in vars(header).items() if name != "version"}
     if not header.endpoints:
         del fields["endpoints"]
-    text = json.dumps(fields | {"evidence": evidence}, separators=(",", ":")).encode()
-    head = _deflate(text)
+    return fields | {"evidence": evidence}
+
+
+def encode(header: Header, packed_columns: bytes) -> bytes:
+    head = _deflate(json.dumps(header_to_json(header), separators=(",", ":")).encode())
     body = head + packed_columns
     return _ENVELOPE.pack(_MAGIC, JOURNAL_VERSION, zlib.crc32(body), len(head)) + body
 
 
+def pack(columns: Columns, first: int) -> bytes:
+    return _deflate(to_planes(columns, first))
+
+
 def decode(data: bytes) -> tuple[Header, Columns]:
+    header, planes = decode_header(data)
+    return header, decode_columns([header], [planes])
+
+
+def decode_header(data: bytes) -> tuple[Header, Planes]:
     if len(data) < _ENVELOPE.size or data[:3] != _MAGIC:
         raise FormatError("This is not a journal batch.")
     _, version, checksum, length = _ENVELOPE.unpack_from(data)
@@ -178,101 +194,20 @@ def decode(data: bytes) -> tuple[Header, Columns]:
     if zlib.crc32(body) != checksum:
         raise FormatError("A journal batch fails its checksum.")
     try:
-        header = _header(json.loads(_inflate(body[:length])) | {"version": version})
-        columns = _unpack(_inflate(body[length:]), header.first)
-        _check(header, columns)
+        header = header_from_json(json.loads(_inflate(body[:length])) | {"version": version})
+        return header, cut(_inflate(body[length:]), header.first)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError, zlib.error) as e:
         raise FormatError(f"A journal batch is malformed: {e!r}.") from e
-    return header, columns
 
 
-def pack(columns: Columns, first: int) -> bytes:
-    code, step, a, b = columns.ops
-    sent, port, offset = columns.acks
-    age = np.where(_foreign(code), step, np.arange(first, first + len(code)) - step)
-    lengths = np.fromiter(map(len, columns.keys), np.int64, len(columns.keys))
-    parts = (
-        np.array([len(code), len(sent), len(lengths)]),
-        code,
-        age,
-        a,
-        _differences(b, _series(code, a)),
-        np.diff(sent, prepend=first),
-        port,
-        _differences(offset, port),
-        lengths,
-    )
-    return _deflate(b"".join([*map(_planes, parts), *columns.keys]))
-
-
-def _unpack(data: bytes, first: int) -> Columns:
-    at = 0
-
-    def column(count: int) -> Ints:
-        nonlocal at
-        width = data[at]
-        if width > 8 or not 0 <= count <= _MAX_ROWS:
-            raise ValueError("a column's size is out of range")
-        planes = np.zeros((count, 8), np.uint8)
-        planes[:, :width] = (
-            np.frombuffer(data, np.uint8, width * count, at + 1).reshape(width, count).T
-        )
-        at += 1 + width * count
-        zigzag = planes.view("<u8")[:, 0]
-        values: Ints = (zigzag >> 1).astype(np.int64) ^ -(zigzag & 1).astype(np.int64)
-        return values
-
-    count, ack_count, key_count = column(3).tolist()
-    if not (count or ack_count or key_count) and data[at:] == bytes(8):  # a heartbeat
-        return Columns(np.empty((4, 0), np.int64), np.empty((3, 0), np.int64), [])
-    code, age, a, b = (column(count) for _ in range(4))
-    sent, port, offset = (column(ack_count) for _ in range(3))
-    lengths = column(key_count)
-    ends = (np.cumsum(lengths) + at).tolist()
-    if (lengths < 0).any() or (ends[-1] if ends else at) != len(data):
-        raise ValueError("the keys do not fill the batch")
-    step = np.where(_foreign(code), age, np.arange(first, first + count) - age)
-    return Columns(
-        ops=np.stack([code, step, a, _sums(b, _series(code, a))]),
-        acks=np.stack([np.cumsum(sent) + first, port, _sums(offset, port)]),
-        keys=[data[start:end] for start, end in zip([at, *ends], ends, strict=False)],
-    )
-
-
-def _foreign(code: Ints) -> NDArray[np.bool_]:
-    kind = code & ops.KIND
-    foreign: NDArray[np.bool_] = (kind == ops.APPLY) | (kind == ops.ORIGIN)
-    return foreign
-
-
-def _series(code: Ints, a: Ints) -> Ints:
-    """Groups the operations whose `b` values follow on from each other. Checksums do not."""
-    kind = code & ops.KIND
-    return np.where(kind == ops.SEND, -1, a << 3 | kind)
-
-
-def _differences(values: Ints, groups: Ints) -> Ints:
-    """Values sorted by group, each but those of group -1 as the change from the one before."""
-    ordered = values[np.argsort(groups, kind="stable")]
-    raw = np.count_nonzero(groups < 0)
-    ordered[raw + 1 :] = ordered[raw + 1 :] - ordered[raw:-1]
-    return ordered
-
-
-def _sums(differences: Ints, groups: Ints) -> Ints:
-    raw = np.count_nonzero(groups < 0)
-    differences[raw:] = np.cumsum(differences[raw:])
-    values = np.empty_like(differences)
-    values[np.argsort(groups, kind="stable")] = differences
-    return values
-
-
-def _planes(values: Ints) -> bytes:
-    if not len(values):
-        return b"\0"
-    zigzag = (values << 1 ^ values >> 63).astype("<u8")
-    width = (int(zigzag.max()).bit_length() + 7) // 8
-    return bytes([width]) + zigzag.view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes()
+def decode_columns(headers: Sequence[Header], planes: Sequence[Planes]) -> JoinedColumns:
+    """Of several batches. If it refuses them, it would refuse one of them alone."""
+    try:
+        columns = unpack(planes)
+        _check(headers, columns)
+    except (ValueError, LookupError) as error:
+        raise FormatError(f"A journal batch is malformed: {error!r}.") from error
+    return columns
 
 
 def _deflate(data: bytes) -> bytes:
@@ -289,24 +224,24 @@ def _inflate(data: bytes) -> bytes:
     return inflated
 
 
-def _header(data: dict[str, Any]) -> Header:
+def header_from_json(data: dict[str, Any]) -> Header:
+    """`data` has the version too."""
     data["evidence"] = _evidence(data.get("evidence", {}))
     endpoints = data.setdefault("endpoints", {})
     header = Header(**{name: data[name] for name in Header.__dataclass_fields__})
-    header.ports = {
-        int(i): Port(*_typed(p, [str, str, int, str])) for i, p in data["ports"].items()
-    }
-    header.shards = {int(i): Shard(*_typed(s, [str, int])) for i, s in data["shards"].items()}
+    ports = data["ports"]
+    header.ports = dict(zip(map(int, ports), starmap(_port, ports.values()), strict=True))
+    header.shards = {int(i): _shard(*s) for i, s in data["shards"].items()}
     header.endpoints = {int(i): Endpoint(*_typed(e, [str] * 3)) for i, e in endpoints.items()}
     counts = [header.number, header.first, header.time_ms, header.shed, *header.open_steps]
     _typed(
         [header.run, header.app, header.generation, header.closed, header.events],
         [int, str, int, bool, list],
     )
-    counts += [*header.ports, *header.shards, *header.endpoints]
-    _typed(counts, [int] * len(counts))
+    _check_numbers(counts)
+    names = [0, *header.ports, *header.shards, *header.endpoints]
     _typed(list(header.topic_ids.values()), [str] * len(header.topic_ids))
-    if min(counts) < 0 or not 0 < header.run < 2**RUN_BITS:
+    if min(counts + names) < 0 or max(names) >= _MAX_NAMES or not 0 < header.run < 2**RUN_BITS:
         raise ValueError("a number in the header is out of range")
     for event in header.events:
         fields = {"kind": str, "seq": int, **_EVENT_FIELDS.get(event["kind"], {})}
@@ -323,49 +258,78 @@ def _header(data: dict[str, Any]) -> Header:
 
 def _evidence(data: dict[str, Any]) -> Evidence:
     evidence = Evidence(**data)
-    evidence.leader_epochs = {int(port): epoch for port, epoch in evidence.leader_epochs.items()}
-    numbers = [evidence.after_ms, evidence.opened_ms, evidence.lapsed_ms]
-    numbers += evidence.leader_epochs.values()
-    _typed(numbers, [int] * len(numbers))
+    epochs = evidence.leader_epochs
+    evidence.leader_epochs = dict(zip(map(int, epochs), epochs.values(), strict=True))
+    _check_numbers([evidence.after_ms, evidence.opened_ms, evidence.lapsed_ms, *epochs.values()])
     _typed(list(evidence.has_room.values()), [bool] * len(evidence.has_room))
     for name, kind in _EVIDENCE_ROWS.items():
-        types = list(kind.__annotations__.values())
-        setattr(evidence, name, [kind(*_typed(row, types)) for row in data.get(name, ())])
+        if name in data:
+            setattr(evidence, name, _rows(kind, data[name]))
     return evidence
+
+
+def _rows(kind: Any, rows: list[list[Any]]) -> list[Any]:
+    found = list(map(kind._make, rows))
+    _typed(list(chain.from_iterable(found)), _TYPES[kind] * len(found))
+    return found
+
+
+def _check_numbers(values: Sequence[Any]) -> None:
+    if set(map(type, values)) != {int}:
+        raise TypeError("a field of the header has the wrong type")
+    if max(values) >= 2**62 or min(values) <= -(2**62):
+        raise ValueError("a number in the header is out of range")
 
 
 def _typed(values: list[Any], types: list[type]) -> list[Any]:
     if list(map(type, values)) != types:
         raise TypeError("a field of the header has the wrong type")
-    if any(type(value) is int and abs(value) >= 2**62 for value in values):
-        raise ValueError("a number in the header is out of range")
+    for value in values:
+        if type(value) is int and not -(2**62) < value < 2**62:
+            raise ValueError("a number in the header is out of range")
     return values
 
 
-def _check(header: Header, columns: Columns) -> None:
-    """Refuses references to what the batch does not name, so that the index can trust them."""
-    if not (columns.ops.size or columns.acks.size or columns.keys):
+@lru_cache(maxsize=8192)
+def _shard(*fields: Any) -> Shard:
+    return Shard(*_typed([*fields], [str, int]))
+
+
+@lru_cache(maxsize=8192)
+def _port(*fields: Any) -> Port:
+    return Port(*_typed([*fields], [str, str, int, str]))
+
+
+@lru_cache(maxsize=8192)
+def _use_of(port: Port) -> int:
+    return _CHANGELOG if port.role == ops.CHANGELOG else _INLET if port.pe or port.role else _OUTLET
+
+
+def _check(headers: Sequence[Header], columns: JoinedColumns) -> None:
+    """Refuses references to what a batch does not name, so that the index can trust them."""
+    if not columns.counts.any():
         return
-    code, step, a, b = columns.ops
+    (code, step, a, b), batch = columns.ops, columns.batch
     kind = code & ops.KIND
     stored, called = (kind == ops.CELL) | (kind == ops.APPLY), kind == ops.CALL
-    keyed = stored | called
-    changelogs = {i for i, port in header.ports.items() if port.role == ops.CHANGELOG}
-    inlets = {i for i, port in header.ports.items() if port.pe or port.role} - changelogs
-    outlets = header.ports.keys() - inlets - changelogs
-    own = ~_foreign(code)
+    keyed, sharded = stored | called, stored | (kind == ops.SCAN)
+    Lookup([header.shards for header in headers]).places(batch[sharded], a[sharded])
+    Lookup([header.endpoints for header in headers]).places(batch[called], a[called])
+    ports = Lookup([header.ports for header in headers])
+    uses = np.fromiter(map(_use_of, chain.from_iterable(h.ports.values() for h in headers)), int)
+    wanted = (
+        (kind <= ops.INPUT, _INLET),
+        (kind == ops.SEND, _OUTLET),
+        (code == ops.ORIGIN | ops.ADDRESSED, _CHANGELOG),
+    )
+    applies, origins = np.flatnonzero(kind == ops.APPLY), np.flatnonzero(kind == ops.ORIGIN)
     if (
-        not inlets.issuperset(a[kind <= ops.INPUT].tolist())
-        or not outlets.issuperset(a[kind == ops.SEND].tolist())
-        or not (outlets | changelogs).issuperset(columns.acks[1].tolist())
-        or not changelogs.issuperset(a[code == ops.ORIGIN | ops.ADDRESSED].tolist())
-        or not header.shards.keys() >= set(a[stored | (kind == ops.SCAN)].tolist())
-        or not header.endpoints.keys() >= set(a[called].tolist())
+        any((uses[ports.places(batch[at], a[at])] != use).any() for at, use in wanted)
+        or (uses[ports.places(columns.ack_batch, columns.acks[1])] == _INLET).any()
         or max(map(len, columns.keys), default=0) > 255
-        or ((b[keyed] < 0) | (b[keyed] >= len(columns.keys))).any()
-        or ((step < 0) | (own & (step > np.arange(len(code)) + header.first))).any()
-        or not np.array_equal(
-            np.flatnonzero(kind == ops.APPLY) + 1, np.flatnonzero(kind == ops.ORIGIN)
-        )
+        or ((b[keyed] < 0) | (b[keyed] >= columns.counts[2, batch[keyed]])).any()
+        or ((step < 0) | (~is_foreign(code) & (step > columns.seq))).any()
+        or not np.array_equal(applies + 1, origins)
+        or (batch[applies] != batch[origins]).any()
     ):
         raise ValueError("an operation refers to something that the batch does not hold")

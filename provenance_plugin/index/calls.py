@@ -8,8 +8,8 @@ import numpy as np
 from provenance_plugin.formats import flow, ops
 from provenance_plugin.formats.calls import ANY_TARGET, BY_KEY, BY_TABLE, KAFKA, Endpoint
 from provenance_plugin.index.catalog import Catalog, Usage
+from provenance_plugin.index.columns import SeriesName
 from provenance_plugin.index.rows import NEVER, Rows, firsts, has
-from provenance_plugin.index.series import SeriesName
 
 # A PE that uses more families than this is taken to use any.
 _MOST_FAMILIES = {BY_KEY: 16}
@@ -79,8 +79,12 @@ def note_usage(catalog: Catalog, app: str, calls: Rows, keys: list[bytes]) -> No
     for port, number, code, family in sorted(families):
         endpoint, pe = catalog.endpoints[number], catalog.ports[port].pe if port >= 0 else ""
         usage = Usage(app, pe, endpoint.system, bool(code), family)
-        anything = usage._replace(family=ANY_TARGET)
-        if usage not in catalog.usages.ids and anything not in catalog.usages.ids:
-            count = sum(other[:-1] == usage[:-1] for other in catalog.usages.names)
-            is_full = count >= _MOST_FAMILIES.get(endpoint.link, _MOST_OTHER_FAMILIES)
-            catalog.usages.id(anything if is_full else usage)
+        add_usage(catalog, usage, endpoint.link)
+
+
+def add_usage(catalog: Catalog, usage: Usage, link: str) -> None:
+    anything = usage._replace(family=ANY_TARGET)
+    if usage not in catalog.usages.ids and anything not in catalog.usages.ids:
+        count = sum(other[:-1] == usage[:-1] for other in catalog.usages.names)
+        is_full = count >= _MOST_FAMILIES.get(link, _MOST_OTHER_FAMILIES)
+        catalog.usages.id(anything if is_full else usage)

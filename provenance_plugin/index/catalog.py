@@ -1,6 +1,7 @@
 """What the index knows of names, and how far it has read. All of it is kept in memory."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -79,7 +80,9 @@ def numbered(mapping: dict[Any, int]) -> dict[int, int]:
 class Progress:
     """How far the index has read the journal, and what it met on the way."""
 
-    journal_id: str = ""
+    # An archive outlives its journal. Later journals' partitions are numbered by `partition_of`.
+    journal_ids: list[str] = field(default_factory=list)
+    archive: str = ""  # the address of the one that the index follows
     positions: dict[int, int] = field(default_factory=dict)  # the next offset, by partition
     starts: dict[int, int] = field(default_factory=dict)
     # By the record's key, which is the run's name: the partition and offset of the latest.
@@ -87,19 +90,24 @@ class Progress:
     skipped: int = 0
     duplicates: int = 0
     steps: int = 0
-    next_segment: int = 0
+    next_part: int = 0
     # By partition, once some of it has expired: an append time no earlier than what went.
     horizons: dict[int, int] = field(default_factory=dict)
-    watermarks: dict[str, int] = field(default_factory=dict)  # how many each app has journaled
+
+    def partition_of(self, journal_id: str, partition: int) -> int:
+        """The number that the index has for a partition of a journal."""
+        if journal_id not in self.journal_ids:
+            self.journal_ids.append(journal_id)
+        return self.journal_ids.index(journal_id) << 16 | partition
 
     def copy(self) -> "Progress":
         return replace(
             self,
+            journal_ids=list(self.journal_ids),
             positions=dict(self.positions),
             starts=dict(self.starts),
             unreadable=dict(self.unreadable),
             horizons=dict(self.horizons),
-            watermarks=dict(self.watermarks),
         )
 
     @classmethod
@@ -111,17 +119,18 @@ class Progress:
 
 
 class Catalog:
-    def __init__(self) -> None:
-        self.logs: Names[PartitionLog] = Names()
-        self.ports: Names[InputPort] = Names()
-        self.shards: Names[TableShard] = Names()
-        self.topics: Names[str] = Names()
-        self.apps: Names[str] = Names()
-        self.writers: Names[tuple[str, str]] = Names()  # an app, and a topic that it sends to
-        self.endpoints: Names[Endpoint] = Names()
-        self.systems: Names[str] = Names()
-        self.usages: Names[Usage] = Names()
-        self.errors: Names[Raised] = Names()
+    def __init__(self, names: Callable[[int], Names[Any]] = lambda _: Names()) -> None:
+        """`names` is given each list's place among `tables`."""
+        self.logs: Names[PartitionLog] = names(0)
+        self.ports: Names[InputPort] = names(1)
+        self.shards: Names[TableShard] = names(2)
+        self.topics: Names[str] = names(3)
+        self.apps: Names[str] = names(5)
+        self.writers: Names[tuple[str, str]] = names(4)  # an app, and a topic that it sends to
+        self.endpoints: Names[Endpoint] = names(6)
+        self.systems: Names[str] = names(7)
+        self.usages: Names[Usage] = names(8)
+        self.errors: Names[Raised] = names(9)
 
     def log(self, topic: str, topic_id: str, partition: int) -> int:
         return self.logs.id(PartitionLog(topic, topic_id, partition))

@@ -1,6 +1,4 @@
-"""The index's series and their columns, and how table keys are stored."""
-
-import struct
+"""The index's series and their columns."""
 
 import numpy as np
 
@@ -19,7 +17,7 @@ _CALLS = (
 COLUMNS = {
     # Of a run:
     "steps": ("step", "seq", "code", "port", "a", "b"),
-    "effects": ("seq", "step", "code", "port", "a", "b"),  # its sends and writes
+    "keys": ("cell", "seq"),  # and the key itself. `seq` is where the run's rows in the part begin
     "acks": ("seq", "offset", "log"),
     "applied": ("origin", "seq", "run", "shard", "cell"),  # its writes, as other stores got them
     "unstamped_writes": ("seq", "offset", "log"),  # the acks of its changelog records with no stamp
@@ -41,26 +39,32 @@ COLUMNS = {
     # Of a system that is a store:
     "call_reads": _CALLS,
     "call_writes": _CALLS,
-    # Of an app, numbered in the order of their arrival.
+    # Of an app, numbered in the order of the journal's append times.
     "watermarks": ("number", "log", "first", "second", "epoch", "run", "after_ms", "until_ms"),
 }
 
 
-def keys_key(run: int, first: int) -> bytes:
-    return struct.pack(">cQQ", b"k", run, first)
+OF_A_RUN = frozenset(
+    (
+        "steps",
+        "keys",
+        "acks",
+        "unstamped_writes",
+        "batches",
+        "beginnings",
+        "raised",
+        "returns",
+        "cells",
+        "scans",
+        "taken",
+    )
+)
+# These hold the catalog's numbers. So does `a`, for the operations that name something.
+NAMED = frozenset(("port", "log", "shard", "endpoint", "error"))
+
+SeriesName = tuple[str, int, int]  # the kind, and two numbers that say whose it is
 
 
 def cell_ids(keys: list[bytes]) -> Ints:
     """A row for each key: its cell, and the check that would expose a collision."""
     return np.frombuffer(b"".join(map(key_digest, keys)), "<i8").reshape(-1, 2)
-
-
-def pack_keys(keys: list[bytes]) -> bytes:
-    return struct.pack("<I", len(keys)) + bytes(map(len, keys)) + b"".join(keys)
-
-
-def keys_by_cell(data: bytes) -> dict[int, bytes]:
-    (count,) = struct.unpack_from("<I", data)
-    ends = (np.cumsum(np.frombuffer(data, np.uint8, count, 4), dtype=np.int64) + 4 + count).tolist()
-    keys = [data[start:end] for start, end in zip([4 + count, *ends], ends, strict=False)]
-    return dict(zip(cell_ids(keys)[:, 0].tolist(), keys, strict=True))

@@ -10,6 +10,7 @@ from provenance_plugin.index.rows import NEVER, Ints, ranges_of
 
 # A topic that others write too has a range between every two sends. The nearest are then joined.
 MAX_RANGES = 512
+_ROUNDS = 4  # of parts, by which one partition of the journal may be ahead of another
 
 Ranges = Ints  # rows of first and end: half-open, sorted and apart
 _EVERYWHERE, _NOWHERE = np.array([[0, NEVER]]), np.empty((0, 2), np.int64)
@@ -22,6 +23,15 @@ def without(ranges: Ranges, taken: Ranges) -> Ranges:
     bounds = bounds[order]
     inside = np.flatnonzero((np.cumsum(change[order])[:-1] == 1) & (bounds[1:] > bounds[:-1]))
     return np.stack([bounds[inside], bounds[inside + 1]], axis=1)
+
+
+def ranges_in(offsets: Ints) -> Ranges:
+    """Takes sorted, distinct offsets."""
+    if offsets[-1] - offsets[0] == len(offsets) - 1:
+        return np.array([[offsets[0], offsets[-1] + 1]])
+    ranges = ranges_of(offsets)
+    ranges[:, 1] += 1
+    return ranges
 
 
 def clipped(ranges: Ranges, first: int, end: int) -> Ranges:
@@ -55,18 +65,22 @@ class Coverage:
     # By leader epoch, what runs saw of the log. It shows whether the log has since been truncated.
     fetched: dict[int, int] = field(default_factory=dict)  # the highest offset of that epoch
     acked: dict[int, Ranges] = field(default_factory=dict)  # of that epoch or a later one
+    recent: int = 0  # how many of the latest ranges are not to be joined
 
-    def with_sends(self, offsets: Ints) -> "Coverage":
-        """Takes sorted, distinct offsets."""
+    def with_sends(self, sent: Ranges, others: int = 0) -> "Coverage":
+        """`others` counts the journal's partitions that may yet account for offsets among these."""
         ranges = self.unaccounted
-        if offsets[0] == ranges[-1, 0] and offsets[-1] - offsets[0] == len(offsets) - 1:
+        if len(sent) == 1 and sent[0, 0] == ranges[-1, 0]:
             ranges = ranges.copy()
-            ranges[-1, 0] = offsets[-1] + 1
-            return replace(self, unaccounted=ranges)
-        ranges = without(ranges, ranges_of(offsets) + np.array([0, 1]))
-        if len(ranges) <= MAX_RANGES:
-            return replace(self, unaccounted=ranges)
-        return replace(self, unaccounted=joined(ranges), is_joined=True)
+            ranges[-1, 0] = sent[0, 1]
+        else:
+            ranges = without(ranges, sent)
+        recent = max(_ROUNDS * others * len(sent), self.recent - self.recent // (8 * others + 1))
+        if len(ranges) <= MAX_RANGES + recent:
+            return Coverage(ranges, self.is_joined, self.fetched, self.acked, recent)
+        split = len(ranges) - recent
+        ranges = np.concatenate([joined(ranges[:split]), ranges[split:]])
+        return Coverage(ranges, True, self.fetched, self.acked, recent)
 
     def with_acks(self, epoch: int, first: int, end: int) -> "Coverage":
         """Acks of a past epoch are kept apart: each one's stamp may have to be read."""
@@ -90,6 +104,5 @@ class Coverage:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Coverage":
         acked = {int(epoch): np.array(ranges) for epoch, ranges in data["acked"].items()}
-        return cls(
-            np.array(data["unaccounted"]), data["is_joined"], numbered(data["fetched"]), acked
-        )
+        fetched, recent = numbered(data["fetched"]), data.get("recent", 0)
+        return cls(np.array(data["unaccounted"]), data["is_joined"], fetched, acked, recent)

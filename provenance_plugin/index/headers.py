@@ -1,21 +1,25 @@
-"""Brings a run, and its app's ownership, up to date with a batch's header."""
+"""Brings a run, and its app's ownership, up to date with a summary of its batches."""
 
 from base64 import b64decode
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from provenance_plugin.formats.gaps import GapKind
-from provenance_plugin.formats.journal import Header, Watermark
+from provenance_plugin.formats.journal import Watermark
 from provenance_plugin.formats.keys import bounded
-from provenance_plugin.formats.ops import Shard
+from provenance_plugin.formats.ops import STRAY, Shard
+from provenance_plugin.index.catalog import Catalog
 from provenance_plugin.index.columns import cell_ids
-from provenance_plugin.index.ownership import Generations, era_of, with_assignment
+from provenance_plugin.index.ownership import Generations, era_of, generations_of, with_assignment
 from provenance_plugin.index.rows import NEVER
 from provenance_plugin.index.runs import Assignment, Position, Run, StoreSession
+from provenance_plugin.index.summaries import Inputs, Summary
 
 
-def advance(run: Run, header: Header, count: int, appended_ms: int) -> None:
-    """Notes any hole before this batch, then takes in all but its events."""
+def advance(run: Run, summary: Summary) -> None:
+    """Notes any hole before these batches, then takes in all but their events."""
+    header, appended_ms = summary.header, summary.appended_ms
     if header.number > run.next_number:
         hole = replace(run.tail, before=dict(run.latest), end=header.first, until_ms=appended_ms)
         hole.kind = GapKind.SHED if header.shed > run.shed else GapKind.UNREADABLE
@@ -27,15 +31,34 @@ def advance(run: Run, header: Header, count: int, appended_ms: int) -> None:
     # Format 1 does not say what had been confirmed. Unless it had a backlog, the last batch was.
     run.after_ms = header.evidence.after_ms if run.has_evidence else run.appended_ms
     run.appended_ms = appended_ms
-    run.clock_lead_ms = max(run.clock_lead_ms, header.time_ms - appended_ms)
-    run.next_number = header.number + 1
-    run.next_seq = header.first + count
+    run.clock_lead_ms = max(run.clock_lead_ms, summary.clock_lead_ms)
+    run.journal_partition, run.position = summary.partition, summary.position
+    run.next_number = header.number + summary.batches
+    run.next_seq = header.first + summary.count
     run.latest_ms, run.lapsed_ms = header.time_ms, header.evidence.lapsed_ms
     run.generation = header.generation
     run.shed = header.shed
     run.closed = header.closed
-    run.open_steps = header.open_steps
+    run.open_steps, run.open_ports = header.open_steps, summary.open_ports
     run.topic_ids.update(header.topic_ids)
+    run.shards += [shard for shard in summary.shards if shard not in run.shards]
+
+
+def take_inputs(run: Run, catalog: Catalog, inputs: list[Inputs]) -> None:
+    # What was taken before a rebalance says nothing of where the consumer is after it.
+    since = run.assignments[-1].seq if run.assignments else 0
+    for number, first, last, highest, seq in inputs:
+        port = catalog.ports[number]
+        if port.role in STRAY:
+            run.strays[number] = seq
+        if port.log < 0:
+            continue
+        if seq >= since:
+            run.latest[number] = last
+        run.highest[number] = max(run.highest.get(number, -1), highest)
+        for hole in run.holes:
+            if since < hole.end:
+                hole.after.setdefault(number, first)
 
 
 def forget_offsets(run: Run, topics: set[str]) -> None:
@@ -89,6 +112,32 @@ def note_size(run: Run, generations: Generations, watermarks: list[Watermark]) -
     return with_assignment(generations, sized)
 
 
+def order_eras(runs: list[Run], since_ms: int) -> None:
+    """Works the eras of an app's later assignments out again, in the order of their append times.
+
+    That is the order of one journal partition. Several may have been read in another.
+    """
+    later = [
+        (each.until_ms, run.id, at, run)
+        for run in runs
+        for at, each in enumerate(run.assignments)
+        if each.until_ms >= since_ms
+    ]
+    waiting = {(run.id, at) for _, _, at, run in later}
+    settled = [
+        replace(run, assignments=tuple(a for a in run.assignments if a.until_ms < since_ms))
+        for run in runs
+    ]
+    generations = next(iter(generations_of(settled).values()), ())
+    for _, _, at, run in sorted(later, key=lambda entry: entry[:3]):
+        known = [(n, a) for n, a in enumerate(run.assignments) if (run.id, n) not in waiting]
+        earlier, following = [a for n, a in known if n < at], [a for n, a in known if n > at]
+        assignment = _in_era(run, generations, run.assignments[at], earlier, following)
+        run.assignments = (*run.assignments[:at], assignment, *run.assignments[at + 1 :])
+        generations = with_assignment(generations, assignment)
+        waiting.remove((run.id, at))
+
+
 def drop_expired(run: Run) -> None:
     """Of what lies below the floor, only the latest about each thing still matters."""
     run.holes = [hole for hole in run.holes if hole.end >= run.floor]
@@ -111,20 +160,32 @@ def _assign(run: Run, generations: Generations, event: dict[str, Any], time_ms: 
         run=run.id,
         seq=place[0],
         ordinal=place[1],
-        era=last.era if last else generations[0].order[0] if generations else 0,
+        era=0,
         generation=event["generation"],
         partitions=frozenset(map(tuple, event["partitions"])),
         time_ms=time_ms,
         after_ms=event.get("after_ms", 0 if run.has_evidence else run.after_ms),
         until_ms=run.appended_ms,
     )
-    if later:
-        era = min(assignment.era, later[0].era)
-    else:
-        era = era_of(generations, assignment, run.has_evidence)
+    assignment = _in_era(run, generations, assignment, earlier, later)
     if last and not later:
         earlier[-1], run.committed = replace(last, committed=run.committed), {}
-    run.assignments = (*earlier, replace(assignment, era=era), *later)
+    run.assignments = (*earlier, assignment, *later)
+
+
+def _in_era(
+    run: Run,
+    generations: Generations,
+    assignment: Assignment,
+    earlier: Sequence[Assignment],
+    later: Sequence[Assignment],
+) -> Assignment:
+    """`earlier` and `later` are the run's other assignments."""
+    era = earlier[-1].era if earlier else generations[0].order[0] if generations else 0
+    if later:
+        return replace(assignment, era=min(era, later[0].era))
+    era = era_of(generations, replace(assignment, era=era), run.has_evidence)
+    return replace(assignment, era=era)
 
 
 def _recover(run: Run, event: dict[str, Any]) -> None:

@@ -1,24 +1,39 @@
-"""Pages: a few thousand rows as they are stored, each column in as few bytes as its range needs."""
+"""Pages: a few thousand rows of a table, and how the local store holds them.
+
+Each column is first made small: hashes are set apart and not repeated, and other values become
+differences, from another column or from the row before. It is then split into byte planes for zstd.
+"""
 
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Mapping
+from itertools import accumulate, pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from cramjam import DecompressionError, zstd
 
-from provenance_plugin import memory
 from provenance_plugin.errors import FormatError
-from provenance_plugin.index.rows import NO_INTS, Ints, Rows
-from provenance_plugin.lru import LruCache
+from provenance_plugin.index.columns import COLUMNS, cell_ids
+from provenance_plugin.index.rows import Ints, distinct, firsts
 
 PAGE_ROWS = 2048
-_CACHE_BYTES = 24 << 20
-_PAGE_OVERHEAD = 1500
-_SMALL_ROWS = 256
-_TYPES = {1: "<u1", 2: "<u2", 4: "<u4", 8: "<i8"}
-_ZEROS = np.zeros(PAGE_ROWS, np.uint8)
+
+_WIDE = 1 << 36  # hashes and runs' numbers are beyond this, and offsets and seqs are within
+_MAY_BE_WIDE = frozenset(("cell", "check", "b", "step"))
+# These rise from row to row, as every key does.
+_RISING = {
+    "cells": ("seq", "offset"),
+    "inputs": ("seq",),
+    "batches": ("position", "time_ms", "appended_ms"),
+    "beginnings": ("opened_ms", "after_ms"),
+    "applied": ("seq",),
+    "unstamped_copies": ("seq",),
+    "taken": ("offset",),
+}
+# These are near another column of their row.
+_NEAR = {"step": "seq", "second": "first", "end": "seq"}
+_BASE = struct.Struct("<qB")
 
 
 class Store(Protocol):
@@ -32,98 +47,121 @@ class Store(Protocol):
 
 
 class Page(NamedTuple):
-    """Columns stay narrow, so that a lookup widens only the rows that it finds."""
+    table: Ints  # a row for each column
+    keys: list[bytes] | None = None  # for the kind "keys"
 
-    bases: list[int]
-    columns: list[NDArray[Any]]
-    sorted_keys: Sequence[int]  # the first column again: bisect is quicker than numpy for one key
-    size: int
-    table: Ints | None  # all of a small page, widened once
+    @property
+    def size(self) -> int:
+        """In memory."""
+        return self.table.nbytes + 500 + sum(len(key) + 41 for key in self.keys or ())
 
-    def span(self, first: int, last: int) -> slice:
-        """The rows whose keys are from first to last."""
-        keys, base = self.sorted_keys, self.bases[0]
-        start = bisect_left(keys, first - base)
-        return slice(start, bisect_right(keys, last - base, start))
-
-    def keys(self) -> Ints:
-        return self.columns[0].astype(np.int64) + self.bases[0]
+    def span(self, first: int, last: int, start: int, stop: int) -> slice:
+        """Within one series' rows, those whose keys are from first to last."""
+        keys = self.table[0].data  # bisect is quicker than numpy for one key
+        start = bisect_left(keys, first, start, stop)
+        return slice(start, bisect_right(keys, last, start, stop))
 
 
-def gather(picks: Sequence[tuple[Page, slice | Ints]], names: tuple[str, ...]) -> Rows:
-    if not picks:
-        return Rows(**dict.fromkeys(names, NO_INTS))
-    tables = [page.table[:, which] for page, which in picks if page.table is not None]
-    if len(tables) == len(picks):
-        return Rows(**dict(zip(names, np.concatenate(tables, axis=1), strict=True)))
-    columns: dict[str, Ints] = {}
-    bases = np.array([page.bases for page, _ in picks])
-    for number, name in enumerate(names):
-        parts = [page.columns[number][which] for page, which in picks]
-        if not number:  # a walk makes a few copies of what it reads
-            memory.use(3 * 8 * len(names) * sum(map(len, parts)))
-        column = columns[name] = np.concatenate(parts).astype(np.int64, copy=False)
-        own = bases[:, number]
-        column += own[0] if (own == own[0]).all() else np.repeat(own, list(map(len, parts)))
-    return Rows(**columns)
+def encode(kind: str, page: Page) -> bytes:
+    columns = dict(zip(COLUMNS[kind], page.table, strict=True))
+    if page.keys is not None:
+        lengths = bytes(map(len, page.keys))
+        streams = [_planes(columns["seq"]), lengths, b"".join(page.keys)]
+    else:
+        streams = [stream for name in columns for stream in _streams(kind, name, columns)]
+    packed = [bytes(zstd.compress(stream, level=1)) if stream else b"" for stream in streams]
+    sizes = [page.table.shape[1], len(packed), *map(len, packed)]
+    return struct.pack(f"<{len(sizes)}I", *sizes) + b"".join(packed)
 
 
-def page_key(segment: int, page: int) -> bytes:
-    return struct.pack(">cQI", b"p", segment, page)
+def decode(kind: str, data: bytes) -> Page:
+    try:
+        count, number = struct.unpack_from("<2I", data)
+        ends = accumulate(struct.unpack_from(f"<{number}I", data, 8), initial=8 + 4 * number)
+        streams = [bytes(zstd.decompress(data[a:b])) if a < b else b"" for a, b in pairwise(ends)]
+        return _keys(count, *streams) if kind == "keys" else Page(_table(kind, count, streams))
+    except (struct.error, DecompressionError, ValueError, IndexError) as error:
+        raise FormatError("A page of the index is damaged.") from error
 
 
-def paginate(rows: Rows) -> tuple[list[bytes], Ints]:
-    """Pages and their fences."""
-    table = np.stack(list(rows.columns.values()))
-    starts = np.arange(0, len(rows), PAGE_ROWS)
-    lows = np.minimum.reduceat(table, starts, axis=1).T
-    highs = np.maximum.reduceat(table, starts, axis=1).T
-    pages = []
-    for start, low, high in zip(starts.tolist(), lows.tolist(), highs.tolist(), strict=True):
-        block = table[:, start : start + PAGE_ROWS]
-        widths = [_width(top - base) for base, top in zip(low, high, strict=True)]
-        bases = [0 if width == 8 else base for base, width in zip(low, widths, strict=True)]
-        parts = [struct.pack(f"<I{len(low)}q{len(low)}B", block.shape[1], *bases, *widths)]
-        for column, base, width in zip(block, bases, widths, strict=True):
-            if width:
-                parts.append((column - base).astype(_TYPES[width]).tobytes())
-        pages.append(b"".join(parts))
-    return pages, np.stack([lows[:, 0], highs[:, 0], lows[:, 1], highs[:, 1]], axis=1)
+def _near(kind: str, name: str) -> str | None:
+    if kind == "steps":
+        return "step" if name == "seq" else None
+    return _NEAR.get(name) if name != COLUMNS[kind][0] else None
 
 
-def _width(span: int) -> int:
-    return next((width for width in (0, 1, 2, 4) if span < 1 << 8 * width), 8)
+def _is_rising(kind: str, name: str) -> bool:
+    return name == COLUMNS[kind][0] != "cell" or name in _RISING.get(kind, ())
 
 
-def _open_page(data: bytes, columns: int) -> Page:
-    head = struct.Struct(f"<I{columns}q{columns}B")
-    count, *fields = head.unpack_from(data)
-    at, arrays = head.size, []
-    for width in fields[columns:]:
-        arrays.append(np.frombuffer(data, _TYPES[width], count, at) if width else _ZEROS[:count])
-        at += width * count
-    keys = arrays[0].astype(arrays[0].dtype.type)  # aligned, and in this machine's byte order
-    bases, size, table = fields[:columns], len(data) + keys.nbytes + _PAGE_OVERHEAD, None
-    if count <= _SMALL_ROWS:
-        table = np.array(arrays, np.int64) + np.array(bases)[:, None]
-        size += table.nbytes
-    return Page(bases, arrays, keys.data, size, table)
+def _streams(kind: str, name: str, columns: dict[str, Ints]) -> tuple[bytes, bytes, bytes]:
+    """The values that are set apart, which rows have those, and the other rows."""
+    values = columns[name]
+    if name == "run":
+        choices = distinct(values)
+        return choices.astype("<i8").tobytes(), b"", _planes(choices.searchsorted(values))
+    near = columns[other] if (other := _near(kind, name)) else None
+    apart = marks = b""
+    if name in _MAY_BE_WIDE and not -_WIDE < values.min() <= values.max() < _WIDE:
+        is_wide = (values >= _WIDE) | (values <= -_WIDE)
+        wide, mark = values[is_wide], is_wide.astype(np.uint8)
+        mark[is_wide] += (is_new := firsts(wide))
+        apart, marks = wide[is_new].astype("<i8").tobytes(), mark.tobytes()
+        values, near = values[~is_wide], None if near is None else near[~is_wide]
+    if near is not None:
+        values = values - near
+    elif _is_rising(kind, name) and len(values):
+        steps = values[1:] - values[:-1]
+        return apart, marks, values[:1].astype("<i8").tobytes() + _planes(steps << 1 ^ steps >> 63)
+    return apart, marks, _planes(values)
 
 
-class Pages:
-    """Reads pages, and keeps the latest few. Safe across threads."""
+def _table(kind: str, count: int, streams: list[bytes]) -> Ints:
+    names = COLUMNS[kind]
+    table = np.empty((len(names), count), np.int64)
+    for number, name in enumerate(names):  # a column comes after the one that it is near
+        apart, marks, data = streams[3 * number : 3 * number + 3]
+        column, set_apart = table[number], np.frombuffer(apart, "<i8")
+        if name == "run":
+            column[:] = set_apart[_values(data, count)]
+            continue
+        narrow: slice | Ints = slice(None)
+        if marks:
+            mark = np.frombuffer(marks, np.uint8)
+            column[:] = set_apart[np.cumsum(mark >> 1) - 1]
+            narrow = np.flatnonzero(mark == 0)
+        size = count if isinstance(narrow, slice) else len(narrow)
+        if other := _near(kind, name):
+            column[narrow] = _values(data, size) + table[names.index(other), narrow]
+        elif _is_rising(kind, name) and size:
+            zigzag = _values(data[8:], size - 1)
+            steps = (zigzag.view(np.uint64) >> 1).view(np.int64) ^ -(zigzag & 1)
+            column[narrow] = np.cumsum(np.concatenate([np.frombuffer(data, "<i8", 1), steps]))
+        else:
+            column[narrow] = _values(data, size)
+    return table
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._cache: LruCache[tuple[int, int], Page] = LruCache(_CACHE_BYTES)
 
-    def read(self, segment: int, number: int, columns: int, *, keep: bool) -> Page:
-        if (page := self._cache.get((segment, number))) is not None:
-            return page
-        data = self.store.get(page_key(segment, number))
-        if data is None:
-            raise FormatError("A page of the index is missing.")
-        page = _open_page(data, columns)
-        if keep:
-            self._cache.put((segment, number), page, page.size)
-        return page
+def _keys(count: int, seqs: bytes, lengths: bytes, text: bytes) -> Page:
+    keys = [text[start:end] for start, end in pairwise(accumulate(lengths, initial=0))]
+    return Page(np.stack([cell_ids(keys)[:, 0], _values(seqs, count)]), keys)
+
+
+def _planes(values: Ints) -> bytes:
+    if not len(values):
+        return b""
+    low = int(values.min())
+    width = ((int(values.max()) - low).bit_length() + 7) // 8
+    if not width:
+        return _BASE.pack(low, 0)
+    planes = (values - low).astype("<i8", copy=False).view(np.uint8).reshape(-1, 8)[:, :width]
+    return _BASE.pack(low, width) + planes.T.tobytes()
+
+
+def _values(data: bytes, count: int) -> Ints:
+    low, width = _BASE.unpack_from(data) if count else (0, 0)
+    values = np.full(count, low)
+    for plane in range(width):
+        part = np.frombuffer(data, np.uint8, count, _BASE.size + plane * count)
+        values += part.astype(np.int64) << 8 * plane if plane else part
+    return values

@@ -7,7 +7,7 @@ sorted and distinct.
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
@@ -15,20 +15,19 @@ from provenance_plugin.formats import ops
 from provenance_plugin.formats.calls import BY_KEY
 from provenance_plugin.index.calls import with_ends
 from provenance_plugin.index.catalog import Catalog, Progress
-from provenance_plugin.index.columns import COLUMNS, keys_by_cell, keys_key
+from provenance_plugin.index.columns import COLUMNS
+from provenance_plugin.index.contents import Contents
 from provenance_plugin.index.coverage import Coverage, Ranges, clipped, size_of, without
 from provenance_plugin.index.operations import Operations
 from provenance_plugin.index.ownership import Generations, Ownership
-from provenance_plugin.index.pages import Pages
 from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, firsts, has, union
 from provenance_plugin.index.runs import Hole, Run, TopicPartition
-from provenance_plugin.index.series import Series, SeriesName
+from provenance_plugin.index.series import Series
 from provenance_plugin.index.watermarks import WatermarkHistory
 
 _MOST_REFINED = 2_000_000  # offsets, to tell exactly which of them are unaccounted for
 _FEW_BATCHES = 8  # to look up one by one
 _NO_COVERAGE = Coverage()
-_keys_by_cell = lru_cache(maxsize=16)(keys_by_cell)
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,7 @@ class IndexReader:
     _generations: Mapping[str, Generations]
     _coverage: Mapping[int, Coverage]
     _applied: Mapping[tuple[str, int], Mapping[TopicPartition, int]]
-    _all_series: Mapping[SeriesName, Series]
-    _pages: Pages
+    _contents: Contents
 
     # Apps and their runs
 
@@ -74,6 +72,10 @@ class IndexReader:
         return sorted(app for app, written in list(self.catalog.writers.names) if written == topic)
 
     @property
+    def part_count(self) -> int:
+        return len(self._contents.parts)
+
+    @property
     def horizon_ms(self) -> int | None:
         """An append time after which nothing has expired. None if nothing has at all."""
         expired = (partition for partition, start in self.progress.starts.items() if start)
@@ -95,7 +97,8 @@ class IndexReader:
 
     def effects(self, run: Run, seqs: Ints) -> Operations:
         """The sends and writes with these seqs."""
-        rows = self._series("effects", run.id).select(seqs[seqs >= run.floor])
+        rows = self._series("steps", run.id).select_by_second(seqs[seqs >= run.floor])
+        rows = rows[(rows.code & ops.KIND == ops.SEND) | has(rows.code, ops.WRITES)]
         return Operations(rows.sorted_by("seq"))
 
     def with_ports(self, run: Run, rows: Rows) -> Rows:
@@ -226,7 +229,7 @@ class IndexReader:
         return self._series("scans", run.id, shard).between(first, last, high=begun_before)
 
     def has_scans(self, run: Run, shard: int) -> bool:
-        return ("scans", run.id, shard) in self._all_series
+        return bool(self._series("scans", run.id, shard))
 
     def copies(self, origin: int, seqs: Ints) -> Rows:
         """Where the changelog took a run's writes: origin (their seq), run, seq, shard and cell."""
@@ -261,13 +264,7 @@ class IndexReader:
 
     def key_of(self, run: Run, seq: int, cell: int) -> bytes | None:
         """The key of the cell that an operation used."""
-        return self.keys_beside(run, seq).get(cell)
-
-    def keys_beside(self, run: Run, seq: int) -> Mapping[int, bytes]:
-        """By cell, the keys of all operations in the same batch."""
-        batch = self.batch_of(run, seq)
-        data = self._pages.store.get(keys_key(run.id, int(batch.first[0]))) if len(batch) else None
-        return _keys_by_cell(data) if data else {}
+        return self._series("keys", run.id).text(cell, seq) if seq >= run.floor else None
 
     # Calls. Each has the columns of `call_reads`, with its end filled in if the journal has that.
 
@@ -329,7 +326,7 @@ class IndexReader:
 
     def _copies(self, origin: int, pick: Callable[[Series], Rows]) -> Rows:
         parts = [pick(self._series("applied", origin))]
-        if ("unstamped_writes", origin, 0) in self._all_series:
+        if self._series("unstamped_writes", origin):
             for log, acks in pick(self._series("unstamped_writes", origin)).groups("log"):
                 acks = acks.unique("offset")
                 rows = self._series("unstamped_copies", log).select(acks.offset)
@@ -357,10 +354,10 @@ class IndexReader:
         return accesses.plus(step=step, offset=offset, port=port)
 
     def _series(self, kind: str, owner: int, part: int = 0) -> Series:
-        return self._all_series.get((kind, owner, part)) or Series(COLUMNS[kind], self._pages)
+        return self._contents.series((kind, owner, part))
 
     def _unexpired(self, rows: Rows) -> Rows:
-        """Segments go whole, so rows of expired operations linger. This drops them."""
+        """Parts go whole, so rows of expired operations linger. This drops them."""
         if not len(rows) or not any(self.progress.starts.values()):
             return rows
         keep = np.zeros(len(rows), bool)

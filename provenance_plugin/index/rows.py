@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from provenance_plugin.formats.journal import Ints as Ints
+from provenance_plugin.formats.journal_columns import Ints as Ints
 
 Mask = NDArray[np.bool_]
 Offsets = dict[int, Ints]  # by log, each sorted and not empty
@@ -66,7 +66,7 @@ class Rows:
     def sorted_by(self, name: str) -> "Rows":
         """Rows that tie keep their order."""
         column = self.columns[name]
-        return self if is_sorted(column) else self[np.argsort(column, kind="stable")]
+        return self if is_sorted(column) else self[stable_order(column)]
 
     def tuples(self, *names: str) -> Iterator[tuple[int, ...]]:
         return zip(*(self.columns[name].tolist() for name in names), strict=True)
@@ -91,6 +91,13 @@ class Rows:
 
 def is_sorted(values: Ints) -> bool:
     return len(values) < 2 or not np.count_nonzero(values[1:] < values[:-1])
+
+
+def stable_order(values: Ints) -> Ints:
+    """numpy sorts 16-bit integers in linear time, so values of a small range are made those."""
+    if len(values) > 500 and int(values.max()) - int(low := values.min()) < 2**16:
+        return np.argsort((values - low).astype(np.uint16), kind="stable")
+    return np.argsort(values, kind="stable")
 
 
 def firsts(ordered: Ints) -> Mask:

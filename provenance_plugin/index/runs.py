@@ -11,6 +11,8 @@ from provenance_plugin.index.catalog import numbered
 from provenance_plugin.index.rows import NEVER
 
 TopicPartition = tuple[str, int]
+# For each open step, the fields of its trigger's port, and then the id of that topic.
+OpenPorts = dict[int, list[Any]]
 Order = tuple[int, int]  # an era, and a generation within it
 
 
@@ -132,7 +134,7 @@ class Run:
     closed: bool = False
     changelog_failed: bool = False
     open_steps: list[int] = field(default_factory=list)
-    open_ports: dict[int, int] = field(default_factory=dict)  # the triggers of those steps
+    open_ports: OpenPorts = field(default_factory=dict)
     holes: list[Hole] = field(default_factory=list)
     latest: dict[int, int] = field(default_factory=dict)  # offset by port, since the rebalance
     highest: dict[int, int] = field(default_factory=dict)
@@ -222,7 +224,7 @@ class Run:
         run.latest, run.highest, run.strays, run.leader_epochs = map(
             numbered, (run.latest, run.highest, run.strays, run.leader_epochs)
         )
-        run.open_ports = numbered(run.open_ports)
+        run.open_ports = {int(step): port for step, port in run.open_ports.items()}
         run.committed = _paired(data.get("committed", ()))
         run.sequences = _paired(data.get("sequences", ()))
         run.holes = [Hole(**hole) for hole in data["holes"]]

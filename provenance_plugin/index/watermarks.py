@@ -1,9 +1,10 @@
 """An app's watermarks: what Kafka's order alone says about which records came first."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from functools import cached_property
 
-from provenance_plugin.index.rows import Rows
+from provenance_plugin.index.rows import Rows, distinct
 from provenance_plugin.index.series import Series
 
 
@@ -39,12 +40,13 @@ class WatermarkHistory:
     """A backlog can put them out of order. A search then finds a looser bound, not a false one."""
 
     def __init__(self, series: Series) -> None:
-        self._series, self._numbers = series, series.key_range()
+        self._series, self._fences = series, series.fence_keys()
+        self._numbers: dict[int, list[int]] = {}
         self._read: dict[int, Watermarks] = {}
         self._before: dict[int | tuple[int, int], Watermarks | None] = {}  # by time, or by record
 
     def __bool__(self) -> bool:
-        return bool(self._numbers)
+        return bool(self._fences)
 
     def before_record(self, log: int, offset: int) -> Watermarks | None:
         if (log, offset) not in self._before:
@@ -58,21 +60,42 @@ class WatermarkHistory:
         return self._before[appended_ms]
 
     def after_time(self, appended_ms: int) -> Watermarks | None:
-        earlier = self.before_time(appended_ms - 1)
-        number = earlier.number + 1 if earlier else self._numbers.start
-        return self._at(number) if number in self._numbers else None
+        if not (earlier := self.before_time(appended_ms - 1)):
+            return self._at(self._fences[0]) if self else None
+        numbers = self._from_fence(bisect_right(self._fences, earlier.number) - 1)
+        at = bisect_right(numbers, earlier.number)
+        return self._at(numbers[at]) if at < len(numbers) else None
 
     def _last(self, holds: Callable[[Watermarks], bool]) -> Watermarks | None:
-        found, low, high = None, self._numbers.start, self._numbers.stop
+        if (fence := self._search(self._fences, holds)) < 0:
+            return None
+        numbers = self._from_fence(fence)
+        return self._at(numbers[max(0, self._search(numbers, holds))])
+
+    def _search(self, numbers: list[int], holds: Callable[[Watermarks], bool]) -> int:
+        """The place of the last that it holds for, or -1. Most searches are for the latest."""
+        low, high = 0, len(numbers)
         while low < high:
-            middle = (low + high) // 2 if found or high < self._numbers.stop else high - 1
-            if holds(marks := self._at(middle)):
-                found, low = marks, middle + 1
+            middle = (low + high) // 2 if low or high < len(numbers) else high - 1
+            if holds(self._at(numbers[middle])):
+                low = middle + 1
             else:
                 high = middle
-        return found
+        return low - 1
+
+    def _from_fence(self, fence: int) -> list[int]:
+        """The numbers from one fence to the next."""
+        if fence not in self._numbers:
+            ends = self._fences[fence : fence + 2]
+            self._numbers[fence] = distinct(self._series.between(ends[0], ends[-1]).number).tolist()
+        return self._numbers[fence]
 
     def _at(self, number: int) -> Watermarks:
         if number not in self._read:
             self._read[number] = Watermarks(self._series.between(number, number))
         return self._read[number]
+
+
+def number_of(appended_ms: int, partition: int, position: int) -> int:
+    """Of the watermarks in a journal record. Whoever indexes that record gives them the same."""
+    return min(max(appended_ms, 0), 2**42 - 1) << 20 | (partition & 0xFF) << 12 | position & 0xFFF

@@ -15,7 +15,7 @@ from typing import Any, Self, TypeVar
 
 from aiokafka import errors
 
-from provenance_plugin.errors import ProvenanceError, missing_extra
+from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.kafka import requests
 from provenance_plugin.kafka.batches import NO_MORE, aborted_in, has_batch, records_in
@@ -353,8 +353,6 @@ class Cluster:
             return [], start
         try:
             return records_in(topic, partition, offset, result[-1] or b"", only)
-        except errors.UnsupportedCodecError as error:
-            raise missing_extra("Reading a compressed topic", "compression") from error
         except errors.KafkaError as error:
             raise ProvenanceError(
                 f"Kafka gave unreadable data at {topic}:{partition}:{offset}: {error!r}. "

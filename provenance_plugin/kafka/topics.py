@@ -56,7 +56,8 @@ async def create_topic(
 
 
 async def create_journal(cluster: Cluster, topics: Topics) -> None:
-    await create_topic(cluster, topics.journal, 1, journal_config())
+    partitions = int(number_setting("JOURNAL_PARTITIONS", 1, 1))
+    await create_topic(cluster, topics.journal, partitions, journal_config())
 
 
 async def create_query_topics(cluster: Cluster, topics: Topics) -> None:

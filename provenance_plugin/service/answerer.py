@@ -145,6 +145,7 @@ class Answerer:
         try:
             if query.kind not in self.handlers:
                 raise ProvenanceError(f"The service does not answer {query.kind} queries.")
+            await self.indexer.level()
             if query.kind == "find" or not (query.select or query.selected):
                 return await self.handlers[query.kind](query)
             return await self._with_selection(query)

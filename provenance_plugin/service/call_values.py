@@ -10,7 +10,7 @@ from provenance_plugin.formats.calls import VALUES
 from provenance_plugin.formats.query import Query
 from provenance_plugin.index.call_values import CallStore, DamagedCallsError, RecordedValues
 from provenance_plugin.service.answerer import Answerer, Handler
-from provenance_plugin.service.optional import OptionalFollower
+from provenance_plugin.service.follower import TopicFollower
 from provenance_plugin.service.parts import Options
 from provenance_plugin.trace.context import NotYetError, TraceContext
 
@@ -19,7 +19,7 @@ _LOOK_SECONDS = 0.5
 Work = Callable[[Query, TraceContext], tuple[Answer, bool]]
 
 
-class CallFollower(OptionalFollower[CallStore]):
+class CallFollower(TopicFollower[CallStore]):
     store_name = "The table of calls"
     record_name = "a batch of calls"
     contents = "calls' values"

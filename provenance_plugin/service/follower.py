@@ -1,14 +1,17 @@
-"""Keeps a local store level with a topic, and builds it again when it is lost or damaged."""
+"""Keeps a local store level with a topic that only some apps write.
+
+It builds the store again when that is lost or damaged. No failure stops the service, which can do
+without it.
+"""
 
 import asyncio
 import logging
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from provenance_plugin.errors import FormatError, ProvenanceError
 from provenance_plugin.formats.records import Extent, Record
@@ -20,28 +23,37 @@ logger = logging.getLogger("faust_provenance")
 
 CHECK_SECONDS = 2.0
 
-_T = TypeVar("_T")
 _POLL_MS = 200
 _COMMIT_BYTES = 128 << 10
 _COMMIT_RECORDS = 200
 
 
-class FollowedRange(NamedTuple):
-    """The part of a topic that a store holds, by partition."""
-
+class Table(Protocol):
     topic_id: str
-    starts: Mapping[int, int]
-    positions: Mapping[int, int]
+    start: int
+    position: int
+
+    def add(self, records: Iterable[Record]) -> list[FormatError]: ...
+
+    def expire(self, start: int) -> None: ...
 
 
-class TopicFollower(ABC):
-    """A subclass says what the store holds. Its `_open`, `_add` and `_expire` run in one thread."""
+_T = TypeVar("_T")
+_Table = TypeVar("_Table", bound=Table)
 
-    store_name: str  # for the log: "The index"
-    record_name: str  # likewise: "a journal record"
+
+class TopicFollower(Generic[_Table]):
+    """Workers write to partition 0 alone, however many the topic was given."""
+
+    store_name: str  # for the log: "The store of snapshots"
+    record_name: str  # likewise: "a snapshot"
+    contents: str  # and "snapshots"
+    kind: Callable[[RocksStore, str], _Table]
 
     def __init__(self, connection: Connection, topic: str, folder: Path) -> None:
         self.caught_up = asyncio.Event()
+        self.table: _Table | None = None
+        self.failure = ""  # why it cannot follow the topic now
         self.lag = 0  # records not yet in the store
         self.store: RocksStore | None = None
         self._connection, self._topic, self._folder = connection, topic, folder
@@ -49,32 +61,10 @@ class TopicFollower(ABC):
         self._changed = asyncio.Event()
         self._damage: FormatError | None = None
 
-    @abstractmethod
-    def _open(self, store: RocksStore, topic_id: str) -> None: ...
-
-    @abstractmethod
-    def _followed(self) -> FollowedRange: ...
-
-    @abstractmethod
-    def _add(self, records: list[Record]) -> list[FormatError]:
-        """Returns what was wrong with the records that it skipped."""
-
-    @abstractmethod
-    def _expire(self, starts: dict[int, int]) -> None: ...
-
-    @abstractmethod
-    async def _on_missing_topic(self, cluster: Cluster) -> None: ...
-
-    @abstractmethod
-    def _on_unreadable_topic(self, error: ProvenanceError) -> None:
-        """The read is tried again, unless this raises."""
-
-    @abstractmethod
-    def _on_failure(self, error: Exception) -> None:
-        """The following starts again, unless this raises."""
-
-    def _on_progress(self, total: int) -> None:  # noqa: B027
-        """Called until the store has caught up with a topic of this many records."""
+    def start(self, exits: AsyncExitStack) -> None:
+        following = asyncio.create_task(self.run())
+        exits.push_async_callback(asyncio.wait, [following])
+        exits.callback(following.cancel)
 
     async def changed(self, seconds: float) -> None:
         """Waits for the next commit, but no longer than this."""
@@ -93,16 +83,18 @@ class TopicFollower(ABC):
                     async with Cluster(self._connection) as cluster:
                         await self._follow_and_rebuild(cluster)
                 except Exception as error:
-                    self._on_failure(error)
+                    self._note_failure(error)
                     await asyncio.sleep(1)
         finally:
             self._thread.shutdown(cancel_futures=True)
-            if store := self._release():
-                store.close()
+            self._close()
 
-    def _release(self) -> RocksStore | None:
-        store, self.store = self.store, None
-        return store
+    def _note_failure(self, error: Exception) -> None:
+        if self.failure != str(error):
+            self.failure = str(error)
+            cause = None if isinstance(error, ProvenanceError) else error
+            logger.warning("Cannot keep %s: %s", self.contents, error, exc_info=cause)
+        self.caught_up.set()  # queries then say what they lack
 
     async def _follow_and_rebuild(self, cluster: Cluster) -> None:
         while True:
@@ -111,90 +103,66 @@ class TopicFollower(ABC):
             except FormatError as error:
                 logger.warning("%s Building it again from %s.", error, self._topic)
                 self.caught_up.clear()
-                await self._in_thread(self._discard, self._release())
+                await self._in_thread(self._close)
+                await self._in_thread(remove_store, self._folder)
 
     async def _follow(self, cluster: Cluster) -> None:
-        extents = await self._extents(cluster)
-        await self._in_thread(self._open_store, extents[0].topic_id)
+        extent = await self._extent(cluster)
+        table = await self._in_thread(self._open, extent.topic_id)
         self._damage = None
-        positions: dict[int, int] = {}
-        checked_at = 0.0
+        position, checked_at = 0, 0.0
         while True:
             if self._damage:
                 raise self._damage
             if time.monotonic() > checked_at + CHECK_SECONDS:
-                extents = await self._extents(cluster) if checked_at else extents
-                await self._reconcile(extents)
+                extent = await self._extent(cluster) if checked_at else extent
+                await self._reconcile(table, extent)
                 checked_at = time.monotonic()
-            for partition, extent in extents.items():
-                start = max(extent.start, self._followed().positions.get(partition, 0))
-                position = positions[partition] = max(start, positions.get(partition, 0))
-                wait_ms = _POLL_MS // len(extents) if self.caught_up.is_set() else 0
-                try:
-                    records, positions[partition] = await cluster.poll(
-                        self._topic, partition, position, wait_ms
-                    )
-                except ProvenanceError as error:
-                    self._on_unreadable_topic(error)
-                    await asyncio.sleep(1)
-                    continue
-                if records and records[0].offset > position:  # retention overtook us
-                    await self._reconcile(await self._extents(cluster))
-                await self._commit(records)
-            self.lag = sum(max(0, extent.end - positions[p]) for p, extent in extents.items())
-            if not self.caught_up.is_set() and not self._damage:
-                self._on_progress(sum(extent.end - extent.start for extent in extents.values()))
-                if self.lag == 0:
-                    self.caught_up.set()
+            first = max(position, extent.start, table.position)
+            wait_ms = _POLL_MS if self.caught_up.is_set() else 0
+            records, position = await cluster.poll(self._topic, 0, first, wait_ms)
+            if records and records[0].offset > first:  # retention overtook us
+                await self._reconcile(table, await self._extent(cluster))
+            await self._commit(table, records)
+            self.lag = max(0, extent.end - position)
+            if not (self.lag or self._damage):
+                self.caught_up.set()
 
-    async def _extents(self, cluster: Cluster) -> dict[int, Extent]:
-        while True:
-            try:
-                topic = (await cluster.topics([self._topic])).get(self._topic)
-                if topic is None:
-                    await self._on_missing_topic(cluster)
-                elif found := await cluster.extents([(self._topic, p) for p in topic.leaders]):
-                    return {partition: extent for (_, partition), extent in found.items()}
-            except ProvenanceError as error:
-                self._on_unreadable_topic(error)
-                await asyncio.sleep(1)
+    async def _extent(self, cluster: Cluster) -> Extent:
+        while not (found := await cluster.extents([(self._topic, 0)])):
+            self.failure = ""
+            self.caught_up.set()  # no worker has written to it yet
+            await asyncio.sleep(CHECK_SECONDS / 4)
+        return found[self._topic, 0]
 
-    async def _reconcile(self, extents: dict[int, Extent]) -> None:
-        followed = self._followed()
-        if followed.topic_id != extents[0].topic_id or any(
-            followed.positions.get(partition, 0) > extent.end
-            for partition, extent in extents.items()
-        ):
+    async def _reconcile(self, table: _Table, extent: Extent) -> None:
+        if table.topic_id != extent.topic_id or table.position > extent.end:
             raise FormatError(f"{self.store_name} is of another topic than Kafka now has.")
-        starts = {partition: extent.start for partition, extent in extents.items()}
-        if any(start != followed.starts.get(partition, 0) for partition, start in starts.items()):
-            await self._in_thread(self._expire, starts)
+        if extent.start > table.start:
+            await self._in_thread(table.expire, extent.start)
 
-    async def _commit(self, records: list[Record]) -> None:
+    async def _commit(self, table: _Table, records: list[Record]) -> None:
         group: list[Record] = []
         size = 0
         for record in records:
             group.append(record)
             size += len(record.value or b"")
             if size >= _COMMIT_BYTES or len(group) >= _COMMIT_RECORDS or record is records[-1]:
-                for error in (await self._in_thread(self._add, group))[:3]:
+                for error in (await self._in_thread(table.add, group))[:3]:
                     logger.warning("Skipped %s. %s", self.record_name, error)
-                group, size = [], 0
+                group, size, self.failure = [], 0, ""
                 self._changed.set()
                 self._changed = asyncio.Event()
 
-    def _open_store(self, topic_id: str) -> None:
+    def _open(self, topic_id: str) -> _Table:
         self.store = self.store or RocksStore(self._folder)
-        self._open(self.store, topic_id)
+        self.table = self.table or self.kind(self.store, topic_id)
+        return self.table
 
-    def _discard(self, store: RocksStore | None) -> None:
+    def _close(self) -> None:
+        store, self.store, self.table = self.store, None, None
         if store:
             store.close()
-        remove_store(self._folder)
-        if self._folder.exists():
-            raise ProvenanceError(
-                f"Cannot remove {self._folder}. Remove it, or choose another --data-dir."
-            )
 
     async def _in_thread(self, call: Callable[..., _T], *args: Any) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, call, *args)

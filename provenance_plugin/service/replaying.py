@@ -18,14 +18,14 @@ from provenance_plugin.replay.plan.verify import verify
 from provenance_plugin.replay.plan.whatif import WhatIf
 from provenance_plugin.replay.sandbox.processes import ForkServer, ReplayBudget
 from provenance_plugin.replay.worker.declare import declarations
-from provenance_plugin.service.optional import OptionalFollower
+from provenance_plugin.service.follower import TopicFollower
 from provenance_plugin.service.parts import Service
 from provenance_plugin.trace.context import TraceContext
 from provenance_plugin.trace.lineage import Lineage
 from provenance_plugin.trace.tracer import locate_all
 
 
-class SnapshotFollower(OptionalFollower[SnapshotStore]):
+class SnapshotFollower(TopicFollower[SnapshotStore]):
     store_name = "The table of snapshots"
     record_name = "a snapshot's record"
     contents = "snapshots"

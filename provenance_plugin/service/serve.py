@@ -4,13 +4,12 @@ import asyncio
 import os
 import signal
 import threading
-from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from functools import partial
 
 import faust
 
-from provenance_plugin.errors import ProvenanceError
+from provenance_plugin.errors import ProvenanceError, missing_extra
 from provenance_plugin.formats.answer import Answer
 from provenance_plugin.formats.query import Query
 from provenance_plugin.incident.failures import failures
@@ -29,7 +28,7 @@ from provenance_plugin.service.queries import QueryService
 from provenance_plugin.service.replaying import Replayer
 from provenance_plugin.service.subjects import Subjects
 from provenance_plugin.service.tracing import Tracing
-from provenance_plugin.tasks import cancel_all
+from provenance_plugin.tasks import cancel_all, first_to_end
 from provenance_plugin.typed.decoder import Decoder
 
 _STOP_SECONDS = 10
@@ -47,7 +46,7 @@ async def serve(options: Options, app: faust.App | None) -> None:
     deadline = threading.Timer(_EXIT_SECONDS, os._exit, [int(not stopped.is_set())])
     deadline.daemon = True
     deadline.start()
-    await _first(running, ending)
+    await first_to_end(running, ending)
 
 
 async def _run(options: Options, app: faust.App | None) -> None:
@@ -62,7 +61,7 @@ async def _run(options: Options, app: faust.App | None) -> None:
         if options.archive and options.keep_evidence:
             service.keeper = Keeper(service.answerer, options.archive, options.keep_evidence)
             exits.push_async_callback(cancel_all, [asyncio.create_task(service.keeper.run())])
-        await _first(service.answerer.indexer.run(), _answer_queries(service))
+        await first_to_end(service.answerer.indexer.run(), _answer_queries(service))
 
 
 async def answer_here(options: Options, app: faust.App, query: Query) -> Answer:
@@ -82,14 +81,14 @@ async def answer_here(options: Options, app: faust.App, query: Query) -> Answer:
                 "Check the prefix, and that the app has run with capture on."
             )
         service, calls = _assemble(options, app, cluster, exits)
-        await _first(service.answerer.indexer.run(), ask(service.answerer, calls))
+        await first_to_end(service.answerer.indexer.run(), ask(service.answerer, calls))
     return answers[0]
 
 
 def _assemble(
     options: Options, app: faust.App | None, cluster: Cluster, exits: AsyncExitStack
 ) -> tuple[Service, CallFollower]:
-    indexer = Indexer(options.connection, options.topics, options.data_dir / "index")
+    indexer = _indexer(options)
     disclosure = Disclosure(options.values, Decoder(subjects=Subjects(indexer)))
     service = Service(options, answerer := Answerer(indexer, cluster, disclosure), exits, app)
     exits.callback(answerer.close)
@@ -112,6 +111,16 @@ def _assemble(
     answerer.handlers["erasure"] = incidents.erasure_handler(service, tracing)
     answerer.handlers["topology"] = replayer.topology
     return service, calls
+
+
+def _indexer(options: Options) -> Indexer:
+    if options.archive is None:
+        return Indexer(options.connection, options.topics, options.data_dir)
+    try:
+        from provenance_plugin.service.archive_indexer import ArchiveIndexer
+    except ImportError as error:
+        raise missing_extra("The archive", "archive") from error
+    return ArchiveIndexer(options.connection, options.topics, options.data_dir, options.archive)
 
 
 async def _answer_queries(service: Service) -> None:
@@ -139,13 +148,3 @@ async def _answer_queries(service: Service) -> None:
     finally:
         service.queries = None
         await asyncio.wait([asyncio.ensure_future(queries.stop())], timeout=_STOP_SECONDS)
-
-
-async def _first(*jobs: Awaitable[object]) -> None:
-    """Runs jobs until one ends, then cancels the rest and waits for them."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        done.pop().result()
-    finally:
-        await cancel_all(tasks)

@@ -11,6 +11,10 @@ from rocksdict import BlockBasedOptions, Cache, DBCompressionType, Options, Rdic
 from provenance_plugin.errors import FormatError, ProvenanceError
 
 
+class DiskFullError(ProvenanceError):
+    pass
+
+
 def _options() -> Options:
     options = Options(raw_mode=True)
     options.create_if_missing(True)
@@ -60,17 +64,8 @@ class RocksStore:
         with self._guarded():
             self._db.write(batch)
 
-    def compact(self) -> None:
-        """Gives back the space of what was deleted. It is slow, and readers carry on meanwhile."""
-        with _translated(self.folder):
-            self._db.compact_range(None, None)
-
     def size(self) -> int:
-        total = 0
-        for file in self.folder.glob("*"):
-            with suppress(OSError):
-                total += file.stat().st_size
-        return total
+        return size_of(self.folder)
 
     def close(self) -> None:
         with self._lock, suppress(Exception):
@@ -78,12 +73,12 @@ class RocksStore:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        with self._lock, _translated(self.folder):
+        with self._lock, translated(self.folder):
             yield
 
 
 @contextmanager
-def _translated(folder: Path) -> Iterator[None]:
+def translated(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # rocksdict raises nothing narrower
@@ -93,7 +88,7 @@ def _translated(folder: Path) -> Iterator[None]:
                 f"Another copy of the service is using {folder}. Give each its own --data-dir."
             ) from error
         if isinstance(error, OSError) or "No space" in text or "Permission denied" in text:
-            raise ProvenanceError(
+            raise (DiskFullError if "No space" in text else ProvenanceError)(
                 f"Cannot write the index in {folder}: {text}. "
                 "Free space or choose another --data-dir."
             ) from error
@@ -102,3 +97,13 @@ def _translated(folder: Path) -> Iterator[None]:
 
 def remove_store(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
+    if folder.exists():
+        raise ProvenanceError(f"Cannot remove {folder}. Remove it, or choose another --data-dir.")
+
+
+def size_of(folder: Path, pattern: str = "*") -> int:
+    total = 0
+    for file in folder.glob(pattern):
+        with suppress(OSError):
+            total += file.stat().st_size
+    return total

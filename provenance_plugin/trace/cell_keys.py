@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -101,13 +101,11 @@ class _Search:
                     return
                 rows = self._index.accesses(run, shard, None, max(end - _STRIDE, run.floor), end)
                 room -= len(rows)
-                batch: Mapping[int, bytes] = {}
                 for cell, seq in rows.unique("cell").sorted_by("seq")[::-1].tuples("cell", "seq"):
                     if cell not in seen:
                         seen.add(cell)
-                        batch = batch if cell in batch else self._index.keys_beside(run, seq)
-                        if cell in batch:
-                            yield batch[cell]
+                        if (key := self._index.key_of(run, seq, cell)) is not None:
+                            yield key
 
     def _alike(self, keys: list[bytes]) -> dict[bytes, Window | None]:
         wanted, found = likeness(self._key), {}

@@ -24,6 +24,10 @@ def test_the_agent_rebuilds_and_gives_the_same_answers(rig, counting):
             if file.suffix == ".sst" or file.name.startswith("MANIFEST"):
                 file.write_bytes(b"\xff" * file.stat().st_size)
 
+    def change_pages():
+        for file in index.glob("*.part"):
+            file.write_bytes(file.read_bytes()[::-1])
+
     expected, index = answers(), app.agent.folder / "data" / "index"
     assert all(answer["exact"] for answer in expected)
     app.agent.kill()
@@ -36,6 +40,12 @@ def test_the_agent_rebuilds_and_gives_the_same_answers(rig, counting):
         assert "100%" in app.agent.output()
         assert ("Building it again" in app.agent.output()) == (damage is corrupt)
         assert answers() == expected
+
+    assert app.agent.stop() == 0
+    change_pages()
+    app.agent.start()
+    assert answers() == expected
+    assert "fails its checksum. Building it again" in app.agent.output()
 
     second = rig.cli("serve", "--data-dir", app.agent.folder / "data")
     assert (second.status, "Another copy of the service" in second.err) == (1, True)

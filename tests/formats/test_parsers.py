@@ -154,7 +154,9 @@ def test_a_damaged_batch_is_refused_and_never_breaks_the_index():
             with pytest.raises(FormatError):
                 journal.decode(damaged)
         store = MemoryStore()
-        refused += len(Index(store).add([Record("journal", 0, 0, 0, b"k", resealed(rng, batch))]))
+        index = Index(store)
+        refused += len(index.add([Record("journal", 0, 0, 0, b"k", resealed(rng, batch))]))
+        index.commit()
         assert Index(store).reader.progress.positions == {0: 1}
     assert refused > 500
 

@@ -1,6 +1,8 @@
 """What a release stored must open in every later one. Never make these samples again."""
 
 import base64
+import contextlib
+import itertools
 import json
 from pathlib import Path
 
@@ -63,9 +65,9 @@ def test_journal_1():
 def test_index_1():
     store = stored("index-1.json")
     check_answers(Index(store).reader, sample("journal-1.json"))
-    assert store[b"v"] == b"4"
+    assert store[b"v"] == b"5"
     check_answers(Index(store).reader, sample("journal-1.json"))
-    store[b"v"] = b"5"
+    store[b"v"] = b"6"
     with pytest.raises(FormatError):
         Index(store)
 
@@ -125,6 +127,25 @@ def test_journal_4():
 
 def test_index_4():
     check_flow(Index(stored("index-4.json")).reader)
+
+
+def test_index_5():
+    check_impacts(Index(stored("index-5.json")).reader, sample("journal-2.json"))
+
+
+@pytest.mark.parametrize("writes", range(12))
+def test_a_migration_that_is_cut_short_goes_on(writes):
+    class Dying(MemoryStore):
+        def write(self, changes):
+            if next(left) == 0:
+                raise KeyboardInterrupt
+            super().write(changes)
+
+    left, store = itertools.count(writes, -1), Dying(stored("index-3.json"))
+    with contextlib.suppress(KeyboardInterrupt):
+        Index(store)
+    check_calls(Index(store := MemoryStore(store)).reader)
+    assert not {key[:1] for key in store} & {b"s", b"g", b"k", b"p"}
 
 
 def test_topology_4():

@@ -4,7 +4,7 @@ import pytest
 
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index import coverage
-from provenance_plugin.index.coverage import Coverage, clipped, offsets_in
+from provenance_plugin.index.coverage import Coverage, clipped, offsets_in, ranges_in
 from provenance_plugin.index.rows import ints
 from tests.trace.written import Written
 
@@ -15,7 +15,7 @@ def test_the_unaccounted_offsets_are_those_that_no_send_has(seed):
     for _ in range(30):
         first = rng.randrange(200)
         offsets = {first + n for n in range(rng.randint(1, 9)) if not n or rng.random() < 0.8}
-        found, sent = found.with_sends(ints(offsets)), sent | offsets
+        found, sent = found.with_sends(ranges_in(ints(offsets))), sent | offsets
         assert (
             set(offsets_in(clipped(found.unaccounted, 0, 250)).tolist()) == set(range(250)) - sent
         )

@@ -1,3 +1,4 @@
+import gc
 import random
 
 import numpy as np
@@ -34,16 +35,18 @@ def counter_history(keys, rng):
     return records
 
 
-def test_long_histories_survive_paging_merging_and_expiry():
+def test_long_histories_survive_paging_merging_and_expiry(monkeypatch):
+    monkeypatch.setattr("provenance_plugin.index.index.PART_ROWS", 50_000)
     rng = random.Random(1)
     keys = [rng.choice((b"hot", b"hot", b"%d" % rng.randrange(3000))) for _ in range(40_000)]
     records, store = counter_history(keys, rng), MemoryStore()
     index, journal = Index(store), records.logs["journal", 0]
     index.add(journal[:100])
+    index.commit()
     early = index.reader
     for record in journal[100:]:
         index.add([record])
-    assert len(index.reader._series("steps", 7).segments) < 20
+    assert len(index.parts) > 3
 
     for offset in (0, 39_999, *rng.sample(range(40_000), 10)):
         same = [n for n, key in enumerate(keys) if key == keys[offset]]
@@ -53,11 +56,14 @@ def test_long_histories_survive_paging_merging_and_expiry():
         assert addresses(why) == {("in", 0, n) for n in same if n <= offset}
         assert addresses(impact) == {("out", 0, n) for n in same if n >= offset}
 
-    # A reader that a slow query still holds keeps its pages, though they have been merged away.
+    # A reader that a slow query still holds keeps its pages, though they have expired.
+    index.expire({0: len(journal)})
+    index.free()
+    index.reader._contents.pages._cache._entries.clear()
     assert ask(early, records, 0, "why", ("out", 0, 200))["exact"]
     del early
-    index.expire({0: len(journal)})
-    index.add([])
+    gc.collect()
+    index.free()
     assert {key[:1] for key in store} == {b"v", b"j", b"n", b"c"}
 
 

@@ -46,6 +46,7 @@ class Examiner:
         """The index reads the journal to its end. It may be opened again from its store first."""
         cluster = self.world.cluster
         if reopens:
+            self.index.commit()
             self.index = Index(self.store)
         if not self._position:
             self._expire()  # an index that starts late never sees what has expired
@@ -53,6 +54,8 @@ class Examiner:
         waiting = [record for record, _ in cluster.journal[self._position :]]
         errors = self.index.add([r for r in waiting if r.offset >= starts.get(r.partition, 0)])
         assert not errors, errors
+        if len(waiting) % 3 == 1:  # so that rows are met both in parts and in the tail
+            self.index.commit()
         self._position = len(cluster.journal)
         self._expire()
         self.oracle = Oracle(self.world)

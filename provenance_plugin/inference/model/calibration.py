@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from provenance_plugin.errors import ProvenanceError, quoted
-from provenance_plugin.formats.journal import Ints
+from provenance_plugin.formats.journal_columns import Ints
 from provenance_plugin.inference.model.chain import Delay, Stage
 from provenance_plugin.inference.model.cone import Level, firing_keys
 from provenance_plugin.inference.model.operators import Operator, rounding_error, same_value

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from provenance_plugin.errors import ProvenanceError, quoted
-from provenance_plugin.formats.journal import Ints
+from provenance_plugin.formats.journal_columns import Ints
 from provenance_plugin.inference.model.chain import Stage, TimedChain
 from provenance_plugin.inference.model.result import CLOSE, Spans, joined
 from provenance_plugin.inference.model.views import Flags, TopicView

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.formats.journal import Ints
+from provenance_plugin.formats.journal_columns import Ints
 from provenance_plugin.inference.model.views import Floats
 
 Spans = tuple[tuple[int, int], ...]  # of record indexes: half-open, sorted and apart

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from provenance_plugin.formats.journal import Ints
+from provenance_plugin.formats.journal_columns import Ints
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]

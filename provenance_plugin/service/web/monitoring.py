@@ -63,17 +63,16 @@ class Monitor:
         indexer = self._service.answerer.indexer
         ready = Metric("ready", "gauge", "1 while this replica answers queries.")
         lag = Metric("journal_lag_records", "gauge", "Journal records not yet indexed.")
-        size = Metric("index_bytes", "gauge", "The index's size on disk.")
-        metrics = [
-            ready.add(int(self._unready() is None)),
-            lag.add(indexer.lag),
-            size.add(indexer.store.size() if indexer.store else 0),
-        ]
+        metrics = [ready.add(int(self._unready() is None)), lag.add(indexer.lag)]
+        for name, (value, meaning) in indexer.figures().items():
+            kind = "counter" if name.endswith("_total") else "gauge"
+            metrics.append(Metric(name, kind, meaning).add(value))
         try:
             index = indexer.reader
         except ProvenanceError:  # it is still being opened
             return metrics
-        return metrics + _journal_metrics(index) + _run_metrics(index, int(time.time() * 1000))
+        now_ms = int(time.time() * 1000) - indexer.behind_ms
+        return metrics + _journal_metrics(index) + _run_metrics(index, now_ms)
 
     def _query_metrics(self) -> list[Metric]:
         answers = Metric("queries_total", "counter", "Queries answered.")

@@ -1,6 +1,6 @@
 """Adds calls to a lineage, with what is taken on trust of each system."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -46,17 +46,19 @@ def went_through(lineage: Lineage, system: str) -> None:
 
 
 class Targets:
-    """Spells calls' targets. Each batch has its own, so it is quickest in the journal's order."""
+    """Spells calls' targets."""
 
     def __init__(self, lineage: Lineage) -> None:
         self._lineage, self._index = lineage, lineage.index
-        self._batch: Mapping[int, bytes] = {}
+        self._known: dict[int, bytes] = {}
 
     def of(self, run: int, seq: int, cell: int) -> bytes:
-        if cell not in self._batch:
+        if cell not in self._known:
             self._lineage.pace()
-            self._batch = self._index.keys_beside(self._index.runs[run], seq)
-        return self._batch.get(cell, ANY_TARGET.encode())
+            if (target := self._index.key_of(self._index.runs[run], seq, cell)) is None:
+                return ANY_TARGET.encode()
+            self._known[cell] = target
+        return self._known[cell]
 
     def text(self, run: int, seq: int, cell: int) -> str:
         start = start_of(target := self.of(run, seq, cell))

@@ -1,0 +1,123 @@
+"""Reads archived parts' pages for the index: a row group at a time, and many at once."""
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from provenance_plugin.archive import files
+from provenance_plugin.archive.bucket import Bucket, MissingObjectError
+from provenance_plugin.archive.cache import DiskCache
+from provenance_plugin.archive.files import GROUP_PAGES, FileInfo
+from provenance_plugin.archive.manifest import Chain, DamagedError
+from provenance_plugin.archive.names import Translation
+from provenance_plugin.errors import ArchiveError
+from provenance_plugin.index.columns import COLUMNS, NAMED
+from provenance_plugin.index.pages import Page
+from provenance_plugin.index.parts import Part
+from provenance_plugin.lru import LruCache
+
+_T = TypeVar("_T")
+_FOOTER_BYTES = 2 << 20  # as they are stored. They take several times that in memory
+
+
+class Place(NamedTuple):
+    """Where a part is in the archive. `Part.archived` has these fields."""
+
+    journal_id: str
+    partition: int
+    first: int
+    end: int
+    start: int
+    manifest: str
+    size: int  # the manifest's
+    files: dict[str, list[Any]]
+
+    @property
+    def chain(self) -> Chain:
+        return Chain(self.journal_id, self.partition)
+
+    @classmethod
+    def of(cls, part: Part) -> "Place":
+        return cls(**part.archived or {})
+
+
+class RemotePages:
+    def __init__(
+        self,
+        bucket: Bucket,
+        cache: DiskCache,
+        names: Translation,
+        threads: ThreadPoolExecutor,
+        on_damage: Callable[[Place], None],
+    ) -> None:
+        self._bucket, self._cache, self._names = bucket, cache, names
+        self._threads, self._on_damage = threads, on_damage
+        self._footers: LruCache[tuple[int, str], Any] = LruCache(_FOOTER_BYTES)
+
+    def pages(
+        self, kind: str, wanted: Mapping[Part, list[int]]
+    ) -> Iterator[tuple[Part, int, Page]]:
+        groups: dict[tuple[Part, int], set[int]] = {}
+        for part, numbers in wanted.items():
+            for number in numbers:
+                groups.setdefault((part, number // GROUP_PAGES), set()).add(number)
+        spread = map if len(groups) == 1 else self._threads.map
+        footers = dict(zip(wanted, spread(partial(self._footer, kind), wanted), strict=True))
+
+        def read(name: tuple[Part, int]) -> list[tuple[Part, int, Page]]:
+            pages = self._group(kind, *name, footers[name[0]])
+            return [(name[0], n, self._own(kind, pages[n % GROUP_PAGES])) for n in groups[name]]
+
+        for found in spread(read, groups):
+            yield from found
+
+    def _footer(self, kind: str, part: Part) -> Any:
+        if (footer := self._footers.get((part.id, kind))) is None:
+            info = FileInfo(*Place.of(part).files[kind])
+            read = partial(files.read_footer, info=info)
+            footer = self._read(kind, part, info.size - info.footer, info.size, read)
+            self._footers.put((part.id, kind), footer, info.footer)
+        return footer
+
+    def _group(self, kind: str, part: Part, group: int, footer: Any) -> list[Page]:
+        read = partial(files.read_group, kind, FileInfo(*Place.of(part).files[kind]), footer, group)
+        return self._read(kind, part, *files.group_range(footer, group), read)
+
+    def _own(self, kind: str, page: Page) -> Page:
+        """With the index's numbers for names, and apart from the rest of its group."""
+        table = page.table.copy()
+        for name, column in zip(COLUMNS[kind], table, strict=True):
+            if name in NAMED or name == "a":
+                self._names.apply(column)
+        return Page(table, page.keys)
+
+    def _read(self, kind: str, part: Part, start: int, end: int, use: Callable[[bytes], _T]) -> _T:
+        place = Place.of(part)
+        name = f"{place.chain.rows(place.first, place.end)}/{kind}.parquet"
+        if (data := self._cache.get(key := (name, start, end))) is not None:
+            with suppress(DamagedError):
+                return use(data)
+        try:
+            found = use(data := self._fetch(name, start, end, place.files[kind][0]))
+        except (DamagedError, MissingObjectError) as error:
+            self._on_damage(place)
+            state = "missing" if isinstance(error, MissingObjectError) else "damaged"
+            raise ArchiveError(
+                f"{self._bucket.url}/{name} is {state}. If the journal still has its records, it "
+                f"is being written again, so ask again soon. If not, restore it, or delete "
+                f"{place.manifest} to go on with a gap."
+            ) from error
+        self._cache.put(key, data)
+        return found
+
+    def _fetch(self, name: str, start: int, end: int, size: int) -> bytes:
+        try:
+            return self._bucket.get(name, start, end)
+        except MissingObjectError:
+            raise
+        except ArchiveError as error:
+            if self._bucket.size(name) != size:
+                raise DamagedError("It was cut short.") from error
+            raise

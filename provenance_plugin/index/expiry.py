@@ -1,0 +1,63 @@
+"""Forgets what lies before the offsets at which the journal's partitions now start."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from provenance_plugin.index import headers
+from provenance_plugin.index.contents import Contents
+from provenance_plugin.index.runs import Run
+from provenance_plugin.index.series import HIGH, LEAST, LOW, PART
+from provenance_plugin.index.state import State
+
+
+def expire(
+    state: State, contents: Contents, new_starts: Mapping[int, int], gone_by_ms: Mapping[int, int]
+) -> list[int]:
+    """Gives the parts that hold nothing more. The tail must be empty."""
+    progress = state.progress
+    # A new leader may have expired less than the last, but what was dropped stays so.
+    moved = {p: start for p, start in new_starts.items() if start > progress.starts.get(p, 0)}
+    starts = progress.starts | moved
+    # Pages may be out of reach, so nothing changes until they have been read.
+    oldest = {run.id: _oldest(run, contents, starts) for run in state.runs.values()}
+    progress.starts = starts
+    progress.horizons = {p: ms for p, ms in progress.horizons.items() if p not in moved}
+    progress.horizons |= {p: ms for p, ms in gone_by_ms.items() if p in moved}
+    progress.unreadable = {
+        name: at for name, at in progress.unreadable.items() if at[1] >= starts.get(at[0], 0)
+    }
+    for number, (floor, oldest_ms) in oldest.items():
+        run, horizons = state.runs[number], progress.horizons
+        if run.position < starts.get(partition := run.journal_partition, 0):
+            state.forget(number)
+            continue
+        horizons[partition] = min(oldest_ms, horizons.get(partition, oldest_ms))
+        if floor > run.floor:
+            run = state.changeable(number)
+            run.floor = floor
+            headers.drop_expired(run)
+    state.regroup()
+    state.drop_unknown_origins()
+    return [
+        part.id
+        for part in contents.parts.values()
+        if all(end <= starts.get(p, 0) for p, end in part.ends.items())
+    ]
+
+
+def _oldest(run: Run, contents: Contents, starts: Mapping[int, int]) -> tuple[int, int]:
+    """The seq of its first operation to stay, and an append time no later than that one's."""
+    batches = contents.series(("batches", run.id, 0))
+    pieces = batches.pieces
+    parts = [contents.parts[number] for number in pieces[PART].tolist()]
+    # A part of the archive has one partition, which may be of a journal that was since replaced.
+    own = (next(iter(part.ends)) if part.archived else run.journal_partition for part in parts)
+    start = np.array([starts.get(partition, 0) for partition in own], np.int64)
+    at = int(np.flatnonzero(pieces[HIGH] < start).max(initial=-1)) + 1
+    if at == len(parts):
+        return run.next_seq, run.appended_ms
+    if parts[at].archived and pieces[LOW, at] >= start[at]:
+        return int(pieces[LEAST, at]), min(parts[at].begun_ms, run.appended_ms)
+    rows = batches.only(slice(at, at + 1)).between(low=int(start[at]))
+    return int(rows.first[0]), min(int(rows.appended_ms[0]), run.appended_ms)
