@@ -5,7 +5,7 @@ image:
   tag: ""  # the default is the chart's appVersion
   pullSecrets: []
 
-# Each holds the whole index. More than the query topic has partitions would stand idle.
+# With no archive, each holds the whole index. More than the query topic has partitions would stand idle.
 replicas: 2
 
 kafka:
@@ -40,12 +40,22 @@ chains: {}
 # Further variables, as in a container's `env`. docs/settings.md lists them.
 env: []
 
+archive:
+  url: ""  # s3://bucket/prefix, gs://... or az://...
+  secret: ""  # whose keys are the cloud's variables, such as AWS_ACCESS_KEY_ID
+  days: 400
+# One that you have made, if the pod's own identity is to reach the archive.
+serviceAccountName: ""
+
 # The index can be lost at any time. A volume only saves building it again.
+# With no archive, 10Gi holds about 250 million steps, and the service then drops the oldest: a week
+# at 400 steps a second, or 7 hours at 10,000. With one, it is a cache. See docs/deployment.md#sizing.
 volume:
   persistent: true
-  size: 10Gi
+  size: 10Gi  # in Mi, Gi or Ti, unless it is persistent
   storageClass: ""
 
+# The limit is for queries' budget of 768 MB, and for ingest at 10,000 steps a second.
 resources:
   requests: {cpu: 250m, memory: 512Mi}
   limits: {memory: 2Gi}

@@ -24,6 +24,7 @@ EVERYTHING = (
     "--set=registry.caSecret=e,app=shop,chains.river=text,volume.persistent=false,replicas=1",
     "--set=env[0].name=FAUST_PROVENANCE_QUERY_SECONDS,podAnnotations.team=data",
     "--set-string=env[0].value=60",
+    "--set=archive.url=s3://lineage/shop,archive.secret=f,serviceAccountName=g",
 )
 CHAIN = """source = "readings"
 output = "fluctuation"
@@ -83,6 +84,8 @@ def test_the_chart_is_well_formed(values):
         ("kafka.sasl.secret=user", "set kafka.securityProtocol"),
         ("kafka.tls.caSecret=ca", "set kafka.securityProtocol"),
         ("kafka.securityProtocol=TLS", "SASL_SSL"),
+        ("volume.persistent=false,volume.size=10G", "in Mi, Gi or Ti"),
+        ("archive.url=lineage", "url"),
         ("kafka.sasl.password=in-the-clear", "password"),
     ],
 )
@@ -101,6 +104,14 @@ def test_a_release_can_sign_in_with_tokens():
     names = ("MECHANISM", "TOKEN_URL", "SCOPE", "PASSWORD")
     expected = ["OAUTHBEARER", "https://login.example/token", "kafka", None]
     assert [env[f"FAUST_PROVENANCE_SASL_{name}"] for name in names] == expected
+
+
+def test_a_release_is_told_of_its_archive_and_of_an_empty_dirs_limit():
+    (container,) = pod_of(rendered("shop", CHART, *EVERYTHING))["containers"]
+    env = {variable["name"]: variable.get("value") for variable in container["env"]}
+    found = [env[f"FAUST_PROVENANCE_{name}"] for name in ("ARCHIVE", "ARCHIVE_DAYS", "DISK_MB")]
+    assert found == ["s3://lineage/shop", "400", "9216"]
+    assert container["envFrom"] == [{"secretRef": {"name": "f"}}]
 
 
 def manuals_install():

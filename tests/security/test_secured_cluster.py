@@ -9,6 +9,7 @@ from provenance_plugin.formats import journal
 from tests.security import secured
 from tests.security.secured import RIGHTS, acl, grant, signed_in
 from tests.security.site import NEEDED, PATIENT, Site
+from tests.support.cluster import Message
 from tests.support.rig import Rig
 from tests.support.waiting import wait_until
 
@@ -181,6 +182,21 @@ def test_values_wait_for_their_acls_and_all_else_works_meanwhile(kafka, tmp_path
         assert wait_until(explained, "the values")["sources"][0]["ranges"] == [[0, 2]]
         assert site.worker.output().count("Provenance cannot") == 1
         assert site.agent.output().count("Cannot keep") == 1
+
+
+def test_a_replica_that_may_not_join_the_archives_group_takes_every_partition(kafka, tmp_path):
+    with Rig(kafka.address, tmp_path) as rig:
+        for name, partitions in (secured.TOPICS | {"journal": 2}).items():
+            rig.topics(name, partitions=partitions)
+        grant(rig, secured.acls_of(rig, "agent", needed_by("agent"), []))
+        rig.kafka.produce(rig.named("journal"), [Message(b"junk", partition=p) for p in (0, 1)])
+        agent = rig.serve(
+            "--archive", (tmp_path / "archive").as_uri(), env=signed_in(kafka, "agent")
+        )
+        wait_until(lambda: len(list(tmp_path.glob("archive/**/*.json.gz"))) == 2, "both parts")
+        assert agent.output().count(f"Cannot join the group {rig.named('archive')}") == 1
+        grant(rig, secured.acls_of(rig, "agent", [r for r in RIGHTS if r.name == "archive"], []))
+        agent.child.wait_for(f"partitions of {rig.named('journal')}: [0, 1]")
 
 
 def test_topics_are_created_by_a_user_who_may_and_named_otherwise(kafka, tmp_path):

@@ -27,6 +27,15 @@ labels:
 {{- end }}
 {{- end -}}
 
+{{/* An emptyDir shows the node's free space, and not its own limit, so the service is told. */}}
+{{- define "provenance.volumeMB" -}}
+{{- $size := .Values.volume.size -}}
+{{- if not (regexMatch "^[0-9.]+[MGT]i$" $size) -}}
+{{- fail "Give volume.size in Mi, Gi or Ti, such as 10Gi." -}}
+{{- end -}}
+{{- mulf (regexFind "[0-9.]+" $size) (get (dict "Mi" 1 "Gi" 1024 "Ti" 1048576) (trunc -2 $size)) 0.9 | int -}}
+{{- end -}}
+
 {{- define "provenance.env" -}}
 {{- $kafka := .Values.kafka -}}
 {{- $sasl := hasPrefix "SASL" $kafka.securityProtocol -}}
@@ -52,6 +61,9 @@ labels:
   "PREFIX" .Values.prefix
   "VALUES" .Values.showValues
   "DATA_DIR" "/data"
+  "DISK_MB" (and (not .Values.volume.persistent) (include "provenance.volumeMB" .))
+  "ARCHIVE" .Values.archive.url
+  "ARCHIVE_DAYS" (and .Values.archive.url .Values.archive.days)
   "WEB_HOST" "0.0.0.0"
   "WEB_PORT" .Values.web.port
 -}}

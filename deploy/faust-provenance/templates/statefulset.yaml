@@ -21,6 +21,9 @@ spec:
         {{- end }}
     spec:
       automountServiceAccountToken: false
+      {{- with .Values.serviceAccountName }}
+      serviceAccountName: {{ . | quote }}
+      {{- end }}
       # A Service named faust-provenance-web would otherwise set FAUST_PROVENANCE_WEB_PORT.
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
@@ -53,6 +56,10 @@ spec:
             {{- end }}
           env:
             {{- include "provenance.env" . | trim | nindent 12 }}
+          {{- with .Values.archive.secret }}
+          envFrom:
+            - secretRef: {name: {{ . | quote }}}
+          {{- end }}
           ports:
             - {name: web, containerPort: {{ .Values.web.port }}}
           startupProbe:

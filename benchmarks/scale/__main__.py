@@ -1,0 +1,72 @@
+"""Measures the service on a fleet's shape, with a real broker, service and S3 server.
+
+    python -m benchmarks.scale [history] [live] [memory] [capture]
+
+history  ingest, size, memory and queries, at two sizes, with no archive and with one
+live     the CPU of one replica and of two, while 10,000 records come each second
+memory   peak memory under large queries
+capture  what capture costs a worker, on each load
+
+It needs Linux, and a machine with nothing else to do.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.cost import machine
+from benchmarks.scale import live
+from benchmarks.scale.history import History
+from provenance_plugin.local.kafka import Kafka
+from provenance_plugin.local.process import signals_as_interrupts
+from tests.support.rig import Rig
+from tests.support.s3_server import S3Server
+
+_PARTS = ("history", "live", "memory", "capture")
+_OTHERS = {"memory": ["benchmarks.memory"], "capture": ["benchmarks.cost"]}
+
+
+def show(figures):
+    for title, figure in figures:
+        print(f"  {title:68}{figure:>16}", flush=True)
+
+
+def on_a_fleet(args, folder):
+    with Kafka(folder / "kafka", java_options=("-Xmx1g",)) as kafka, S3Server(folder / "s3") as s3:
+        os.environ.update(s3.env())
+        for steps in args.steps if "history" in args.parts else ():
+            print(f"\nA history of {steps:,} steps", flush=True)
+            with Rig(kafka.address, folder) as rig:
+                history = History(rig, steps)
+                show(history.without_archive())
+                show(history.with_archive(f"{s3.url}/{rig.name}"))
+        if "live" in args.parts:
+            print("\nAt 10,000 records a second", flush=True)
+            show(live.measure(kafka.address, folder, s3.url, args.seconds))
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.scale",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("parts", nargs="*", default=_PARTS, help="all four, if none is named")
+    parser.add_argument("--steps", type=int, nargs="+", default=[2_000_000, 20_000_000])
+    parser.add_argument("--seconds", type=int, default=120, help="for which CPU is counted, live")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(_PARTS):
+        parser.error(f"there is no part {min(unknown)}; choose from {', '.join(_PARTS)}")
+    print(machine.describe())
+    if {"history", "live"} & set(args.parts):
+        with signals_as_interrupts(), tempfile.TemporaryDirectory(prefix="scale-") as folder:
+            on_a_fleet(args, Path(folder))
+    for part in (part for part in args.parts if part in _OTHERS):
+        subprocess.run([sys.executable, "-m", *_OTHERS[part]], check=True)
+
+
+if __name__ == "__main__":
+    main()
