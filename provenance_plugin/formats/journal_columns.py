@@ -129,7 +129,7 @@ class Lookup:
         if len(self._keys) and numbers.min() >= 0 and numbers.max() < self._span:
             keys = batch * self._span + numbers
             if self._table is not None:
-                places = self._table[keys].astype(np.int64)
+                places: Ints = self._table[keys].astype(np.int64)
             else:
                 order = np.argsort(self._keys)
                 at = order.take(self._keys.searchsorted(keys, sorter=order), mode="clip")

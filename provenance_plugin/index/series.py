@@ -138,7 +138,7 @@ class Series:
         return zip(pages, zip(start, stop, strict=True), strict=True)
 
     def _rows(self, found: Iterable[Ints], low: int, high: int) -> Rows:
-        tables, size = [], 0
+        tables, size = list[Ints](), 0
         for table in found:
             # A few rows must not keep their whole page in memory until a long read is over.
             tables.append(table.copy() if tables and table.shape[1] < 1024 else table)

@@ -42,7 +42,7 @@ class IndexStore(RocksStore):
         return data
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
-        rest, written, deleted = dict(changes), defaultdict(dict), set()
+        rest, written, deleted = dict(changes), defaultdict[int, dict[bytes, bytes]](dict), set()
         for key, value in changes.items():
             if key.startswith(PAGE) and value is None:
                 deleted.add(part_of(key))
