@@ -2,22 +2,24 @@
 
 Runs are ordered by their consumer group's generation. A group that is deleted counts from 1
 again, which begins a new era. That shows in the journal's own order, and needs no worker's clock:
-a run cannot join a generation that had begun before it asked.
+a run cannot join a generation that had begun before it asked. Where journals are late that order
+can be wrong, so whatever rules something out by it asks `Precedence` for proof.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
+from provenance_plugin.index.precedence import Precedence
 from provenance_plugin.index.rows import NEVER
 from provenance_plugin.index.runs import Assignment, Hole, Order, Run, TopicPartition
 
 # An idle run journals a heartbeat every few seconds.
 SILENCE_MS = 30_000
-_LEAVING_MS = 10_000  # a worker leaves its group, and may take this long to close its journal
+_LEAVING_MS = 10_000  # for how long a worker may go on journaling once it has left a generation
 LAST_ORDER: Order = (NEVER, NEVER)
 
 
@@ -32,11 +34,6 @@ class Generation:
 
     order: Order
     members: dict[int, Assignment]  # by run
-
-    def follows(self, other: "Generation") -> bool:
-        """With no member in common, the group may have been deleted and counted up to here."""
-        is_next = self.order == (other.order[0], other.order[1] + 1)
-        return is_next and not self.members.keys().isdisjoint(other.members)
 
     def prepare(self) -> None:
         """Works out at ingest what the first query would otherwise have to."""
@@ -139,6 +136,11 @@ class Ownership:
     _unowned: dict[TopicPartition, list[UnownedInterval]] = field(default_factory=dict)
 
     @cached_property
+    def precedence(self) -> Precedence:
+        members = set[int]().union(*(generation.members for generation in self.generations))
+        return Precedence(self.runs[run] for run in members)
+
+    @cached_property
     def partitions(self) -> set[TopicPartition]:
         """All that any run has held."""
         return {name for each, _ in self._around_irregular for name in each.holders}
@@ -180,41 +182,20 @@ class Ownership:
                     yield other
 
     def late_arrivals(self, partition: TopicPartition, holder: Assignment) -> list[Assignment]:
-        """Holders that come before this one, though the journal does not show that they did.
+        """Holders that come before this one, though the journal does not prove that they did.
 
-        Either their journal was held up, or the group was deleted and they are really later.
-        Between eras only a time before this one asked to join shows which came first.
+        Either a journal was held up, or the group was deleted and they are really later.
         """
-        late = (
-            generation.holders.get(partition)
-            for generation in self._out_of_order
-            if generation.order < holder.order
-        )
-        found = [
-            other
-            for other in filter(None, late)
-            if other.until_ms > (holder.until_ms if other.era == holder.era else holder.after_ms)
-        ]
-        found += (other for other in self._of_a_later_era(partition, holder) if other not in found)
-        return found + [
-            other
-            for other, member_ms in self._outlasting
-            if partition in other.partitions and other.order < holder.order
-            if member_ms > holder.until_ms and other not in found
-        ]
+        others = dict.fromkeys(self.precedence.unordered(holder))
+        return [other for other in others if partition in other.partitions]
 
-    def _of_a_later_era(self, partition: TopicPartition, holder: Assignment) -> list[Assignment]:
-        """The earlier holders of its era, unless something shows that it belongs to that era."""
-        at = bisect_left(self.generations, (holder.era, 0), key=lambda generation: generation.order)
-        if not at or holder.generation < self.generations[at - 1].order[1]:
-            return []
-        before = [each for each in self.generations[at:] if each.order < holder.order]
-        if any(0 < each.begun_by_ms <= holder.after_ms for each in before):
-            return []
-        holders = filter(None, (each.holders.get(partition) for each in before))
-        return [
-            other for other in holders if self.runs[other.run].assignments[-1].order < holder.order
-        ]
+    def is_unordered(self, partition: TopicPartition, holder: Assignment) -> bool:
+        """Whether any other holder may be on the other side of this one than it seems."""
+        later = (other for other in self.holders(partition) if other.order > holder.order)
+        return bool(self.late_arrivals(partition, holder)) or (
+            self.precedence.may_overtake(holder)
+            and not all(self.precedence.precedes(holder, other) for other in later)
+        )
 
     def last_without(self, partition: TopicPartition, order: Order) -> Generation | None:
         """The last generation before that one in which no known run held the partition."""
@@ -222,10 +203,17 @@ class Ownership:
         return next((each for each in earlier if partition not in each.holders), None)
 
     def takeover(self, partition: TopicPartition, order: Order) -> Assignment | None:
-        """The first holder after a generation that is known to have recovered."""
-        holders = self.holders(partition)
-        at = bisect_left(holders, (order[0], order[1] + 1), key=lambda holder: holder.order)
-        return next((h for h in holders[at:] if partition in h.positions), None)
+        """The first holder that is known to have recovered, and to be later than a generation."""
+        holders, precedes = self.holders(partition), self.precedence.precedes
+        at = bisect_right(holders, order, key=_order_of)
+        if at and holders[at - 1].order == order:
+            earlier: Iterable[Assignment] = [holders[at - 1]]
+        else:
+            place = bisect_left(self.generations, order, key=_order_of)
+            same = (each for each in self.generations[place : place + 1] if each.order == order)
+            earlier = [member for each in same for member in each.members.values()]
+        recovered = (holder for holder in holders[at:] if partition in holder.positions)
+        return next((h for h in recovered if all(precedes(other, h) for other in earlier)), None)
 
     def committed_before(self, partition: TopicPartition, order: Order) -> int:
         """An offset that the group had committed before a generation of the same era."""
@@ -246,10 +234,10 @@ class Ownership:
         """A run that went to work in a later generation than this one's last."""
         if not run.assignments:
             return None
-        order = run.assignments[-1].order
-        at = bisect_left(self.generations, (order[0], order[1] + 1), key=lambda g: g.order)
+        last, precedes = run.assignments[-1], self.precedence.precedes
+        at = bisect_right(self.generations, last.order, key=_order_of)
         later = (member for g in self.generations[at:] for member in g.members.values())
-        return next((member for member in later if member.is_recovered), None)
+        return next((each for each in later if each.is_recovered and precedes(last, each)), None)
 
     def is_live(self, run: Run, now_ms: int) -> bool:
         """Whether to expect more. To be wrong costs only an older `as_of`, or more doubt."""
@@ -290,7 +278,7 @@ class Ownership:
         is_open, is_witnessed = True, False
         for generation, follows in self._around_irregular:
             holder = generation.holders.get(partition)
-            if not is_open and not (holder and follows):
+            if not is_open and not (holder and last and (follows or self._is_next(last, holder))):
                 previous, is_open, is_witnessed = last, True, False
             is_witnessed |= holder is None
             last = holder or last
@@ -299,6 +287,9 @@ class Ownership:
                 is_open = False
         if is_open:
             yield self._interval(partition, previous, None, is_witnessed)
+
+    def _is_next(self, holder: Assignment, other: Assignment) -> bool:
+        return other.order == _following(holder) and self.precedence.share_era(holder, other)
 
     def _interval(
         self,
@@ -314,6 +305,8 @@ class Ownership:
             later = run.next_assignment(previous)
             after_ms = min(later.after_ms if later else run.after_ms, previous.lapsed_after_ms)
             not_before_ms = after_ms if self.handed_over(previous) else previous.after_ms
+            if run.has_evidence and not later:  # it would have journaled a lapse
+                not_before_ms = max(not_before_ms, after_ms - _LEAVING_MS)
             if not holder or holder.era == previous.era:
                 low = min(committed, self.committed_before(partition, _following(previous)))
         return UnownedInterval(
@@ -345,10 +338,18 @@ class Ownership:
     def _around_irregular(self) -> list[tuple[Generation, bool]]:
         """The generations at which an unowned interval can begin or end, and their neighbours.
 
-        With each, whether it came straight after the known one before it.
+        With each, whether all of its members came straight after all of the one before it.
         """
         known = self.generations
-        follows = [False, *(later.follows(earlier) for earlier, later in pairwise(known))]
+        orders = [each.order for each in known]
+        eras: list[list[int]] = [[] for _ in known]
+        for number, (first, last) in enumerate(self.precedence.eras()):
+            for at in range(bisect_left(orders, first), bisect_right(orders, last)):
+                eras[at].append(number)
+        follows = [
+            orders[at - 1] == (era, number - 1) and len(eras[at]) == 1 and eras[at] == eras[at - 1]
+            for at, (era, number) in enumerate(orders)
+        ]
         irregular = (
             at
             for at, each in enumerate(known)
@@ -357,31 +358,9 @@ class Ownership:
         near = {at + step for at in irregular for step in (-1, 0, 1)}
         return [(known[at], follows[at]) for at in sorted(near) if 0 <= at < len(known)]
 
-    @cached_property
-    def _outlasting(self) -> list[tuple[Assignment, int]]:
-        """Those still in force after a later generation had begun, with a time when they were.
 
-        Only a group that was deleted allows that, and they are then really the later ones.
-        """
-        found, begun_ms = [], NEVER
-        for generation in reversed(self.generations):
-            for member in generation.members.values():
-                run = self.runs[member.run]
-                member_ms = run.after_ms - (_LEAVING_MS if run.closed else 0)
-                is_kept = member.lapsed_after_ms == NEVER and member is run.assignments[-1]
-                found += [(member, member_ms)] if is_kept and member_ms > begun_ms else []
-            begun_ms = min(begun_ms, generation.begun_by_ms)
-        return found
-
-    @cached_property
-    def _out_of_order(self) -> list[Generation]:
-        found, begun_ms = [], NEVER
-        for generation in reversed(self.generations):
-            is_past_era = generation.order[0] < self.generations[-1].order[0]
-            if is_past_era or generation.last_heard_ms > begun_ms:
-                found.append(generation)
-            begun_ms = min(begun_ms, generation.begun_by_ms)
-        return found
+def _order_of(each: Generation | Assignment) -> Order:
+    return each.order
 
 
 def _following(assignment: Assignment) -> Order:

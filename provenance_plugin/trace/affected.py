@@ -20,16 +20,19 @@ class AffectedState:
     since: Order = LAST_ORDER
     writes: dict[int, list[Ints]] = field(default_factory=dict)  # seqs by run
     users: set[int] = field(default_factory=set)  # runs whose steps wrote or read such a value
-    # By run: the last seq at which it replaced such a value, and at which it left one behind.
+    # By run: the last seq at which it wrote over such a value.
     replaced: dict[int, int] = field(default_factory=dict)
-    left: dict[int, int] = field(default_factory=dict)
+    # By run and the store's partition, which is -1 for memory: the last seq at which the changelog
+    # replaced such a value there, and at which the run left one behind.
+    copied_over: dict[tuple[int, int], int] = field(default_factory=dict)
+    left: dict[tuple[int, int], int] = field(default_factory=dict)
     # The holes that began with such a value in the run's store, with the shard that held it.
     holes: set[tuple[LossName, int]] = field(default_factory=set)
     # The tails that began with one in memory, as a copy that no step had used, with the
     # partitions whose steps may have written it.
     copied: set[tuple[LossName, Partitions]] = field(default_factory=set)
-    # An append time until which what lost steps wrote may have been the latest in the changelog.
-    lost_until_ms: int = 0
+    # Append times, between which what lost steps wrote may have been the latest in the changelog.
+    lost: set[tuple[int, int]] = field(default_factory=set)
 
 
 class StoredValue(NamedTuple):

@@ -5,13 +5,13 @@ To sort the others out here is far cheaper than a round of the walk for each.
 """
 
 from bisect import bisect_right
-from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from provenance_plugin.formats import ops
-from provenance_plugin.index.rows import NEVER, Rows, ints
+from provenance_plugin.index.rows import NEVER, Rows
 from provenance_plugin.index.runs import Run, StoreSession
 from provenance_plugin.trace import folders
 from provenance_plugin.trace.history import FIRST_SPAN
@@ -19,6 +19,7 @@ from provenance_plugin.trace.lineage import Lineage
 
 # More than this are quicker to walk as arrays.
 _FEW = 1000
+_UNREAD: tuple[int, list[int], list[int]] = (NEVER, [], [])
 
 
 @dataclass
@@ -30,63 +31,64 @@ class SortedCopies:
     left: list[tuple[int, StoreSession, int]] = field(default_factory=list)
 
 
+class _Store(NamedTuple):
+    run: Run
+    sessions: list[StoreSession]
+    firsts: list[int]  # the seqs at which those begin,
+    ends: list[int]  # and end
+    recoveries: list[int] | None  # those at which its recoveries ended, if these bound them
+    # By cell: from a seq on, the seqs and codes of its accesses.
+    accesses: dict[int, tuple[int, list[int], list[int]]]
+
+
 class Copies:
     def __init__(self, lineage: Lineage) -> None:
         self._lineage, self._index = lineage, lineage.index
-        # By run, shard and cell: from a seq on, the seqs and codes of its accesses.
-        self._accesses: dict[tuple[int, int, int], tuple[int, list[int], list[int]]] = {}
-        self._stores: dict[tuple[int, int], tuple[list[StoreSession], list[int] | None]] = {}
+        # By run and shard. None for one that holes or scans leave to the walk.
+        self._stores: dict[tuple[int, int], _Store | None] = {}
 
     def sort(self, copies: Rows) -> SortedCopies:
         """Takes them as `IndexReader.copies` gives them."""
-        found = SortedCopies(copies)
+        found, stores, used = SortedCopies(copies), self._stores, []
         if len(copies) > _FEW:
             return found
-        by_cell = defaultdict(list)
-        for at, (number, shard, cell, seq) in enumerate(
-            copies.tuples("run", "shard", "cell", "seq")
-        ):
-            by_cell[number, shard, cell].append((at, seq))
-        used: list[int] = []
-        for (number, shard, cell), places in by_cell.items():
-            run = self._index.runs[number]
-            is_plain = not run.holes and not self._index.has_scans(run, shard)
-            used += (
-                at
-                for at, seq in places
-                if not (is_plain and self._ends_unused(found, run, shard, cell, seq))
-            )
+        for at, (run, shard, cell, seq) in enumerate(copies.tuples("run", "shard", "cell", "seq")):
+            if (run, shard) not in stores:
+                stores[run, shard] = self._learn(self._index.runs[run], shard)
+            store = stores[run, shard]
+            if not (store and self._ends_unused(found, store, shard, cell, seq)):
+                used.append(at)
         found.to_follow = copies[np.array(used, np.int64)]
         return found
 
-    def _ends_unused(self, found: SortedCopies, run: Run, shard: int, cell: int, seq: int) -> bool:
-        first, seqs, codes = self._accesses.get(name := (run.id, shard, cell), (NEVER, [], []))
+    def _ends_unused(
+        self, found: SortedCopies, store: _Store, shard: int, cell: int, seq: int
+    ) -> bool:
+        run, sessions, firsts, ends, recoveries, accesses = store
+        first, seqs, codes = accesses.get(cell, _UNREAD)
         if not first <= seq < first + FIRST_SPAN:
             self._lineage.pace()
-            rows = self._index.accesses(run, shard, ints([cell]), seq, seq + 2 * FIRST_SPAN)
-            first, seqs, codes = self._accesses[name] = seq, rows.seq.tolist(), rows.code.tolist()
-        sessions, recoveries = self._stores.get(store := name[:2]) or self._learn(run, shard)
-        session = sessions[0]
-        if len(sessions) > 1:
-            session = next((each for each in reversed(sessions) if each.first <= seq), session)
-        at, end = bisect_right(seqs, seq), folders.end_of(self._index, session)
-        if at < len(seqs) and seqs[at] < end:
-            is_replaced = codes[at] & ops.KIND == ops.APPLY
+            rows = self._index.accesses(run, shard, np.array([cell]), seq, seq + 2 * FIRST_SPAN)
+            first, seqs, codes = accesses[cell] = seq, rows.seq.tolist(), rows.code.tolist()
+        session, at = bisect_right(firsts, seq, 1) - 1, bisect_right(seqs, seq)
+        if at < len(seqs) and (then := seqs[at]) < ends[session]:
+            if codes[at] & ops.KIND != ops.APPLY:
+                return False
             # A recovery passes through old values, long after their holders replaced them.
-            was_latest = recoveries is None or (
-                bisect_right(recoveries, seq) < bisect_right(recoveries, seqs[at])
-            )
-            if is_replaced and was_latest:
-                found.replaced[store] = max(seqs[at], found.replaced.get(store, 0))
-            return is_replaced
-        if is_left := end <= first + 2 * FIRST_SPAN:
-            found.left.append((shard, session, cell))
+            if recoveries is None or bisect_right(recoveries, seq) < bisect_right(recoveries, then):
+                found.replaced[run.id, shard] = max(then, found.replaced.get((run.id, shard), 0))
+            return True
+        if is_left := ends[session] <= first + 2 * FIRST_SPAN:
+            found.left.append((shard, sessions[session], cell))
         return is_left
 
-    def _learn(self, run: Run, shard: int) -> tuple[list[StoreSession], list[int] | None]:
-        """A store's sessions, and the seqs at which its recoveries ended, if those bound them."""
-        table = run.topology and run.topology.table(self._index.catalog.shards[shard].table)
+    def _learn(self, run: Run, shard: int) -> _Store | None:
+        index = self._index
+        if run.holes or index.has_scans(run, shard):
+            return None
+        table = run.topology and run.topology.table(index.catalog.shards[shard].table)
         is_bounded = table and not table.is_global and run.has_evidence and run.assignments
         recoveries = sorted([each.recovered_at for each in run.assignments]) if is_bounded else None
-        self._stores[run.id, shard] = folders.sessions_of(self._index, run, shard), recoveries
-        return self._stores[run.id, shard]
+        sessions = folders.sessions_of(index, run, shard)
+        ends = [folders.end_of(index, session) for session in sessions]
+        return _Store(run, sessions, [session.first for session in sessions], ends, recoveries, {})

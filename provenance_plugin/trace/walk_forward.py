@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Container
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -125,8 +126,7 @@ class WalkForward:
         """Values that came from a changelog, written by steps of the partitions in `origin`."""
         found = self._copies.sort(copies)
         for (number, shard), seq in found.replaced.items():
-            replaced = self._state(shard).replaced
-            replaced[number] = max(seq, replaced.get(number, 0))
+            _note_last(self._state(shard).copied_over, self._store(number, shard), seq)
         for shard, session, cell in found.left:
             self._pass_on(self._index.runs[session.run], shard, session, ints([cell]), origin)
         for number, in_run in found.to_follow.groups("run"):
@@ -145,6 +145,9 @@ class WalkForward:
     def _state(self, shard: int) -> AffectedState:
         app, table, _ = self._index.catalog.shards[shard]
         return self._affected.states[app, table]
+
+    def _store(self, run: int, shard: int) -> tuple[int, int]:
+        return run, self._index.catalog.shards[shard].partition
 
     def _expand_steps(self, run: Run, affected: Rows) -> None:
         self._lineage.pace()
@@ -320,7 +323,7 @@ class WalkForward:
         """
         state, end = self._state(shard), folders.end_of(self._index, session)
         if cells is not None:
-            state.left[run.id] = max(end - (session.end is not None), state.left.get(run.id, 0))
+            _note_last(state.left, self._store(run.id, shard), end - (session.end is not None))
         if session == folders.sessions_of(self._index, run, shard)[-1]:
             self._affected.live[run.id, shard].append(cells)
         if session.end is None and not run.closed:
@@ -349,8 +352,7 @@ class WalkForward:
         )
         self._cross(run, shard, values.seq + 1, until)
         if not alive.all():
-            replaced = self._state(shard).replaced
-            replaced[run.id] = max(int(until[~alive].max()), replaced.get(run.id, 0))
+            self._note_ends(run, shard, history.writes[~history.continues][next_break[~alive]])
 
         first, end = (
             np.searchsorted(history.places, start, "right"),
@@ -369,6 +371,19 @@ class WalkForward:
                 scans = Rows.join([scans, self._kept_in_view(run, shard, distinct(until[~alive]))])
             self._read(run, shard, scans.unique("seq").plus(cell=0, code=ops.LOOSE))
         return Rows.of(cell=distinct(values.cell[alive]), seq=high - 1)
+
+    def _note_ends(self, run: Run, shard: int, writes: Rows) -> None:
+        """These writes replaced affected values."""
+        state, is_copy = self._state(shard), writes.code & ops.KIND == ops.APPLY
+        if is_copy.any():
+            _note_last(state.copied_over, self._store(run.id, shard), writes.seq[is_copy].max())
+        if len(own := writes[~is_copy]):
+            _note_last(state.replaced, run.id, own.seq.max())
+            # The group may have gone on without the run, and with the value that it had before.
+            if run.assignments and (lapsed_ms := run.assignments[-1].lapsed_after_ms) < NEVER:
+                is_late = self._index.batches_of(run, own.seq).appended_ms > lapsed_ms
+                if is_late.any():
+                    self._affected.live[run.id, shard].append(own.cell[is_late])
 
     def _kept_in_view(self, run: Run, shard: int, ends: Ints) -> Rows:
         """The scans of steps that were waiting, with the table in view, when values ended."""
@@ -390,3 +405,7 @@ class WalkForward:
             notes.check_looseness(lineage, run, shard, reads)
             self._state(shard).users.add(run.id)
             self.add_steps(run, reads)
+
+
+def _note_last(seqs: dict[Any, int], name: object, seq: int) -> None:
+    seqs[name] = max(int(seq), seqs.get(name, 0))

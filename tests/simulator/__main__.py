@@ -18,6 +18,7 @@ def main():
         "--faults", nargs="*", choices=FAULTS + NAMED_FAULTS, help="in place of each seed's own"
     )
     parser.add_argument("--calls", action="store_true", help="agents also call shared stores")
+    parser.add_argument("--resets", action="store_true", help="many resets and late journals")
     parser.add_argument("--show", type=int, default=1, metavar="N", help="failures to print whole")
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="print every history and answer"
@@ -28,6 +29,7 @@ def main():
         play_noting_seed,
         faults=options.faults,
         has_calls=options.calls,
+        has_resets=options.resets,
         reports_all=options.verbose,
     )
     tally, began = Tally(), time.monotonic()

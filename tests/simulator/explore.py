@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from tests.simulator.examiner import Examiner
-from tests.simulator.history import CLASSES, History
+from tests.simulator.history import CLASSES, History, ResetHistory
 
 KINDS = ("why", "why --table", "impact")
 GRADES = ("exact", "complete", "partial", "refused")
@@ -80,8 +80,8 @@ class Tally:
         return "\n".join(lines)
 
 
-def play(seed, faults=None, *, has_calls=False, reports_all=False):
-    history = History(seed, faults, has_calls=has_calls)
+def play(seed, faults=None, *, has_calls=False, has_resets=False, reports_all=False):
+    history = (ResetHistory if has_resets else History)(seed, faults, has_calls=has_calls)
     rng, tally = random.Random(f"questions {seed}"), Tally(1)
     world, results = history.world, []
     examiner = Examiner(world)
@@ -94,7 +94,7 @@ def play(seed, faults=None, *, has_calls=False, reports_all=False):
         tally.failed[seed] = {f"{r.kind}, {kind}" for r in wrong for kind, _ in r.verdict.faults}
     if wrong or reports_all:
         head = f"Seed {seed}, with {sorted(history.faults)}. Again: --seeds {seed}:{seed + 1} -v"
-        head += " --calls" * has_calls
+        head += " --calls" * has_calls + " --resets" * has_resets
         shown = map(str, results if reports_all else wrong)
         tally.reports[seed] = "\n\n".join([head, world.story(), *shown])
     return tally

@@ -20,6 +20,15 @@ NAMED_FAULTS = ("oversize",)
 MAX_WORKERS = 8
 _EVENTS = ("kill", "zombie", "outage", "shed", "group_reset", "new_partition", "truncation")
 _RETENTION_MS = 8000
+_BESIDE_RESETS = {
+    "uncaptured": 0.45,
+    "kill": 0.5,
+    "zombie": 0.25,
+    "shed": 0.1,
+    "late_positions": 0.15,
+    "expiry": 0.05,
+    "skew": 0.1,
+}
 
 
 def random_faults(rng):
@@ -243,3 +252,24 @@ class History:
             self.world.feed(topic, partition)
         if rng.random() < 0.4:
             self._deploy(app)
+
+
+class ResetHistory(History):
+    """Dense in deleted groups and late journals, which put the order of runs in doubt."""
+
+    def __init__(self, seed, faults=None, *, has_calls=False):
+        self._luck = luck = random.Random(f"dense {seed}")
+        drawn = {fault for fault, chance in _BESIDE_RESETS.items() if luck.random() < chance}
+        faults = {"group_reset", "outage", *(drawn if faults is None else faults)}
+        super().__init__(seed, faults, has_calls=has_calls)
+
+    def _start(self, app):
+        count = len(self.world.workers)
+        super()._start(app)
+        if len(self.world.workers) > count and self._luck.random() < 0.3:
+            self._lose_journal(self.world.workers[-1])
+
+    def _outage(self, app):
+        super()._outage(app)
+        if self._luck.random() < 0.5:
+            self._group_reset(app)

@@ -2,7 +2,9 @@
 
 import pytest
 
+from tests.simulator.examiner import Examiner
 from tests.simulator.explore import KINDS, explore
+from tests.simulator.history import ResetHistory
 
 ANSWERED = ("exact", "complete")
 
@@ -67,3 +69,19 @@ def test_most_impacts_are_complete_while_workers_run(tally):
 def test_a_rare_history(seed):
     tally = explore([seed])
     assert not tally.failed, tally.reports[seed]
+
+
+@pytest.mark.parametrize(
+    ("seed", "kind", "record"),
+    [
+        pytest.param(747, "impact", "s1:2:1", id="an unknown worker's variable reaches a folder"),
+        pytest.param(964, "impact", "up0-out:1:4", id="a rule goes on in a run that came before"),
+        pytest.param(1902, "impact", "s1:2:5", id="a late generation hides an unknown worker"),
+        pytest.param(4958, "why", "up1-out:0:3", id="a rule began in a run that seems later"),
+    ],
+)
+def test_a_rare_history_of_resets(seed, kind, record):
+    examiner = Examiner(ResetHistory(seed).played()).catch_up()
+    [fact] = (each for each in examiner.oracle.records if each.label == record)
+    result = getattr(examiner, kind)(fact)
+    assert not result.verdict.faults, result

@@ -320,15 +320,16 @@ def test_a_cells_last_write_expires_before_an_earlier_one_that_was_journaled_lat
     first.set_journal(is_down=True)
     processed(world)
     first.stop()
-    world.start()
+    second = world.start()
     world.run(1)
     world.feed("in")
     world.run(1)
     written_ms = world.now_ms
+    second.stop()  # so nothing shows which of the two came first
     world.run(1)
     first.set_journal()
     world.run(3)
-    examiner = settled(world)
+    examiner = examined(world)
     world.expire_journal(written_ms)
     assert gaps(examiner.catch_up().why_cell(CELL)) == {"expired"}
 
@@ -407,3 +408,18 @@ def test_a_rule_reaches_expired_steps_that_took_records_which_were_then_given_ou
     world.expire_journal(expired_ms)
     again = world.cluster.logs["out", 0][2]
     assert gaps(examined(world).why(again)) == {"expired"}
+
+
+def test_a_zombie_writes_over_a_value_that_an_unknown_worker_has_recovered():
+    world = new_world(LATEST, PE("erase", "resets", (("reset", "t"),)), store="rocksdb")
+    zombie = ready(world)
+    record = processed(world)
+    world.run(3)
+    zombie.cut_off()
+    unknown = world.start(is_captured=False)
+    world.run(5)
+    unknown.kill()
+    world.feed("resets")
+    world.run(1)
+    answer = examined(world).impact(record).answer
+    assert [cell["live"] for cell in answer["cells"]] == [True]

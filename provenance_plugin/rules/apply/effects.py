@@ -170,12 +170,15 @@ class DeclaredEffects:
         last = NEVER if search.lasted_until is None else search.lasted_until
         if self._context.timeline(run.app, ruled.topic).may_lack_heirs(run, first, last):
             message = (
-                f"The consumer group of {run.app} was made again, and the journal does not show "
-                f"which run the rule of {ruled.pe} went on in."
+                f"The consumer group of {run.app} may have been made again, and the journal does "
+                f"not show which run the rule of {ruled.pe} went on in."
             )
             self._lineage.gap(GapKind.UNORDERED, message, app=run.app, pe=ruled.pe)
+            self._lineage.widen(
+                "overlap", message, "Ask with --no-rules.", app=run.app, pe=ruled.pe
+            )
         if search.lasted_until is None:
-            state.left[run.id] = run.next_seq
+            state.left[run.id, -1] = run.next_seq
             self._affected.is_selectable |= self._index.is_live(run, self._lineage.now_ms)
         else:
             state.replaced[run.id] = max(search.lasted_until, state.replaced.get(run.id, 0))

@@ -186,6 +186,7 @@ class Past:
             losses = [x for x in timeline.losses_in(span) if x.hole and x.hole.first < before]
             if at and reading:
                 self._check_order(spans[at - 1], span, spans[at + 1 :], wanted)
+            is_unordered = reading and timeline.is_unordered(span)
             for start, rows in inputs.pieces(span, before, self.sieve) if reading else ():
                 for row in reversed(rows):
                     while losses and losses[0].hole and losses[0].hole.first > row.seq:
@@ -194,6 +195,8 @@ class Past:
                         yield row
                 if not (reading := self._wants_older(spans[at:], start, wanted)):
                     break
+            if is_unordered and wanted(UNKNOWN):
+                self._unordered(span, "the journal does not show in which order its runs came")
             for loss in [*losses, *timeline.losses_before(span, inputs.ports)]:
                 self._check_loss(loss, wanted)
 
@@ -226,6 +229,10 @@ class Past:
             problem = "several workers took its inputs side by side. Count with per_key=True"
         else:
             return
+        self._unordered(span, problem)
+
+    def _unordered(self, span: Span, problem: str) -> None:
+        inputs = self.inputs
         message = f"The rule of {inputs.ruled.pe} counts back to a time when {problem}."
         about = {"app": span.run.app, "pe": inputs.ruled.pe}
         inputs.lineage.gap(GapKind.UNORDERED, message, **about)

@@ -86,16 +86,17 @@ class Timeline:
         return [other for other in later if self._shared(other, {log})]
 
     def may_lack_heirs(self, run: Run, first: int, last: int) -> bool:
-        """Whether a run that seems to be of an earlier era may have followed these operations."""
-        ownership = self._index.ownership(run.app)
-        ended = (s.assignment for s in self._by_run[run.id] if first < s.end <= last)
-        return any(
-            other.era < holder.era
-            for holder in ended
-            if holder and holder.era
+        """Whether these operations begin or end a span whose place among the others is unproved."""
+        spans = self._by_run[run.id]
+        met = (s for s in spans if first <= s.first <= last or first < s.end <= last)
+        return any(map(self.is_unordered, met))
+
+    def is_unordered(self, span: Span) -> bool:
+        ownership, holder = self._index.ownership(span.run.app), span.assignment
+        return holder is not None and any(
+            ownership.is_unordered(partition, holder)
             for partition in holder.partitions
             if partition[0] == self._topic
-            for other in ownership.late_arrivals(partition, holder)
         )
 
     def losses_in(self, span: Span) -> list[Unjournaled]:

@@ -7,7 +7,7 @@ from provenance_plugin.formats.address import is_channel
 from provenance_plugin.formats.topology import PE
 from provenance_plugin.index.ownership import LAST_ORDER, may_be_running
 from provenance_plugin.index.rows import NO_INTS, Ints, Offsets, Rows, among, distinct, ints
-from provenance_plugin.index.runs import Order, Run, TopicPartition
+from provenance_plugin.index.runs import Assignment, Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace import notes
 from provenance_plugin.trace.accounting.losses import Loss, losses_of
@@ -42,6 +42,7 @@ class Account:
         # Earlier than every affected record that it reads, and so than all that came of them.
         self.floor: Watermarks | None = None
         self.written_until_ms: dict[Hashable, int] = {}  # by the state of a table
+        self.sent_before: dict[Assignment, int] = {}
         # By topic: records with no stamp that may be affected sends whose addresses a hole hides.
         self.unmatched: dict[tuple[Loss, str], Rows] = {}
         self._done: dict[Hashable, int] = {}

@@ -17,7 +17,7 @@ from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, int
 from provenance_plugin.index.runs import Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace import folders, notes, truncation
-from provenance_plugin.trace.accounting import calls
+from provenance_plugin.trace.accounting import calls, changelogs
 from provenance_plugin.trace.accounting import exposure as exposures
 from provenance_plugin.trace.accounting.account import Account, later_of
 from provenance_plugin.trace.accounting.exposure import Exposure
@@ -51,7 +51,7 @@ class Doubt:
     def __init__(self, account: Account, trace: Trace) -> None:
         self.account, self._trace = account, trace
         self._lineage, self._index, self._orphans = account.lineage, account.index, account.orphans
-        self._folders = ChangedFolders(account)
+        self.folders = ChangedFolders(account)
         self._exposed: set[Loss] = set()
         self._shapes: dict[int, AppShape] = {}  # by run
 
@@ -59,7 +59,7 @@ class Doubt:
         for table, state in self.account.states:
             if self.account.shape.uses_partitioner(table):  # any step may write to any partition
                 state.partitions.update(self.account.partitions)
-            if self._folders.are_used:
+            if self.folders.are_used:
                 self._follow_unseen_copies(table, state)
         for loss in self.account.losses:
             for exposure in exposures.of_loss(self.account, loss):
@@ -119,14 +119,19 @@ class Doubt:
         return is_new
 
     def mark_written(
-        self, tables: set[str], partitions: set[TopicPartition], order: Order, until_ms: int
+        self,
+        tables: set[str],
+        partitions: set[TopicPartition],
+        order: Order,
+        after_ms: int,
+        until_ms: int,
     ) -> None:
         """Steps that the journal lacks may have put affected values in these tables' changelogs."""
         for table in tables - {ops.VARIABLES}:
             state = self.account.affected.states[self.account.app, table]
             state.partitions |= partitions
             state.since = min(state.since, order)
-            state.lost_until_ms = max(state.lost_until_ms, until_ms)
+            state.lost.add((after_ms, until_ms))
 
     def follow_folders(
         self,
@@ -140,11 +145,16 @@ class Doubt:
         They are those that a loss can have written, or a worker that nobody knows.
         """
         found, after_ms = set(), (author.hole if isinstance(author, Loss) else author).after_ms
-        for folder in self._folders.since(tables, numbers, exposure.floor, after_ms):
+        # Only memory takes what was seen in one assignment on to a later one.
+        in_folders = {table.name for table in self.account.shape.tables if table.store == "rocksdb"}
+        within = exposure.after if exposure.after > (0, 0) and tables <= in_folders else None
+        for folder in self.folders.since(tables, numbers, exposure.floor, after_ms):
             shard, session, inherited = folder
             order = self._index.runs[session.run].order_at(session.first)
-            is_too_early = (0, 0) < order <= exposure.after
-            if is_too_early or not self._folders.may_have_written(author, folder):
+            is_too_early = (
+                (0, 0) < order <= self.account.ownership.precedence.earliest(exposure.after)
+            )
+            if is_too_early or not self.folders.may_have_written(author, folder, within):
                 continue
             found.add(self._index.catalog.shards[shard].table)
             if self.account.is_first((shard, session)):
@@ -204,11 +214,14 @@ class Doubt:
             if not exposure.is_likely:
                 partitions |= set(filter(loss.may_have_held, account.partitions))
             orders = [each.order for each in loss.assignments] or [(0, 0)]
-            until_ms = exposures.recovered_ms(account, partitions, orders[-1])
+            until_ms = changelogs.recovered_ms(account, partitions, max(orders[-1], exposure.after))
             # Nobody has recovered what they wrote yet.
             if until_ms == NEVER or self._may_be_last_holder(loss, sent):
                 account.affected.unnamed.update((run.app, table) for table in tables)
-            self.mark_written(tables, partitions, orders[0], max(until_ms, run.appended_ms))
+            after_ms = max(hole.after_ms, floor.after_ms if floor else 0)
+            self.mark_written(
+                tables, partitions, orders[0], after_ms, max(until_ms, run.appended_ms)
+            )
 
     def _may_be_last_holder(self, loss: Loss, sent: Rows) -> bool:
         """Whether a run that was replaced may have written after the last known holder read."""
@@ -320,7 +333,7 @@ class Doubt:
         return found
 
     def _folders_of(self, loss: Loss) -> set[int]:
-        if not self._folders.are_used:
+        if not self.folders.are_used:
             return set()
         return {number for _, number in self._partitions_of(loss)}
 
@@ -328,7 +341,7 @@ class Doubt:
         return frozenset((*filter(loss.may_have_held, self.account.partitions), *loss.partitions))
 
     def _follow_unseen_copies(self, table: str, state: AffectedState) -> None:
-        for shard, session, seq, cells in self._folders.unseen_copies(table, state):
+        for shard, session, seq, cells in self.folders.unseen_copies(table, state):
             if len(cells) and self.account.is_first((shard, session, seq, cells.tobytes())):
                 self._trace.observed.add_cells(shard, session, seq, cells)
                 notes.widened_by_standby(self._lineage, self._index.runs[session.run], table)
@@ -360,5 +373,5 @@ class Doubt:
         if not hole.is_tail:
             return bool(tables) and not (floor and floor.after_ms >= hole.until_ms)
         held = {number for _, number in loss.partitions}
-        changed = self._folders.since(tables, held, floor, hole.after_ms)
+        changed = self.folders.since(tables, held, floor, hole.after_ms)
         return self.account.was_applied(loss.run.id, tables, floor) or any(changed)

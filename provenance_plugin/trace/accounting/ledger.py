@@ -77,9 +77,7 @@ class Ledger:
         """What lost steps may have written to a changelog, other lost steps may have read."""
         known = None
         while known != (
-            known := [
-                (len(s.partitions), s.lost_until_ms, s.since) for _, s in doubt.account.states
-            ]
+            known := [(len(s.partitions), len(s.lost), s.since) for _, s in doubt.account.states]
         ):
             doubt.spread()
             uncaptured.spread(doubt)

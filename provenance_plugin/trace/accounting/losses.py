@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from provenance_plugin.formats.gaps import GapKind
 from provenance_plugin.formats.ops import Shard
-from provenance_plugin.index.ownership import UnownedInterval
+from provenance_plugin.index.ownership import LAST_ORDER, UnownedInterval
 from provenance_plugin.index.rows import NEVER
 from provenance_plugin.index.runs import Assignment, Hole, Order, Run, TopicPartition
 from provenance_plugin.index.watermarks import WatermarkHistory, Watermarks
@@ -61,6 +61,7 @@ class Loss:
         run, hole = self.run, self.hole
         if run.has_evidence and hole.kind != GapKind.SHED:  # the events of a shed batch come later
             order = self.assignments[0].order if self.assignments else (0, 0)
+            order = self._ownership.precedence.earliest(order)
             for interval in self._ownership.unowned(partition, self._now_ms):
                 overlaps = (
                     interval.not_before_ms <= hole.until_ms and hole.after_ms <= interval.until_ms
@@ -71,7 +72,9 @@ class Loss:
     def may_have_held(self, partition: TopicPartition) -> bool:
         return partition in self.partitions or bool(self.unseen_assignments(partition))
 
-    def may_have_opened(self, shard: Shard, after_ms: int, until_ms: int) -> bool:
+    def may_have_opened(
+        self, shard: Shard, after_ms: int, until_ms: int, within: Order | None
+    ) -> bool:
         """Whether its steps can have opened a RocksDB folder between these append times.
 
         One that had the shard open would do so again only for a new assignment.
@@ -83,7 +86,11 @@ class Loss:
         ):
             return True
         unseen = (interval for name in held for interval in self.unseen_assignments(name))
-        return any(each.not_before_ms <= until_ms and after_ms <= each.until_ms for each in unseen)
+        every = map(self.unseen_assignments, self._ownership.partitions if within else ())
+        ends = (each.until for found in every for each in found if each.after == within)
+        end = max(ends, default=LAST_ORDER)
+        met = (each for each in unseen if each.after < end)
+        return any(each.not_before_ms <= until_ms and after_ms <= each.until_ms for each in met)
 
     def window(self, history: WatermarkHistory) -> tuple[Watermarks | None, Watermarks | None]:
         """The watermarks between which its steps sent all that they did, unless as a zombie."""

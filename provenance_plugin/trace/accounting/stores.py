@@ -7,10 +7,10 @@ from provenance_plugin.formats import ops
 from provenance_plugin.index.catalog import TableShard
 from provenance_plugin.index.ownership import UnownedInterval
 from provenance_plugin.index.rows import Ints, Rows, among, distinct, ints, union
-from provenance_plugin.index.runs import StoreSession
+from provenance_plugin.index.runs import Order, StoreSession
 from provenance_plugin.index.watermarks import Watermarks
 from provenance_plugin.trace import folders
-from provenance_plugin.trace.accounting import exposure as exposures
+from provenance_plugin.trace.accounting import changelogs
 from provenance_plugin.trace.accounting.account import Account
 from provenance_plugin.trace.accounting.losses import Loss
 from provenance_plugin.trace.affected import AffectedState
@@ -59,8 +59,13 @@ class ChangedFolders:
                     if not found.inherited.is_explained:
                         yield found
 
-    def may_have_written(self, author: Loss | UnownedInterval, folder: ChangedFolder) -> bool:
-        """RocksDB locks its folder, so anyone but the last known writer had to open it later."""
+    def may_have_written(
+        self, author: Loss | UnownedInterval, folder: ChangedFolder, within: Order | None
+    ) -> bool:
+        """RocksDB locks its folder, so anyone but the last known writer had to open it later.
+
+        With `within`, a loss matters only until the unowned intervals after that order are over.
+        """
         shard, session, (writer, _, is_sole_writer) = folder
         if not writer or (isinstance(author, Loss) and writer.run == author.run.id):
             return True
@@ -72,15 +77,18 @@ class ChangedFolders:
         if not isinstance(author, Loss):
             # Format 1 cannot rule such a worker out, so there a crash is explanation enough.
             is_open = run.has_evidence or run.closed or author.is_witnessed
-            return is_open and run.order_at(folders.end_of(self._index, writer) - 1) < author.until
+            order = run.order_at(folders.end_of(self._index, writer) - 1)
+            return is_open and self._account.ownership.precedence.earliest(order) < author.until
         name = ops.Shard(*self._index.catalog.shards[shard][1:])
+        own = author.run.sessions.get(name, ())
+        if own and own[-1].end is None and all(each.identity != session.identity for each in own):
+            return False  # a worker has one data directory, and another folder was in its own
         # Of sessions that found the same sequence number, any may have been the last.
         is_rival = any(
-            (own.identity, own.opened_at) == (session.identity, writer.opened_at)
-            for own in author.run.sessions.get(name, ())
+            (s.identity, s.opened_at) == (session.identity, writer.opened_at) for s in own
         )
         began_ms = self._index.after_ms(run, writer.first)
-        return is_rival or author.may_have_opened(name, began_ms, session.opened_ms)
+        return is_rival or author.may_have_opened(name, began_ms, session.opened_ms, within)
 
     def unseen_copies(self, table: str, state: AffectedState) -> Iterator[UnseenCopies]:
         """Affected values that a standby may have copied from the changelog, out of sight.
@@ -90,14 +98,18 @@ class ChangedFolders:
         """
         account, ids = self._account, self._index.catalog.shards.ids
         numbers, count = {n for _, n in state.partitions}, sum(map(len, state.writes.values()))
-        if not account.is_first(("copies", table, count, len(numbers))):
-            return
+        known = table, count, len(numbers)
         for shard, session, inherited in self.since({table}, numbers, account.floor, 0):
+            if self._is_replaced(table, state, session) or not account.is_first(
+                (*known, shard, session)
+            ):
+                continue
             cells = self._uncopied(state, shard, session, session.opened_ms)
             if inherited.unexplained is not None:
                 cells = cells[among(cells, inherited.unexplained)]
             yield UnseenCopies(shard, session, session.first - 1, cells)
-        for loss in (loss for loss in account.losses if not loss.hole.is_tail):
+        holes = [loss for loss in account.losses if not loss.hole.is_tail]
+        for loss in holes if account.is_first(("copies", *known)) else ():
             for number in numbers:
                 for session in loss.run.sessions.get(ops.Shard(table, number), ()):
                     end, hole = folders.end_of(self._index, session), loss.hole
@@ -105,6 +117,14 @@ class ChangedFolders:
                         shard = ids[TableShard(account.app, table, number)]
                         cells = self._uncopied(state, shard, session, hole.until_ms)
                         yield UnseenCopies(shard, session, min(end, hole.end) - 1, cells)
+
+    def _is_replaced(self, table: str, state: AffectedState, session: StoreSession) -> bool:
+        """Whether the session's recovery replaces any such copy, as the changelog had gone on."""
+        account, place = self._account, (session.first, session.ordinal)
+        assignments = self._index.runs[session.run].assignments
+        asked_ms = max((a.after_ms for a in assignments if (a.seq, a.ordinal) <= place), default=0)
+        is_gone = changelogs.exposed_since_ms(account, table, state, asked_ms) is None
+        return is_gone and not changelogs.is_shared(account, table)
 
     def _uncopied(
         self, state: AffectedState, shard: int, session: StoreSession, until_ms: int
@@ -133,7 +153,7 @@ class ChangedFolders:
             return False
         held = {name for name in author.partitions if name[1] == number}
         order = author.assignments[-1].order
-        return run.after_ms < exposures.recovered_ms(self._account, held, order)
+        return run.after_ms < changelogs.recovered_ms(self._account, held, order)
 
     def _sessions_of(self, shard: int) -> list[StoreSession]:
         if shard not in self._sessions:

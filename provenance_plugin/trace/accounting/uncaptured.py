@@ -29,10 +29,15 @@ def spread(doubt: Doubt) -> None:
         names = tuple(pe.name for pe in pes), floor and floor.number
         if account.is_first((partition, interval, *names)):
             _check_commits(account, partition, interval)
-            tables = shape.state_of(pes)
-            if doubt.follow_folders(tables, [partition[1]], exposure, interval):
-                _widened(doubt, exposure, tables)
-            doubt.mark_written(tables, {partition}, interval.after, interval.until_ms)
+            doubt.mark_written(
+                shape.state_of(pes),
+                {partition},
+                interval.after,
+                interval.after_ms,
+                interval.until_ms,
+            )
+        if account.is_first(("folders", interval.after, interval.until, *names)):
+            _follow_folders(doubt, interval, exposure, shape.state_of(pes))
         if account.has_evidence and account.is_due(
             (interval.after, interval.until_ms, interval.is_witnessed, *names)
         ):
@@ -42,6 +47,20 @@ def spread(doubt: Doubt) -> None:
     for table, _ in account.states if account.has_evidence else ():
         if table != ops.VARIABLES and account.is_due(("idle", table)):
             _check_idle_workers(doubt, table)
+
+
+def _follow_folders(
+    doubt: Doubt, interval: UnownedInterval, exposure: Exposure, tables: set[str]
+) -> None:
+    """A variable, a scan or a channel can take what it saw to any partition that it had."""
+    account = doubt.account
+    for partition in account.partitions if tables and doubt.folders.are_used else ():
+        account.lineage.pace()
+        for other in account.ownership.unowned(partition, account.lineage.now_ms):
+            overlaps = other.after < interval.until and interval.after < other.until
+            if overlaps and doubt.follow_folders(tables, [partition[1]], exposure, other):
+                doubt.mark_written(tables, {partition}, other.after, other.after_ms, other.until_ms)
+                _widened(doubt, exposure, tables)
 
 
 def _check_idle_workers(doubt: Doubt, table: str) -> None:
