@@ -26,8 +26,13 @@ def exposed_since_ms(
     None if it found none.
     """
     # Every loss asks, and the state seldom changes between them.
-    ends = (tuple(each.items()) for each in (state.replaced, state.left, state.copied_over))
-    if (known := (table, frozenset(state.partitions), *ends)) not in account.written_until_ms:
+    ends = (
+        tuple(state.replaced.items()),
+        tuple(state.left.items()),
+        tuple(state.copied_over.items()),
+    )
+    known = table, frozenset(state.partitions), ends
+    if known not in account.written_until_ms:
         account.written_until_ms[known] = max(_written_until_ms(account, table, state), default=0)
     if account.written_until_ms[known] > after_ms:
         return 0
@@ -125,10 +130,9 @@ def _written_until_ms(account: Account, table: str, state: AffectedState) -> Ite
         if not has_holders or not runs[run].assignments:
             yield _appended_ms(account, runs[run], seq)
             yield recovered_ms(account, state.partitions, runs[run].order_at(seq))
-        recovering = next(
-            (each for each in runs[run].assignments[-1:] if not each.is_recovered), None
-        )
+        # A recovery that was cut short does not make an old value in the folder a holder's.
         shard = account.index.catalog.shards.ids.get(TableShard(account.app, table, number))
+        recovering = next((a for a in runs[run].assignments[-1:] if not a.is_recovered), None)
         if recovering and (shard is None or not is_superseded(account, runs[run], shard)):
             recovering = None
         # An idle run can keep a partition for more generations after its last operation.

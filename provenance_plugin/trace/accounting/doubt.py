@@ -218,6 +218,9 @@ class Doubt:
             # Nobody has recovered what they wrote yet.
             if until_ms == NEVER or self._may_be_last_holder(loss, sent):
                 account.affected.unnamed.update((run.app, table) for table in tables)
+            taken_over = account.watermarks.after_time(until_ms) if hole.is_tail else None
+            if taken_over and account.was_applied(run.id, tables, taken_over):
+                until_ms = NEVER  # a zombie's writes came after that recovery
             after_ms = max(hole.after_ms, floor.after_ms if floor else 0)
             self.mark_written(
                 tables, partitions, orders[0], after_ms, max(until_ms, run.appended_ms)

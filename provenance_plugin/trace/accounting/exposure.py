@@ -78,13 +78,13 @@ def of_unowned(account: Account) -> Iterator[tuple[TopicPartition, UnownedInterv
                 exposure = Exposure(account.shape.readers(topic), later_of(*floors), record=record)
                 yield (topic, number), interval, exposure
     for table, state in account.states:
-        since = ownership.precedence.earliest(state.since)
+        first = ownership.precedence.earliest(state.since)
         everywhere = account.shape.is_global(table)
         partitions = account.partitions if everywhere else state.partitions
         for partition in list(partitions) if table != ops.VARIABLES else ():
             account.lineage.pace()
             for interval in ownership.unowned(partition, now_ms):
-                if interval.until <= since:
+                if interval.until <= first:
                     continue
                 since_ms = exposed_since_ms(
                     account, table, state, interval.after_ms, interval.until_ms
