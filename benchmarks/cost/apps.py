@@ -6,12 +6,16 @@ import os
 from tests.support.app import make_app, named
 
 WORKER = os.environ["BENCH_WORKER"]
-LOAD, _, WINDOW = os.environ["BENCH_LOAD"].partition(":")
-SIZE = int(WINDOW or 0)
+LOAD, _, OPTION = os.environ["BENCH_LOAD"].partition(":")
+SIZE = int(OPTION) if LOAD == "window" else 0
 
 # Faust's own commit and heartbeat intervals, in place of the tests' quick ones.
 app = make_app(
-    WORKER, broker_commit_interval=2.8, broker_heartbeat_interval=3, broker_session_timeout=60
+    WORKER,
+    store="rocksdb://" if OPTION == "rocksdb" else "memory://",
+    broker_commit_interval=2.8,
+    broker_heartbeat_interval=3,
+    broker_session_timeout=60,
 )
 source, inner, out = (app.topic(named(name)) for name in ("in", f"{WORKER}-inner", f"{WORKER}-out"))
 first, second = app.Table("first", default=int), app.Table("second", default=int)

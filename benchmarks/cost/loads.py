@@ -130,6 +130,7 @@ LOADS = {
     "filter": (passing, "filter", 60_000),
     "map": (mapping, "map", 24_000),
     "counter": (counting, "counter", 14_000),
+    "RocksDB counter": (lambda size, rng: counting(size, rng, 1000), "counter:rocksdb", 14_000),
     "change": (changing, "change", 14_000),
     "stopped vehicle": (stopping, "stopped", 56_000),
     "accident": (crashing, "accident", 56_000),

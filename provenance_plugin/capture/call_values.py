@@ -7,6 +7,7 @@ cannot change, and wait for their batch to be sealed, where one loop spells them
 import asyncio
 import secrets
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +18,12 @@ from provenance_plugin.capture.recorder import Step
 from provenance_plugin.capture.run import Capture, logger
 from provenance_plugin.faust_private import hooks
 from provenance_plugin.formats import call_values, exact_json
-from provenance_plugin.formats.call_values import MAX_VALUE_BYTES, spell_part, spell_request
+from provenance_plugin.formats.call_values import (
+    MAX_VALUE_BYTES,
+    spell_lookup,
+    spell_part,
+    spell_request,
+)
 from provenance_plugin.formats.calls import VALUES
 from provenance_plugin.formats.objects import TooLargeError
 from provenance_plugin.formats.topology import PE
@@ -27,16 +33,20 @@ from provenance_plugin.kafka.writer import TopicWriter
 from provenance_plugin.settings import Topics, number_setting
 from provenance_plugin.tasks import cancel_all
 
-_BATCH_BYTES = 256 << 10
+BATCH_BYTES = 256 << 10
 _BATCH_OVERHEAD = 100
 _FLUSH_SECONDS = 0.3
 _CLOSE_SECONDS = 5
-_SHORT, _LOOKUP_BYTES = 2000, 70
-_Row = str | tuple[Any, ...]  # JSON, or a function that spells it and its arguments
+SHORT, LOOKUP_BYTES = 2000, 70
+# JSON, or else a lookup's step, number, seq, port, adapter and words, or step, number and reply.
+_Row = str | tuple[Any, ...]
 
 
 class ValueLog:
     """One run's values. It shares the recorder's lock, so its batches end at exact seqs."""
+
+    # The compiled hooks read these.
+    __slots__ = ("__dict__", "_calls", "_ports", "_rows", "_size")
 
     def __init__(self, capture: Capture, key: str, budget_bytes: int) -> None:
         self.lock = capture.recorder.lock
@@ -51,23 +61,25 @@ class ValueLog:
         self._calls += 1
         self._ports.add(step.port)
         content = request.reads, request.writes, request.parameters
-        self.add(self._request_row(step, self._calls, seq, adapter, content, request.rest))
+        digest, text = spell_request(self._keyed, adapter.system, content, request.rest)
+        names = f'"{adapter.system}","{adapter.link}",{len(request.writes)}'
+        self.add(f'[{step.id},{self._calls},{seq},{step.port},{names},"{digest}",{text}]')
         return KeptReply(self, step.id, self._calls)
 
     def begin_lookup(self, step: Step, seq: int, adapter: Adapter, words: tuple[str, ...]) -> int:
         self._calls = number = self._calls + 1
         self._ports.add(step.port)
-        row = self._request_row, step, number, seq, adapter, (words[1:2], (), words), None
-        self.add(row, _LOOKUP_BYTES + 2 * len(words[1]) + len(words[-1]))
+        row = step.id, number, seq, step.port, adapter, words
+        self.add(row, LOOKUP_BYTES + 2 * len(words[1]) + len(words[-1]))
         return number
 
     def end_lookup(
         self, step: Step, number: int, reply: Any, failure: type[BaseException] | None
     ) -> None:
-        size = len(reply) if type(reply) in (bytes, str) else 0 if reply is None else _SHORT
-        if size < _SHORT and failure is None:
+        size = len(reply) if type(reply) in (bytes, str) else 0 if reply is None else SHORT
+        if size < SHORT and failure is None:
             with self.lock:
-                self.add((_reply_row, step.id, number, reply), _LOOKUP_BYTES + 2 * size)
+                self.add((step.id, number, reply), LOOKUP_BYTES + 2 * size)
             return
         kept = KeptReply(self, step.id, number)
         if failure is None:
@@ -78,15 +90,8 @@ class ValueLog:
         """The caller holds the lock. A row that is not yet spelled has an estimated size."""
         self._rows.append(row)
         self._size += size or len(row)
-        if self._size > _BATCH_BYTES:
+        if self._size > BATCH_BYTES:
             self._seal()
-
-    def _request_row(
-        self, step: Step, number: int, seq: int, adapter: Adapter, content: Any, rest: object
-    ) -> str:
-        digest, text = spell_request(self._keyed, adapter.system, content, rest)
-        names = f'"{adapter.system}","{adapter.link}",{len(content[1])}'
-        return f'[{step.id},{number},{seq},{step.port},{names},"{digest}",{text}]'
 
     def flush(self) -> None:
         """An empty batch tells the service that the steps since the last one lack nothing."""
@@ -105,16 +110,23 @@ class ValueLog:
         span = range(self._first, recorder.seq)
         if self._room > 0:
             pes = {port: recorder.ports[port].pe for port in self._ports}
-            rows = [row if isinstance(row, str) else row[0](*row[1:]) for row in self._rows]
-            data = call_values.pack(recorder.run, self._number, span, pes, rows)
+            data = call_values.pack(recorder.run, self._number, span, pes, self._spelled_rows())
             self._room -= len(data) + _BATCH_OVERHEAD
             self.batches.append(data)
         self._rows, self._ports, self._size = [], set(), 0
         self._number, self._first = self._number + 1, span.stop
 
-
-def _reply_row(step: int, number: int, reply: object) -> str:
-    return f'[{step},{number},"",{spell_part(reply, MAX_VALUE_BYTES)}]'
+    def _spelled_rows(self) -> Iterator[str]:
+        for row in self._rows:
+            if isinstance(row, str):
+                yield row
+            elif len(row) == 3:
+                yield f'[{row[0]},{row[1]},"",{spell_part(row[2], MAX_VALUE_BYTES)}]'
+            else:
+                step, number, seq, port, adapter, words = row
+                digest, text = spell_lookup(self._keyed, adapter.system, words)
+                names = f'"{adapter.system}","{adapter.link}",0'
+                yield f'[{step},{number},{seq},{port},{names},"{digest}",{text}]'
 
 
 class KeptReply:

@@ -6,12 +6,14 @@ import faust
 from faust.types.tuples import PendingMessage
 
 from provenance_plugin.capture import (
+    call_values,
     calls,
     clearing,
     compiled,
     failures,
     placing,
     recorder,
+    rocks_tap,
     run,
     sends,
     sites,
@@ -21,6 +23,7 @@ from provenance_plugin.capture import (
     taps,
     undecodable,
 )
+from provenance_plugin.faust_private import hooks
 from provenance_plugin.formats import ops, stamp
 from provenance_plugin.rules import elements
 from provenance_plugin.settings import switched_off, variable
@@ -44,11 +47,14 @@ def install() -> None:
 
 def _shared_with_compiled_hooks() -> dict[str, object]:
     classes = (recorder.Step, recorder.Recorder, run.Capture, taps.Tap, streams.StreamTap)
+    more = (rocks_tap.RocksTap, call_values.ValueLog, placing.Placer, PendingMessage, faust.Topic)
     return {
-        **{kind.__name__: kind for kind in (*classes, placing.Placer, PendingMessage)},
+        **{kind.__name__: kind for kind in (*classes, *more)},
+        **{name: vars(call_values)[name] for name in ("BATCH_BYTES", "LOOKUP_BYTES", "SHORT")},
         **{name: vars(ops)[name] for name in ("BEGIN", "SEND", "READ", "WRITE", "UPDATE", "SOLE")},
         **{name: vars(ops)[name] for name in ("CALL", "CALL_READ", "RETURN")},
         **{f"SITE_{n}": vars(sites)[n] for n in ("PLAIN", "UPDATE", "UNCHANGED", "PASSING")},
+        "CURRENT_EVENT": hooks.CURRENT_EVENT,
         "SITES": sites.KNOWN,
         "ENDED": run.ENDED,
         "RUNNING": run.RUNNING,

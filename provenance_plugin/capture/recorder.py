@@ -1,12 +1,12 @@
 """Turns what a worker does into journal batches. This is the hot path.
 
-Each call appends a few integers to one flat list, and nothing is kept for a key beyond the batch
+Each call appends a few integers to one flat buffer, and nothing is kept for a key beyond the batch
 that names it. The lock is for apps that touch tables or send from other threads; it is cheaper
 than asking which thread is calling.
 """
 
 import itertools
-import threading
+import struct
 from binascii import b2a_base64
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from provenance_plugin.capture import compiled
 from provenance_plugin.formats import journal, ops, stamp
 from provenance_plugin.formats.calls import Endpoint
 from provenance_plugin.formats.journal import Applied, Columns, Evidence, Header
@@ -25,6 +26,8 @@ from provenance_plugin.formats.stamp import NO_TRIGGER, SEQ_SHIFT, STAMP_BYTES
 MAX_INTS = 4 * 16384
 MAX_KEYS = 4096
 _MAX_HELD = 256
+_op, _ack = struct.Struct("4q").pack, struct.Struct("3q").pack
+_OP_BYTES, _MAX_BYTES = 4 * 8, MAX_INTS * 8
 
 
 class Step:
@@ -88,15 +91,14 @@ class Recorder:
         self._on_sealed = on_sealed
         self._open_steps = open_steps
         self._clock = clock
-        self._lock = self.lock = threading.RLock()
+        self._lock = self.lock = compiled.new_lock()
         self._port_ids: dict[Port, int] = {}
         self._outlets: dict[str | tuple[str, int], int] = {}  # of sends, and of acks
         self._shard_ids: dict[Shard, int] = {}
         self._triggers: list[int | None] = []
         self._stamp_bits: list[int] = []
         self._blank_stamps: list[bytes] = []  # the same, for the compiled hooks
-        self._ops: list[int] = []
-        self._acks: list[int] = []
+        self._ops, self._acks = bytearray(), bytearray()
         self._keys: dict[Hashable, int] = {}
         self._events: list[dict[str, Any]] = []
         self._ordinals = itertools.count()
@@ -108,7 +110,7 @@ class Recorder:
     @property
     def seq(self) -> int:
         """The number that the next operation will have."""
-        return self._first + (len(self._ops) >> 2)
+        return self._first + len(self._ops) // _OP_BYTES
 
     @property
     def idle(self) -> bool:
@@ -168,11 +170,11 @@ class Recorder:
         step.sole = SOLE
         step.held = None
         with self._lock:
-            if len(self._ops) >= MAX_INTS:
+            if len(self._ops) >= _MAX_BYTES:
                 self._seal_full()
             buffer = self._ops
-            step.id = seq = self._first + (len(buffer) >> 2)
-            buffer += (BEGIN | flags, seq, port, offset)
+            step.id = seq = self._first + len(buffer) // _OP_BYTES
+            buffer += _op(BEGIN | flags, seq, port, offset)
             self._latest = step
         return step
 
@@ -189,15 +191,15 @@ class Recorder:
             if self._latest is not step:
                 self._resume(step)
             keys = self._keys
-            if len(self._ops) >= MAX_INTS or len(keys) >= MAX_KEYS:
+            if len(self._ops) >= _MAX_BYTES or len(keys) >= MAX_KEYS:
                 self._seal_full()
             buffer = self._ops
-            seq = self._first + (len(buffer) >> 2)
+            seq = self._first + len(buffer) // _OP_BYTES
             if code & FEEDS:
                 step.sole = 0
             elif code & WRITES and not code & LATE:
                 code |= step.sole
-            buffer += (code, step.id, shard, keys.setdefault(key, len(keys)))
+            buffer += _op(code, step.id, shard, keys.setdefault(key, len(keys)))
             return seq
 
     def call(
@@ -213,26 +215,26 @@ class Recorder:
         with self._lock:
             if self._latest is not step:
                 self._resume(step)
-            first, keys = self._first + (len(self._ops) >> 2), self._keys
+            first, keys = self._first + len(self._ops) // _OP_BYTES, self._keys
             if left := len(reads):
                 step.sole = 0
             for target in (*reads, *writes) if writes else reads:
-                if len(self._ops) >= MAX_INTS or len(keys) >= MAX_KEYS:
+                if len(self._ops) >= _MAX_BYTES or len(keys) >= MAX_KEYS:
                     self._seal_full()
                 if isinstance(target, str):
                     target = target.encode("utf-8", "backslashreplace")
                 elif type(target) is not bytes:
                     target = bytes(target)
                 code, left = read_code if left > 0 else write_code, left - 1
-                self._ops += (code, step.id, endpoint, keys.setdefault(target, len(keys)))
+                self._ops += _op(code, step.id, endpoint, keys.setdefault(target, len(keys)))
             return first
 
     def call_ended(self, step: Step, first: int, count: int, flags: int) -> None:
         """It takes nothing in, so it does not resume the step, which may be over."""
         with self._lock:
-            if len(self._ops) >= MAX_INTS:
+            if len(self._ops) >= _MAX_BYTES:
                 self._seal_full()
-            self._ops += (ops.RETURN | flags, step.id, count, first)
+            self._ops += _op(ops.RETURN | flags, step.id, count, first)
 
     def hold(self, step: Step, shard: int, key: Hashable, bits: int = 0) -> None:
         """Notes that the step keeps a live view of a cell, which other steps may change."""
@@ -288,15 +290,15 @@ class Recorder:
         if port is None:
             port = self._outlets[topic, partition] = self.outlet(topic, partition)
         with self._lock:
-            self._acks += (seq, port, offset)
-            if len(self._acks) >= MAX_INTS:
+            self._acks += _ack(seq, port, offset)
+            if len(self._acks) >= _MAX_BYTES:
                 self._seal_full()
 
     def ack_write(self, seq: int, topic: str, partition: int, offset: int) -> None:
         """Notes where a write's changelog record went, for one that bears no stamp."""
         port = self.port(Port("", topic, partition, ops.CHANGELOG))
         with self._lock:
-            self._acks += (seq, port, offset)
+            self._acks += _ack(seq, port, offset)
 
     def apply(
         self,
@@ -318,10 +320,10 @@ class Recorder:
             named = ops.ORIGIN | ops.ADDRESSED, 0, port, record[2]
         with self._lock:
             keys = self._keys
-            if len(self._ops) >= MAX_INTS or len(keys) >= MAX_KEYS:
+            if len(self._ops) >= _MAX_BYTES or len(keys) >= MAX_KEYS:
                 self._seal_full()
             key_id = keys.setdefault(key, len(keys))
-            self._ops += (ops.APPLY | WRITES | flags, run, shard, key_id, *named)
+            self._ops += _op(ops.APPLY | WRITES | flags, run, shard, key_id) + _op(*named)
             self._latest = None
             if record is not None:
                 source = record[0], record[1], run
@@ -340,8 +342,8 @@ class Recorder:
 
     def seal(self, *, closed: bool = False, also_open: int | None = None) -> None:
         with self._lock:
-            table = np.fromiter(self._ops, np.int64, len(self._ops)).reshape(-1, 4).T
-            acks = np.fromiter(self._acks, np.int64, len(self._acks)).reshape(-1, 3).T
+            table = np.frombuffer(self._ops, np.int64).reshape(-1, 4).T
+            acks = np.frombuffer(self._acks, np.int64).reshape(-1, 3).T
             kind, a = table[0] & ops.KIND, table[2]
             has_port = (kind <= ops.INPUT) | (kind == SEND) | (table[0] & ops.ADDRESSED > 0)
             ports = np.concatenate([a[has_port], acks[1]])
@@ -370,7 +372,7 @@ class Recorder:
             self._first += len(kind)
             self.number += 1
             self._opened_ms = header.time_ms
-            self._ops, self._acks, self._events = [], [], []
+            self._ops, self._acks, self._events = bytearray(), bytearray(), []
             self._keys.clear()
             self._applied.clear()
             steps = int(np.count_nonzero(kind == BEGIN))
@@ -384,11 +386,11 @@ class Recorder:
         with self._lock:
             if self._latest is not step:
                 self._resume(step)
-            if len(self._ops) >= MAX_INTS:
+            if len(self._ops) >= _MAX_BYTES:
                 self._seal_full()
             buffer = self._ops
-            seq = self._first + (len(buffer) >> 2)
-            buffer += (code, step.id, a, b)
+            seq = self._first + len(buffer) // _OP_BYTES
+            buffer += _op(code, step.id, a, b)
             return seq
 
     def _resume(self, step: Step) -> None:

@@ -21,6 +21,9 @@ _LOGGED_BYTES = 384 * 1024
 class RocksTap(Tap):
     """RocksDB: a database for each partition, which outlives the run and gives out copies."""
 
+    # The compiled hooks read these.
+    __slots__ = ("_by_event", "_databases", "_shards", "_text_is_json")
+
     shares_objects = False
 
     def __init__(self, capture: Capture, table: Any) -> None:
@@ -34,13 +37,13 @@ class RocksTap(Tap):
         self._tail: list[write_ahead_log.Piece] = []  # of the folder that is being opened
         self._keeping: set[int] = set()  # partitions that may still have an earlier log
         hooks.before_opening(self._store, self._read_log)
-        hooks.watch_databases(self._store, self._observe)
+        self._databases = hooks.watch_databases(self._store, self._observe)
 
     def spell(self, key: Any) -> bytes:
         if self._text_is_json and type(key) is str and key.isascii() and key.isprintable():
             return encode_basestring_ascii(key).encode()
         try:
-            return self._encode(key)
+            return b"%d" % key if self._text_is_json and type(key) is int else self._encode(key)
         except Exception:
             return b""  # Faust is about to raise the same
 

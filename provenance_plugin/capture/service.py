@@ -66,7 +66,8 @@ class CaptureService(Service):
                 driver,
             )
             return
-        survey = survey_app(app)
+        with compiled.sparing_attributes():
+            survey = survey_app(app)
         pes = survey.pes
         try:
             for extension in self.extensions.values():

@@ -6,6 +6,7 @@ from types import CodeType
 from typing import Any
 
 import faust
+import faust.streams
 from faust.agents.agent import Agent
 from faust.tables.base import Collection
 from faust.tables.sets import SetWindowSet
@@ -37,6 +38,7 @@ PASSING_CODE: list[CodeType] = [
         WindowSet.delta,
     )
 ]
+CURRENT_EVENT = faust.streams._current_event  # holds a weak reference, or None
 YIELDED_CODE = Agent._slurp.__code__  # hands what an agent yields to its sinks
 WINDOW_UPDATE_CODE = Collection._apply_window_op.__code__
 SET_WINDOW_UPDATE_CODE = SetWindowSet._apply_set_operation.__code__
@@ -139,11 +141,16 @@ class _WatchedDatabases(dict[int, Any]):
             self.pop(partition)
 
 
-def watch_databases(store: Any, observe: Callable[[str, int, Any], None]) -> None:
-    """Calls `observe("opened" or "closed", partition, db)`. It must not keep the handle."""
-    already, store._dbs = store._dbs, _WatchedDatabases(observe)
+def watch_databases(store: Any, observe: Callable[[str, int, Any], None]) -> dict[int, Any]:
+    """Calls `observe("opened" or "closed", partition, db)`. It must not keep the handle.
+
+    Gives the store's own dict of those that are open.
+    """
+    already, watched = store._dbs, _WatchedDatabases(observe)
+    store._dbs = watched
     for partition, db in already.items():
-        store._dbs[partition] = db
+        watched[partition] = db
+    return watched
 
 
 def before_opening(store: Any, prepare: Callable[[int], None]) -> None:

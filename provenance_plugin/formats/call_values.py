@@ -21,6 +21,7 @@ import zlib
 from binascii import b2a_base64
 from collections.abc import Iterable, Mapping
 from hashlib import blake2b
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any, NamedTuple
 
 from provenance_plugin.errors import FormatError
@@ -99,9 +100,19 @@ def spell_request(
     return digest.hexdigest(), text
 
 
+def spell_lookup(keyed: blake2b, system: str, words: tuple[str, ...]) -> tuple[str, str]:
+    """`spell_request`, done briskly, for a few short words of which the second is read."""
+    text = f"[[{_quoted(words[1])}],[],[{','.join(map(_quoted, words))}]]"
+    digest = keyed.copy()
+    digest.update((system + text).encode())
+    return digest.hexdigest(), text
+
+
 def spell_part(part: object, room: int) -> str:
     """Raises TooLargeError, or UnsupportedError for what is not plain data."""
-    if type(part) is bytes and len(part) <= room:
+    if type(part) is str and len(part) <= room:
+        text = _quoted(part)
+    elif type(part) is bytes and len(part) <= room:
         text = f'["bytes","{b2a_base64(part, newline=False).decode()}"]'
     else:
         try:
@@ -146,7 +157,7 @@ def _with_text_keys(value: Any) -> Any:
 
 # Made once, since `JSONEncoder.encode` would make it again for each of a call's small values.
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, _for_json, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
+    None, _for_json, _quoted, None, ":", ",", False, False, True
 )
 
 

@@ -14,6 +14,9 @@ APP = "tests.capture.apps.scripted"
 CHANGES = ("add", "add_other", "add_overwritten", "store", "reset", "pop", "append", "window")
 MISTAKES = ("unhashable", "unserialisable")
 SENDS = ("send", "send_cell", "send_strict", "send_list", "send_window", "send_found")
+ON_DISK = ("disk_add", "disk_copy", "disk_pop", "disk_unserialisable", "send_disk")
+ACTIONS = CHANGES + MISTAKES + SENDS + ON_DISK
+KEYS = ("a", "b", "", 'c"', "d\\", "\x7f", "\n", "é")
 LAST = Message(["count_blocks", "", 0])
 START_MS = int(time.time()) * 1000
 
@@ -22,7 +25,7 @@ def orders(count, seed):
     rng = random.Random(seed)
     return [
         Message(
-            [rng.choice(CHANGES + MISTAKES + SENDS), rng.choice("abcde"), rng.randrange(300, 900)],
+            [rng.choice(ACTIONS), rng.choice(KEYS), rng.randrange(300, 900)],
             headers=[("trace", b"x")] * (rng.random() < 0.1),
             timestamp_ms=START_MS + rng.randrange(20_000),
         )
@@ -55,7 +58,8 @@ def written(rig):
         others = [header for header in record.headers if header[0] != stamp.HEADER]
         return record.key, record.value, others, found and found._replace(run=0)
 
-    changelogs = [f"app-{table}-changelog" for table in ("cells", "lists", "strict", "windows")]
+    tables = ("cells", "lists", "strict", "windows", "disk")
+    changelogs = [f"app-{table}-changelog" for table in tables]
     records = [
         record for name in ("out", *changelogs) for record in rig.kafka.read(rig.named(name))
     ]
@@ -86,6 +90,11 @@ def test_both_forms_journal_and_stamp_the_same(broker, tmp_path):
         assert len(acks) == len(python.kafka.read(python.named("out"))) + 1
         assert journaled(compiled) == (operations, acks)
         assert written(compiled) == written(python)
+        # RocksDB's cells go by Faust's own spelling of their keys, which the changelog has too.
+        assert list(worker.folder.rglob("disk-0.db"))
+        stored = {record.key for record in python.kafka.read(python.named("app-disk-changelog"))}
+        assert len(stored) > len(KEYS)
+        assert stored <= {key for *_, key in operations}
 
 
 def test_the_compiled_hooks_keep_nothing_for_a_record(rig):

@@ -91,7 +91,9 @@ def _wrap_sends() -> None:
 def _meet(wrapped: Any, producer: Any, args: Any, kwargs: Any) -> Any:
     """As it is made, or as it starts if it was made before this module was imported."""
     try:
-        if vars(producer).setdefault(_IS_APPS, not is_machinery("aiokafka")):
+        if not hasattr(producer, _IS_APPS):  # `vars` would slow all of its attributes
+            setattr(producer, _IS_APPS, not is_machinery("aiokafka"))
+        if getattr(producer, _IS_APPS):
             _wrap_sends()
     except Exception as error:
         adapter.report(error)

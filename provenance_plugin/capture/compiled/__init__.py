@@ -1,9 +1,13 @@
 """Compiled shortcuts for the hooks that run on every record. Without them, capture is slower.
 
-They read the slots of Step, Recorder, Capture, Tap and StreamTap, so change those together.
+They read the slots that shared.h lists, so change those classes and the C together.
 """
 
-from collections.abc import Mapping
+import gc
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -29,6 +33,29 @@ def load(shared: Mapping[str, object]) -> None:
 def hook(name: str, python: Any, original: Any, state: object = None) -> Any:
     """The compiled form of a Python hook around Faust's `original`, or else that hook itself."""
     return python if _extension is None else _extension.hook(name, python, original, state)
+
+
+def new_lock() -> AbstractContextManager[object]:
+    """It is reentrant. The compiled one costs the hooks no call."""
+    lock: AbstractContextManager[object] = _extension.Lock() if _extension else threading.RLock()
+    return lock
+
+
+@contextmanager
+def sparing_attributes() -> Iterator[None]:
+    """For code that looks at the `__dict__` of live objects, such as the app's topics and clients.
+
+    Before Python 3.13 that leaves an object with a dict whose keys are its class's, and the
+    interpreter then has no quick way to its attributes. It has one for a dict with its own keys.
+    """
+    if _extension is None or sys.version_info >= (3, 13):
+        yield
+        return
+    before = {id(each): each for each in _extension.split_dicts(gc.get_objects)}
+    yield
+    for each in _extension.split_dicts(gc.get_objects):
+        if id(each) not in before:
+            _extension.combine(each)
 
 
 def in_use() -> bool:

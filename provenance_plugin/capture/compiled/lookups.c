@@ -60,8 +60,7 @@ static Outcome journal_lookup(PyObject *capture, PyObject *adapter, PyObject *co
     OWNED values = Py_NewRef(SLOT(capture, Capture, call_values));
     if (values == Py_None) return DONE;
     OWNED words = tuple_of(args + 1, count - 1);
-    PyObject *given[] = {values, lookup->step, lookup->seq, adapter, words};
-    lookup->kept = words ? PyObject_VectorcallMethod(names.begin_lookup, given, 5, NULL) : NULL;
+    lookup->kept = words ? keep_lookup(values, lookup->step, lookup->seq, adapter, words) : NULL;
     return lookup->kept ? DONE : FAILED;
 }
 
@@ -80,7 +79,7 @@ HOOK(look_up) {
     __attribute__((cleanup(drop_lookup))) Lookup lookup = {0};
     /* No batch of values may end between the journal's row and its own. */
     int locks = SLOT(capture, Capture, call_values) != Py_None;
-    if (locks && call_lock(recorder, names.acquire) < 0) return NULL;
+    if (locks && lock(recorder) < 0) return NULL;
     Outcome outcome = journal_lookup(capture, state[0], args, given, &lookup);
     if (locks) outcome = unlock(recorder, outcome);
     if (outcome == DECLINED) return PASS_TO(python);
@@ -94,13 +93,18 @@ HOOK(look_up) {
     return begun ? PyObject_Vectorcall(state[2], making, Py_ARRAY_LENGTH(making), NULL) : NULL;
 }
 
-/* For a lookup that found a value, where values are not kept. */
+/* For a lookup that found a value. */
 HOOK(end_lookup) {
     PyObject *const *lookup = PySequence_Fast_ITEMS(args[0]);
-    if (args[1] == Py_None || lookup[3] != Py_None) return PASS_TO(python);
+    if (args[1] == Py_None) return PASS_TO(python);
     PyObject *recorder = SLOT(lookup[0], Capture, recorder);
     OWNED one = PyLong_FromLong(1);
     Outcome outcome = record_return(recorder, lookup[1], py.RETURN, one, lookup[2]);
     if (outcome == DECLINED) return PASS_TO(python);
+    OWNED values = Py_NewRef(SLOT(lookup[0], Capture, call_values));
+    if (outcome == DONE && lookup[3] != Py_None && values != Py_None)
+        outcome = lock(recorder) < 0
+                      ? FAILED
+                      : unlock(recorder, keep_reply(values, lookup[1], lookup[3], args[1]));
     return outcome == FAILED && absorb_fault(lookup[0]) < 0 ? NULL : Py_NewRef(Py_None);
 }

@@ -93,11 +93,18 @@ static PyObject *bind(PyObject *module, PyObject *given) {
     Py_RETURN_NONE;
 }
 
-static PyMethodDef functions[] = {{"bind", bind, METH_O}, {"hook", make_hook, METH_VARARGS}, {0}};
+static PyMethodDef functions[] = {
+    {"bind", bind, METH_O},
+    {"hook", make_hook, METH_VARARGS},
+    {"split_dicts", split_dicts, METH_O},
+    {"combine", combine, METH_O},
+    {0},
+};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_hooks", NULL, -1, functions};
 
 PyMODINIT_FUNC PyInit__hooks(void) {
 #define INTERN(name) if (!(names.name = PyUnicode_InternFromString(#name))) return NULL;
     NAMES(INTERN)
-    return PyType_Ready(&HookType) < 0 ? NULL : PyModule_Create(&definition);
+    OWNED module = PyType_Ready(&HookType) < 0 ? NULL : PyModule_Create(&definition);
+    return module && PyModule_AddType(module, &LockType) == 0 ? Py_NewRef(module) : NULL;
 }

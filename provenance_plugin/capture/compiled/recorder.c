@@ -1,27 +1,18 @@
 /* The common cases of capture/recorder.py. Whatever would seal a batch or resume a step is declined. */
 #include "shared.h"
 
-int call_lock(PyObject *recorder, PyObject *method) {
-    OWNED result = PyObject_CallMethodNoArgs(SLOT(recorder, Recorder, _lock), method);
-    return result ? 0 : -1;
-}
+static Py_ssize_t ints_in(PyObject *buffer) { return PyByteArray_GET_SIZE(buffer) / sizeof(int64_t); }
 
-Outcome unlock(PyObject *recorder, Outcome outcome) {
-    PyObject *error = outcome == FAILED ? take_exception() : NULL;
-    int released = call_lock(recorder, names.release);
-    if (error) raise_again(error);
-    return released < 0 ? FAILED : outcome;
-}
-
-/* Half a row is harmless: a failure ends the run, and its buffers are never sealed. */
-static Outcome append_row(PyObject *buffer, PyObject *const *row, int width) {
-    for (int i = 0; i < width; i++)
-        if (!row[i] || PyList_Append(buffer, row[i]) < 0) return FAILED;
+/* It fails if a number could not be unboxed. */
+static Outcome append_row(PyObject *buffer, const int64_t *row, size_t bytes) {
+    Py_ssize_t size = PyByteArray_GET_SIZE(buffer);
+    if (PyErr_Occurred() || PyByteArray_Resize(buffer, size + bytes) < 0) return FAILED;
+    memcpy(PyByteArray_AS_STRING(buffer) + size, row, bytes);
     return DONE;
 }
 
 static int is_full(PyObject *recorder) {
-    return PyList_GET_SIZE(SLOT(recorder, Recorder, _ops)) >= py.MAX_INTS;
+    return ints_in(SLOT(recorder, Recorder, _ops)) >= py.MAX_INTS;
 }
 
 static int needs_resuming(PyObject *recorder, PyObject *step) {
@@ -30,30 +21,35 @@ static int needs_resuming(PyObject *recorder, PyObject *step) {
 
 static long long next_seq(PyObject *recorder) {
     return PyLong_AsLongLong(SLOT(recorder, Recorder, _first)) +
-           PyList_GET_SIZE(SLOT(recorder, Recorder, _ops)) / 4;
+           ints_in(SLOT(recorder, Recorder, _ops)) / 4;
 }
 
-static Outcome append_op(PyObject *recorder, PyObject *step, long code, PyObject *a, PyObject *b) {
-    OWNED boxed = PyLong_FromLong(code);
-    PyObject *row[] = {boxed, SLOT(step, Step, id), a, b};
-    Outcome outcome = append_row(SLOT(recorder, Recorder, _ops), row, 4);
+static Outcome append_op(PyObject *recorder, PyObject *step, long code, PyObject *a, int64_t b) {
+    int64_t row[] = {code, PyLong_AsLongLong(SLOT(step, Step, id)), PyLong_AsLongLong(a), b};
+    return append_row(SLOT(recorder, Recorder, _ops), row, sizeof row);
+}
+
+static Outcome append_as_latest(PyObject *recorder, PyObject *step, long code, PyObject *a,
+                                int64_t b) {
+    Outcome outcome = append_op(recorder, step, code, a, b);
     if (SLOT(recorder, Recorder, _latest) != step)
         Py_SETREF(SLOT(recorder, Recorder, _latest), Py_NewRef(step));
     return outcome;
 }
 
 Outcome record_begin(PyObject *recorder, PyObject *step) {
-    if (call_lock(recorder, names.acquire) < 0) return FAILED;
+    if (lock(recorder) < 0) return FAILED;
     if (is_full(recorder)) return unlock(recorder, DECLINED);
-    SLOT(step, Step, id) = PyLong_FromLongLong(next_seq(recorder));
-    PyObject *port = SLOT(step, Step, port), *offset = SLOT(step, Step, offset);
-    return unlock(recorder, append_op(recorder, step, py.BEGIN, port, offset));
+    if (!(SLOT(step, Step, id) = PyLong_FromLongLong(next_seq(recorder))))
+        return unlock(recorder, FAILED);
+    int64_t offset = PyLong_AsLongLong(SLOT(step, Step, offset));
+    return unlock(recorder, append_as_latest(recorder, step, py.BEGIN, SLOT(step, Step, port), offset));
 }
 
 /* A cell's shard and key, or a call's endpoint and target. */
 Outcome record_keyed(PyObject *recorder, PyObject *step, long code, PyObject *place,
                      PyObject *key, int is_read, long long *seq) {
-    if (call_lock(recorder, names.acquire) < 0) return FAILED;
+    if (lock(recorder) < 0) return FAILED;
     PyObject *keys = SLOT(recorder, Recorder, _keys);
     if (is_full(recorder) || needs_resuming(recorder, step) || PyDict_GET_SIZE(keys) >= py.MAX_KEYS)
         return unlock(recorder, DECLINED);
@@ -65,7 +61,7 @@ Outcome record_keyed(PyObject *recorder, PyObject *step, long code, PyObject *pl
     else if (!(code & py.CALL))
         code |= PyLong_AsLong(SLOT(step, Step, sole));
     *seq = next_seq(recorder);
-    return unlock(recorder, append_op(recorder, step, code, place, number));
+    return unlock(recorder, append_as_latest(recorder, step, code, place, PyLong_AsLong(number)));
 }
 
 /* The code is READ, WRITE or UPDATE. */
@@ -78,28 +74,26 @@ Outcome record_access(PyObject *recorder, PyObject *step, long code, PyObject *s
 
 Outcome record_return(PyObject *recorder, PyObject *step, long code, PyObject *count,
                       PyObject *first) {
-    if (call_lock(recorder, names.acquire) < 0) return FAILED;
+    if (lock(recorder) < 0) return FAILED;
     if (is_full(recorder)) return unlock(recorder, DECLINED);
-    OWNED boxed = PyLong_FromLong(code);
-    PyObject *row[] = {boxed, SLOT(step, Step, id), count, first};
-    return unlock(recorder, append_row(SLOT(recorder, Recorder, _ops), row, 4));
+    return unlock(recorder, append_op(recorder, step, code, count, PyLong_AsLongLong(first)));
 }
 
 Outcome record_send(PyObject *recorder, PyObject *step, PyObject *port, long long *seq) {
     long bits = placed(recorder, step, EFFECT);
     if (bits < 0) return FAILED;
-    if (call_lock(recorder, names.acquire) < 0) return FAILED;
+    if (lock(recorder) < 0) return FAILED;
     if (is_full(recorder) || needs_resuming(recorder, step)) return unlock(recorder, DECLINED);
-    OWNED no_detail = PyLong_FromLong(0);
     *seq = next_seq(recorder);
-    return unlock(recorder, append_op(recorder, step, py.SEND | bits, port, no_detail));
+    return unlock(recorder, append_as_latest(recorder, step, py.SEND | bits, port, 0));
 }
 
 Outcome record_ack(PyObject *recorder, PyObject *seq, PyObject *port, PyObject *offset) {
-    if (call_lock(recorder, names.acquire) < 0) return FAILED;
-    PyObject *acks = SLOT(recorder, Recorder, _acks), *row[] = {seq, port, offset};
-    if (PyList_GET_SIZE(acks) + 3 >= py.MAX_INTS) return unlock(recorder, DECLINED);
-    return unlock(recorder, append_row(acks, row, 3));
+    if (lock(recorder) < 0) return FAILED;
+    PyObject *acks = SLOT(recorder, Recorder, _acks);
+    if (ints_in(acks) + 3 >= py.MAX_INTS) return unlock(recorder, DECLINED);
+    int64_t row[] = {PyLong_AsLongLong(seq), PyLong_AsLongLong(port), PyLong_AsLongLong(offset)};
+    return unlock(recorder, append_row(acks, row, sizeof row));
 }
 
 /* The layout is that of formats/stamp.py. */

@@ -6,6 +6,14 @@ static PyObject *capture_of(PyObject *topic) {
     return app ? PyObject_GetAttr(app, names.provenance_capture) : NULL;
 }
 
+/* A topic with a pattern has no list of names. */
+static PyObject *name_of(PyObject *topic) {
+    OWNED all = Py_IS_TYPE(topic, (PyTypeObject *)py.Topic) ? PyObject_GetAttr(topic, names.topics) : NULL;
+    if (all && (PyTuple_CheckExact(all) || PyList_CheckExact(all)) && Py_SIZE(all) == 1)
+        return Py_NewRef(PySequence_Fast_GET_ITEM(all, 0));
+    return PyErr_Occurred() ? NULL : PyObject_CallMethodNoArgs(topic, names.get_topic_name);
+}
+
 /* A live step's send of a whole record, to a topic that has been sent to before. */
 static Outcome journal_send(PyObject *capture, PyObject *topic, PyObject *future, PyObject **stamp) {
     PyObject *recorder = SLOT(capture, Capture, recorder);
@@ -13,7 +21,7 @@ static Outcome journal_send(PyObject *capture, PyObject *topic, PyObject *future
     OWNED element = NULL;
     if (PyContextVar_Get(py.ELEMENT_CURSOR, NULL, &element) < 0) return FAILED;
     if (PyLong_AsLong(element) >= 0) return DECLINED;
-    OWNED name = PyObject_CallMethodNoArgs(topic, names.get_topic_name);
+    OWNED name = name_of(topic);
     if (!name) {
         if (!PyErr_ExceptionMatches(PyExc_Exception)) return FAILED;
         PyErr_Clear();
@@ -46,20 +54,17 @@ static PyObject *stamp_for(PyObject *capture, PyObject *topic, PyObject *future)
     return PyObject_CallFunctionObjArgs(py.journal_send, capture, topic, future, NULL);
 }
 
-static PyObject *with_stamp(PyObject *headers, PyObject *stamp) {
-    if (!PyDict_CheckExact(headers) || PyDict_GET_SIZE(headers))
-        return PyObject_CallFunctionObjArgs(py.with_stamp, headers, stamp, NULL);
-    OWNED alone = PyDict_New();
-    return alone && PyDict_SetItem(alone, py.HEADER, stamp) == 0 ? Py_NewRef(alone) : NULL;
-}
-
 static Outcome add_stamp(PyObject *capture, PyObject *topic, PyObject *future) {
     OWNED stamp = stamp_for(capture, topic, future);
     if (!stamp) return FAILED;
     if (stamp == Py_None) return DONE;
     OWNED message = PyObject_GetAttr(future, names.message);
     PyObject *given = message ? PyTuple_GetItem(message, py.HEADERS_AT) : NULL;
-    OWNED headers = given ? with_stamp(given, stamp) : NULL;
+    /* Where the app gave no headers, Faust has made an empty dict that nothing else has seen. */
+    if (given && PyDict_CheckExact(given) && !PyDict_GET_SIZE(given) && Py_REFCNT(given) == 1 &&
+        Py_REFCNT(message) == 2)
+        return PyDict_SetItem(given, py.HEADER, stamp) < 0 ? FAILED : DONE;
+    OWNED headers = given ? PyObject_CallFunctionObjArgs(py.with_stamp, given, stamp, NULL) : NULL;
     if (!headers) return FAILED;
     Py_ssize_t size = PyTuple_GET_SIZE(message);
     OWNED copy = PyType_GenericAlloc((PyTypeObject *)py.PendingMessage, size);

@@ -10,10 +10,11 @@
 /* What bind() takes from Python. Slots are reached by offset, which saves a lookup each. */
 #define OBJECTS(X) \
     X(Step) X(Tap) X(PendingMessage) X(ENDED) X(RUNNING) X(HEADER) X(ELEMENT_CURSOR) X(SITES) \
-    X(journal_send) X(with_stamp)
+    X(journal_send) X(with_stamp) X(Topic) X(RocksTap) X(ValueLog) X(CURRENT_EVENT)
 #define NUMBERS(X) \
     X(BEGIN) X(SEND) X(READ) X(WRITE) X(UPDATE) X(SOLE) X(MAX_INTS) X(MAX_KEYS) X(HEADERS_AT) \
-    X(CALL) X(CALL_READ) X(RETURN) X(SITE_PLAIN) X(SITE_UPDATE) X(SITE_UNCHANGED) X(SITE_PASSING)
+    X(CALL) X(CALL_READ) X(RETURN) X(SITE_PLAIN) X(SITE_UPDATE) X(SITE_UNCHANGED) X(SITE_PASSING) \
+    X(BATCH_BYTES) X(LOOKUP_BYTES) X(SHORT)
 #define SLOTS(X) \
     X(Step, id) X(Step, port) X(Step, offset) X(Step, sole) X(Step, held) X(Step, owner) \
     X(Step, token) \
@@ -23,6 +24,8 @@
     X(Capture, recorder) X(Capture, current) X(Capture, watchers) \
     X(Capture, call_values) X(Capture, endpoints) \
     X(Tap, capture) X(Tap, stamps) X(Tap, updating) X(Tap, _shard) X(Tap, _changelog) \
+    X(RocksTap, _by_event) X(RocksTap, _databases) X(RocksTap, _shards) X(RocksTap, _text_is_json) \
+    X(ValueLog, _calls) X(ValueLog, _ports) X(ValueLog, _rows) X(ValueLog, _size) \
     X(StreamTap, step) X(StreamTap, _app) X(StreamTap, _capture) X(StreamTap, _ports) \
     X(StreamTap, _variables) X(StreamTap, _watcher)
 #define NAMES(X) \
@@ -30,7 +33,8 @@
     X(get_topic_name) X(got) X(headers) X(message) X(offset) X(on_key_get) X(on_key_set) \
     X(partition) X(popleft) X(provenance_capture) X(provenance_changelog_of) X(provenance_send) \
     X(provenance_tap) X(release) X(result) X(set_failed) X(topic) \
-    X(place) X(missed) X(begin_lookup) X(connection_pool) X(provenance_place)
+    X(place) X(missed) X(begin_lookup) X(connection_pool) X(provenance_place) \
+    X(end_lookup) X(popitem) X(spell) X(topics)
 
 #define AS_OBJECT(name) PyObject *name;
 #define AS_NUMBER(name) long name;
@@ -70,7 +74,8 @@ HOOK(place);
 /* DECLINED has changed nothing, so Python can do it all. FAILED has an exception set. */
 typedef enum { FAILED = -1, DECLINED, DONE } Outcome;
 
-int call_lock(PyObject *recorder, PyObject *method);
+extern PyTypeObject LockType;
+int lock(PyObject *recorder);
 Outcome unlock(PyObject *recorder, Outcome outcome);
 Outcome record_begin(PyObject *recorder, PyObject *step);
 Outcome record_access(PyObject *recorder, PyObject *step, long code, PyObject *shard,
@@ -86,6 +91,14 @@ PyObject *make_stamp(PyObject *recorder, PyObject *port, long long seq, PyObject
 /* The bits of an operation's code that its place gives, or -1 on failure. */
 enum Part { READ, EFFECT, MISSED };
 long placed(PyObject *recorder, PyObject *step, enum Part part);
+
+/* The caller holds the lock. The first gives the call's number. */
+PyObject *keep_lookup(PyObject *log, PyObject *step, PyObject *seq, PyObject *adapter,
+                      PyObject *words);
+Outcome keep_reply(PyObject *log, PyObject *step, PyObject *number, PyObject *reply);
+
+PyObject *split_dicts(PyObject *module, PyObject *get_objects);
+PyObject *combine(PyObject *module, PyObject *dict);
 
 Outcome live_step(PyObject *capture, PyObject **step);
 int in_step_of_another(PyObject *capture);

@@ -1,4 +1,4 @@
-/* The get and set hooks of capture/tables.py, for scalars in the memory store. */
+/* The get and set hooks of capture/tables.py, for scalars in memory or in RocksDB. */
 #include "shared.h"
 
 static int is_scalar(PyObject *value) {
@@ -25,6 +25,61 @@ static PyObject *known_site(void) {
 
 static int is_ordinary(long site) { return site == py.SITE_PLAIN || site == py.SITE_UNCHANGED; }
 
+static int is_on_rocksdb(PyObject *tap) { return Py_IS_TYPE(tap, (PyTypeObject *)py.RocksTap); }
+
+static int is_compiled_for(PyObject *tap) {
+    return Py_IS_TYPE(tap, (PyTypeObject *)py.Tap) ||
+           (is_on_rocksdb(tap) && SLOT(tap, RocksTap, _by_event) == Py_True);
+}
+
+/* Text that JSON only puts in quotes, or NULL with no exception. */
+static PyObject *in_quotes(PyObject *text) {
+    if (!PyUnicode_CheckExact(text) || !PyUnicode_IS_COMPACT_ASCII(text)) return NULL;
+    Py_ssize_t length = PyUnicode_GET_LENGTH(text);
+    const char *letters = PyUnicode_DATA(text);
+    for (Py_ssize_t i = 0; i < length; i++)
+        if (letters[i] < ' ' || letters[i] > '~' || letters[i] == '"' || letters[i] == '\\')
+            return NULL;
+    PyObject *quoted = PyBytes_FromStringAndSize(NULL, length + 2);
+    if (!quoted) return PyErr_Clear(), NULL;
+    char *bytes = PyBytes_AS_STRING(quoted);
+    bytes[0] = bytes[length + 1] = '"';
+    memcpy(bytes + 1, letters, length);
+    return quoted;
+}
+
+static PyObject *spell(PyObject *tap, PyObject *key) {
+    if (!is_on_rocksdb(tap)) return Py_NewRef(key);
+    PyObject *quoted = SLOT(tap, RocksTap, _text_is_json) == Py_True ? in_quotes(key) : NULL;
+    return quoted ? quoted : PyObject_CallMethodOneArg(tap, names.spell, key);
+}
+
+/* On RocksDB it is that of the current event's partition, if that is open and has been used. */
+static Outcome find_shard(PyObject *tap, PyObject **shard) {
+    if (!is_on_rocksdb(tap)) return *shard = Py_NewRef(SLOT(tap, Tap, _shard)), DONE;
+    OWNED weak = NULL;
+    if (PyContextVar_Get(py.CURRENT_EVENT, Py_None, &weak) < 0) return FAILED;
+    OWNED event = weak == Py_None ? Py_NewRef(Py_None) : PyObject_CallNoArgs(weak);
+    if (event == Py_None) return DECLINED;
+    OWNED message = event ? PyObject_GetAttr(event, names.message) : NULL;
+    OWNED partition = message ? PyObject_GetAttr(message, names.partition) : NULL;
+    if (!partition) return FAILED;
+    if (!PyDict_GetItem(SLOT(tap, RocksTap, _databases), partition)) return DECLINED;
+    *shard = Py_XNewRef(PyDict_GetItem(SLOT(tap, RocksTap, _shards), partition));
+    return *shard ? DONE : DECLINED;
+}
+
+/* An access by the live step, to a key that has been spelled. */
+static Outcome journal_access(PyObject *tap, long code, PyObject *spelled, long long *seq) {
+    PyObject *capture = SLOT(tap, Tap, capture);
+    OWNED step = NULL;
+    OWNED shard = NULL;
+    Outcome outcome = live_step(capture, &step);
+    if (outcome == DONE) outcome = find_shard(tap, &shard);
+    if (outcome != DONE) return outcome;
+    return record_access(SLOT(capture, Capture, recorder), step, code, shard, spelled, seq);
+}
+
 static Outcome journal_miss(PyObject *tap, PyObject *key, PyObject *site) {
     PyObject *capture = SLOT(tap, Tap, capture);
     OWNED step = NULL;
@@ -38,16 +93,14 @@ static Outcome journal_miss(PyObject *tap, PyObject *key, PyObject *site) {
 static Outcome journal_get(PyObject *tap, PyObject *key, PyObject *value, PyObject *site) {
     if (PyLong_AsLong(site) == py.SITE_UPDATE) {
         PyObject *found = value ? Py_True : Py_False;
-        return PyDict_SetItem(SLOT(tap, Tap, updating), key, found) < 0 ? FAILED : DONE;
+        OWNED spelled = spell(tap, key);
+        return !spelled || PyDict_SetItem(SLOT(tap, Tap, updating), spelled, found) ? FAILED : DONE;
     }
     if (!value) return journal_miss(tap, key, site);
     if (is_scalar(value) && is_ordinary(PyLong_AsLong(site))) {
-        PyObject *capture = SLOT(tap, Tap, capture), *recorder = SLOT(capture, Capture, recorder);
-        OWNED step = NULL;
+        OWNED spelled = spell(tap, key);
         long long seq;
-        Outcome outcome = live_step(capture, &step);
-        if (outcome == DONE)
-            outcome = record_access(recorder, step, py.READ, SLOT(tap, Tap, _shard), key, &seq);
+        Outcome outcome = spelled ? journal_access(tap, py.READ, spelled, &seq) : FAILED;
         if (outcome != DECLINED) return outcome;
     }
     OWNED result = PyObject_CallMethodObjArgs(tap, names.got, key, value, site, NULL);
@@ -59,7 +112,7 @@ HOOK(table_get) {
     PyObject *table = args[0], *key = args[1];
     OWNED tap = PyObject_GetAttr(table, names.provenance_tap);
     if (!tap) return NULL;
-    OWNED site = Py_IS_TYPE(tap, (PyTypeObject *)py.Tap) ? known_site() : NULL;
+    OWNED site = is_compiled_for(tap) ? known_site() : NULL;
     if (!site) return PASS_TO(python);
 
     OWNED sensed = PyObject_CallMethodOneArg(table, names.on_key_get, key);
@@ -74,27 +127,26 @@ HOOK(table_get) {
 
 /* The second half of a `+=`, or a plain store while no `+=` is under way. */
 static Outcome journal_set(PyObject *tap, PyObject *key, long site) {
-    PyObject *capture = SLOT(tap, Tap, capture), *recorder = SLOT(capture, Capture, recorder);
+    PyObject *recorder = SLOT(SLOT(tap, Tap, capture), Capture, recorder);
     PyObject *updating = SLOT(tap, Tap, updating);
-    if (PyObject_Hash(key) == -1) {
+    OWNED spelled = spell(tap, key);
+    if (!spelled) return FAILED;
+    if (PyObject_Hash(spelled) == -1) {
         PyErr_Clear(); /* the app's mistake, which Faust is about to raise */
         return DECLINED;
     }
     long code = py.WRITE;
     if (site == py.SITE_UPDATE) {
-        PyObject *had_value = PyDict_GetItem(updating, key);
+        PyObject *had_value = PyDict_GetItem(updating, spelled);
         if (!had_value) return DECLINED;
         if (had_value == Py_True) code = py.UPDATE;
     } else if (!is_ordinary(site) || PyDict_GET_SIZE(updating)) {
         return DECLINED;
     }
-    OWNED step = NULL;
     long long seq = 0;
-    Outcome outcome = live_step(capture, &step);
-    if (outcome == DONE)
-        outcome = record_access(recorder, step, code, SLOT(tap, Tap, _shard), key, &seq);
+    Outcome outcome = journal_access(tap, code, spelled, &seq);
     if (outcome != DONE) return outcome;
-    if (site == py.SITE_UPDATE && PyDict_DelItem(updating, key) < 0) return FAILED;
+    if (site == py.SITE_UPDATE && PyDict_DelItem(updating, spelled) < 0) return FAILED;
     OWNED stamp = make_stamp(recorder, SLOT(tap, Tap, _changelog), seq, NULL);
     if (!stamp) return FAILED;
     OWNED queued = PyObject_CallMethodOneArg(SLOT(tap, Tap, stamps), names.append, stamp);
@@ -113,7 +165,7 @@ HOOK(table_set) {
     PyObject *table = args[0], *key = args[1], *value = args[2];
     OWNED tap = PyObject_GetAttr(table, names.provenance_tap);
     if (!tap) return NULL;
-    OWNED site = Py_IS_TYPE(tap, (PyTypeObject *)py.Tap) ? known_site() : NULL;
+    OWNED site = is_compiled_for(tap) ? known_site() : NULL;
     Outcome outcome = site ? journal_set(tap, key, PyLong_AsLong(site)) : DECLINED;
     if (outcome == DECLINED) return PASS_TO(python);
     if (outcome == FAILED && absorb_fault(SLOT(tap, Tap, capture)) < 0) return NULL;

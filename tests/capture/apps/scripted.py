@@ -6,12 +6,16 @@ from contextlib import suppress
 
 from tests.support.app import make_app, named
 
+NO_HEADERS = {}
+
 app = make_app()
 out, blocks = app.topic(named("out")), app.topic(named("blocks"))
 cells = app.Table("cells", default=int)
 lists = app.Table("lists", default=list)
 strict = app.Table("strict")
 windows = app.Table("windows", default=int).hopping(10, 5).relative_to_stream()
+# Faust takes "rocksdb://" on a table for no choice at all, so this one names its folder.
+disk = app.Table("disk", default=int, store="rocksdb:disk")
 
 
 def overwrite(key):
@@ -37,6 +41,15 @@ def change(action, key, number):
             lists[key] = [*lists[key][-2:], number]
         case "window":
             windows[key] += number
+        case "disk_add":
+            disk[key] += number
+        case "disk_copy":
+            disk[number % 3] = disk[key]
+            disk[key, 0] += disk[number % 3]
+        case "disk_pop":
+            disk.pop(key, None)
+        case "disk_unserialisable":
+            disk[2j] = number
         case "unhashable":
             cells[[key]] = number
         case "unserialisable":
@@ -62,6 +75,9 @@ async def send(action, key, number):
             await out.send(value=lists[key])
         case "send_window":
             await out.send(value=windows[key].value())
+        case "send_disk":
+            await out.send(value=disk[key], headers=NO_HEADERS)
+            assert not NO_HEADERS
         case "send_found":
             await out.send(value=key in cells)
         case "count_blocks":
