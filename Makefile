@@ -8,7 +8,7 @@ INSTALLED_FROM = pyproject.toml constraints.txt $(wildcard provenance_plugin/cap
 # The tests start hundreds of Python processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-versions lint
+.PHONY: demo test test-versions lint wheels
 
 # make demo ARGS="river --keep"
 demo: $(VENV)/installed
@@ -27,6 +27,27 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A release's wheels for Linux, each with its compiled hooks. make wheels PYTHONS="python3.12 ..."
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14
+BUILD ?= build
+DIST ?= dist
+TOOLS = $(abspath $(BUILD))/tools/bin
+wheels: export FAUST_PROVENANCE_REQUIRE_COMPILED = 1
+# Python's own link command would leave its folder in the wheel, as a place to look for libraries.
+wheels: export LDSHARED = $(CC) -shared
+wheels: $(BUILD)/tools/installed
+	rm -rf $(BUILD)/wheels
+	for python in $(PYTHONS); do \
+		path=$$(command -v $$python) || { echo "There is no $$python. Install it, or name the Pythons: make wheels PYTHONS=..." >&2; exit 1; }; \
+		$(TOOLS)/pip --python $$path wheel --quiet --disable-pip-version-check --no-deps --wheel-dir $(BUILD)/wheels . || exit; \
+	done
+	PATH="$(TOOLS):$$PATH" auditwheel repair --strip --only-plat --plat manylinux_2_17_$$(uname -m) --wheel-dir $(DIST) $(BUILD)/wheels/*.whl
+
+$(BUILD)/tools/installed: Makefile
+	@$(PYTHON) -m venv $(BUILD)/tools
+	@$(TOOLS)/pip install --quiet --disable-pip-version-check --no-compile auditwheel==6.8.2 patchelf==0.19.3.0
+	@touch $@
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Python 3.11 to 3.14 is needed. Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1; }

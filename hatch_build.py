@@ -1,5 +1,10 @@
-"""Compiles capture's hot path into the wheel where that works, and leaves it out elsewhere."""
+"""Compiles capture's hot path into the wheel where that works, and leaves it out elsewhere.
 
+With FAUST_PROVENANCE_REQUIRE_COMPILED=1, as for a release or an image, the build fails instead.
+"""
+
+import ctypes
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -7,17 +12,26 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
+from setuptools.errors import BaseError, CCompilerError
 
 FOLDER = Path("provenance_plugin/capture/compiled")
+REQUIRE = "FAUST_PROVENANCE_REQUIRE_COMPILED"
 
 
 class CompileHooks(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
-        built = self._compile(self._scratch.name)
-        if not built.exists():
-            self.app.display_warning("The hooks were not compiled, so capture will be slower.")
-        elif version == "editable":
+        try:
+            built = self._compile(self._scratch.name)
+            ctypes.CDLL(str(built))  # a C compiler lets a function through that this Python lacks
+        except (BaseError, CCompilerError, OSError) as error:
+            problem = f"Capture's hooks could not be compiled: {str(error).rstrip('.')}."
+            if os.environ.get(REQUIRE, "") not in ("", "0"):
+                remedy = f"Install GCC or Clang and Python's headers, or unset {REQUIRE}."
+                raise SystemExit(f"{problem} {remedy}") from None
+            self.app.display_warning(f"{problem} Capture will be slower without them.")
+            return
+        if version == "editable":
             in_place = Path(self.root, FOLDER, built.name)
             in_place.unlink(missing_ok=True)  # a running worker may have the old one mapped
             shutil.copy(built, in_place)
@@ -30,7 +44,6 @@ class CompileHooks(BuildHookInterface):
             ".".join([*FOLDER.parts, "_hooks"]),
             sorted(map(str, Path(self.root, FOLDER).glob("*.c"))),
             extra_compile_args=["-fvisibility=hidden"],
-            optional=True,
         )
         command = Distribution({"ext_modules": [extension]}).get_command_obj("build_ext")
         command.build_lib = command.build_temp = scratch

@@ -1,6 +1,7 @@
 """A wheel, installed away from the checkout, runs the demo and leaves an app's Faust alone."""
 
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import zipfile
 import pytest
 
 from provenance_plugin.faust_private import versions
+from tests.deploy.tools import dockerfile
 from tests.support import environments
 from tests.support.data import CHECKOUT
 from tests.support.processes import Family
@@ -22,6 +24,22 @@ def run(*command, **options):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def failure(*command, **options):
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, **options
+    )
+    assert done.returncode != 0
+    return done.stdout + done.stderr
+
+
+def runs_compiled(wheel, folder):
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder)
+    ask = "from provenance_plugin.capture import compiled, install; install.install()"
+    ask += "; print(compiled.in_use())"
+    return {"True\n": True, "False\n": False}[run(sys.executable, "-c", ask, cwd=folder).stdout]
 
 
 @pytest.fixture(scope="module")
@@ -79,12 +97,31 @@ def test_the_hooks_are_compiled_only_where_there_is_a_compiler(wheel, tmp_path):
     build = (sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, CHECKOUT)
     run(*build, env={**os.environ, "CC": "no-such-compiler"})
     [pure] = tmp_path.glob("*-py3-none-any.whl")
-    ask = "from provenance_plugin.capture import compiled, install; install.install()"
-    ask += "; print(compiled.in_use())"
-    for built, expected in ((wheel, "True\n"), (pure, "False\n")):
-        with zipfile.ZipFile(built) as archive:
-            archive.extractall(tmp_path / built.stem)
-        assert run(sys.executable, "-c", ask, cwd=tmp_path / built.stem).stdout == expected
+    assert runs_compiled(wheel, tmp_path / "compiled")
+    assert not runs_compiled(pure, tmp_path / "pure")
+
+
+def test_a_release_has_portable_wheels_with_the_hooks_or_none(tmp_path):
+    dist = tmp_path / "dist"
+    make = ["make", "-C", CHECKOUT, "wheels", f"BUILD={tmp_path}", f"DIST={dist}"]
+    make += [f"PYTHON={sys.executable}", f"PYTHONS={sys.executable}"]
+    assert "could not be compiled" in failure(*make, "CC=no-such-compiler")
+    assert not dist.exists()
+
+    run(*make)
+    [wheel] = dist.iterdir()
+    assert f"manylinux_2_17_{platform.machine()}" in wheel.name
+    assert runs_compiled(wheel, tmp_path / "unpacked")
+    [hooks] = (tmp_path / "unpacked").rglob("*.so")
+    assert sys.base_prefix.encode() + b"/lib" not in hooks.read_bytes()
+
+
+def test_the_images_build_fails_if_the_hooks_do_not_load(tmp_path):
+    arguments = dict(word.split("=") for [word] in dockerfile("ARG"))
+    env = {**os.environ, **arguments, "CFLAGS": "-O0 -DPyList_Append=NotInThisPython"}
+    build = (sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, CHECKOUT)
+    assert re.search("could not be compiled: .*NotInThisPython", failure(*build, env=env))
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_installed_demo_finds_the_faulty_reading_and_leaves_nothing(wheel, install, tmp_path):

@@ -84,7 +84,7 @@ def run_redis(broker, folder, args):
         machine.pin(store.child.pid, machine.OTHER_CORE)
         profile = json.dumps({"country": "FI", "tier": "gold", "limit": 2500, "since": 2019})
         client.mset({f"profile:key-{n}": profile for n in range(KEYS)})
-        for load in LOADS:
+        for load in args.loads:
             place = broker, folder, store, load
             cells, runs = [], []
             for mode in MODES:  # in pairs, as benchmarks.cost has them
@@ -104,7 +104,7 @@ def run_no_calls(broker, folder, args):
     table("Load with no calls", "Calls off, µs", "Speed with calls on", "Range")
     variants = ("calls-off", "capture")
     runs = [
-        overhead.compare(broker, folder, "map", variants, args.scale, seed, check=False)
+        overhead.compare(broker, folder, "map", variants, args.scale, seed, checks=0)
         for seed in range(args.repeats)
     ]
     off, on = ([run[variant]["cpu_us"] for run in runs] for variant in variants)
@@ -117,6 +117,7 @@ PARTS = {"redis": run_redis, "no-calls": run_no_calls}
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calls", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     parser.add_argument("--scale", type=float, default=1.0, help="of the number of records")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-baselines", action="store_true")

@@ -13,7 +13,7 @@ SIZE = int(OPTION) if LOAD == "window" else 0
 app = make_app(
     WORKER,
     store="rocksdb://" if OPTION == "rocksdb" else "memory://",
-    broker_commit_interval=2.8,
+    broker_commit_interval=3600 if os.environ.get("BENCH_NO_COMMITS") else 2.8,
     broker_heartbeat_interval=3,
     broker_session_timeout=60,
 )

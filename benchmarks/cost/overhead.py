@@ -1,6 +1,8 @@
 """Runs workers side by side on one core, and compares their CPU time for each record."""
 
+import math
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ from provenance_plugin import Client
 from tests.capture.masks import addresses
 from tests.support.rig import Rig
 
+ALL = sys.maxsize
 _WARM_UP = 0.1  # the share of the outputs that come before the clock starts
 
 
@@ -48,16 +51,16 @@ def start_worker(rig, load, variant, otlp=""):
     return rig.worker("benchmarks.cost.apps", capture=False, env=env, wait=False)
 
 
-def compare(broker, folder, load, variants, scale=1.0, seed=1, check=True):
+def compare(broker, folder, load, variants, scale=1.0, seed=1, checks=ALL):
     """For each variant: µs of CPU for each record, records a second, and memory in MB."""
     values, causes = generate(load, scale, seed)
     with Rig(broker, folder) as rig, collector() as otlp:
         rig.topics("in")
         workers = {variant: start_worker(rig, load, variant, otlp) for variant in variants}
         results = race(rig, workers, values, causes)
-        if check and "capture" in workers:
+        if checks and "capture" in workers:
             workers["capture"].stop()
-            results["capture"] |= _check(rig, causes, len(values))
+            results["capture"] |= _check(rig, causes, len(values), checks)
         return results
 
 
@@ -103,7 +106,7 @@ def _finish(rig, workers, outputs):
     return done
 
 
-def _check(rig, causes, records):
+def _check(rig, causes, records, checks):
     """Holds the answers against the planted causes, and measures the journal."""
     agent, source, out = rig.serve(), rig.named("in"), rig.named("capture-out")
     machine.pin(agent.child.pid, *machine.CORES)
@@ -116,6 +119,7 @@ def _check(rig, causes, records):
         assert found == {(source, position) for position in causes[offset]}, offset
 
     with Client(rig.broker, prefix=rig.name) as client, ThreadPoolExecutor(16) as threads:
-        checked = list(threads.map(check, range(len(causes))))
+        offsets = range(len(causes) - 1, -1, -math.ceil(len(causes) / checks))
+        checked = list(threads.map(check, offsets))
     journal = sum(len(record.value) for record in rig.kafka.read(rig.named("journal")))
     return {"checked": len(checked), "journal_bytes": journal / records}

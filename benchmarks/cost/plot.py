@@ -18,7 +18,7 @@ def draw(speeds, path):
     figure, axes = pyplot.subplots(figsize=(9, 3.6), layout="constrained")
     places = np.arange(len(speeds))
     for number, (variant, colour) in enumerate(_COLOURS.items()):
-        heights = [speed[variant] for speed in speeds.values()]
+        heights = [speed.get(variant, np.nan) for speed in speeds.values()]
         bars = axes.bar(
             places + (number - 1) * 0.28, heights, 0.26, color=colour, label=_LABELS[variant]
         )

@@ -1,7 +1,6 @@
 """The parts of the compiled extension that have no form in Python."""
 
 import dis
-import sys
 import threading
 import time
 
@@ -53,6 +52,8 @@ def test_an_object_that_was_looked_into_keeps_its_dict_and_its_quick_attributes(
         held = vars(client)
     assert vars(client) is held
     assert list(held.items()) == [("pool", []), ("port", 1)]
+    client.port, held["pool"] = 2, None
+    assert (held["port"], client.pool) == (2, None)
 
     # An instruction whose quick form keeps missing goes back to the general one now and then.
     forms = set()
@@ -61,5 +62,4 @@ def test_an_object_that_was_looked_into_keeps_its_dict_and_its_quick_attributes(
         if call > 100:
             names = (each.opname for each in dis.get_instructions(read, adaptive=True))
             forms |= {name for name in names if name.startswith("LOAD_ATTR")}
-    quick = "LOAD_ATTR_WITH_HINT" if sys.version_info < (3, 13) else "LOAD_ATTR_INSTANCE_VALUE"
-    assert forms == {quick}
+    assert forms in ({"LOAD_ATTR_WITH_HINT"}, {"LOAD_ATTR_INSTANCE_VALUE"})

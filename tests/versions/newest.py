@@ -20,6 +20,7 @@ SHORT = (
     "tests/analysis/test_cases.py::test_case",
     "tests/capture/test_sites.py",
     "tests/capture/test_compiled.py::test_both_forms_journal_and_stamp_the_same",
+    "tests/capture/test_compiled_parts.py",
     "tests/formats/test_samples.py",
     "tests/index",
     "tests/trace/test_fields.py",

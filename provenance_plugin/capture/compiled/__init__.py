@@ -45,10 +45,10 @@ def new_lock() -> AbstractContextManager[object]:
 def sparing_attributes() -> Iterator[None]:
     """For code that looks at the `__dict__` of live objects, such as the app's topics and clients.
 
-    Before Python 3.13 that leaves an object with a dict whose keys are its class's, and the
-    interpreter then has no quick way to its attributes. It has one for a dict with its own keys.
+    That leaves an object with a dict whose keys are its class's, and only Python 3.13 then has a
+    quick way to its attributes. The others have one for a dict with its own keys.
     """
-    if _extension is None or sys.version_info >= (3, 13):
+    if _extension is None or sys.version_info[:2] == (3, 13):
         yield
         return
     before = {id(each): each for each in _extension.split_dicts(gc.get_objects)}
