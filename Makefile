@@ -33,7 +33,7 @@ PYTHONS ?= python3.11 python3.12 python3.13 python3.14
 BUILD ?= build
 DIST ?= dist
 TOOLS = $(abspath $(BUILD))/tools/bin
-wheels: export FAUST_PROVENANCE_REQUIRE_COMPILED = 1
+wheels: export REQUIRE_COMPILED_HOOKS = 1
 # Python's own link command would leave its folder in the wheel, as a place to look for libraries.
 wheels: export LDSHARED = $(CC) -shared
 wheels: $(BUILD)/tools/installed

@@ -1,6 +1,6 @@
 """Compiles capture's hot path into the wheel where that works, and leaves it out elsewhere.
 
-With FAUST_PROVENANCE_REQUIRE_COMPILED=1, as for a release or an image, the build fails instead.
+With REQUIRE_COMPILED_HOOKS=1, as for a release or an image, the build fails instead.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from setuptools import Distribution, Extension
 from setuptools.errors import BaseError, CCompilerError
 
 FOLDER = Path("provenance_plugin/capture/compiled")
-REQUIRE = "FAUST_PROVENANCE_REQUIRE_COMPILED"
+REQUIRE = "REQUIRE_COMPILED_HOOKS"
 
 
 class CompileHooks(BuildHookInterface):

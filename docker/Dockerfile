@@ -1,7 +1,7 @@
 # From the checkout's root: docker build --file docker/Dockerfile --tag faust-provenance:0.1.0 .
 # The full image compiles capture's hooks, or fails. The final one needs no compiler to run them.
 FROM python:3.12 AS build
-ARG FAUST_PROVENANCE_REQUIRE_COMPILED=1
+ARG REQUIRE_COMPILED_HOOKS=1
 WORKDIR /source
 COPY README.md constraints.txt hatch_build.py pyproject.toml ./
 COPY agents agents
