@@ -69,8 +69,10 @@ def race(rig, workers, values, causes):
     source = rig.named("in")
     warm_outputs = max(1, int(len(causes) * _WARM_UP))
     warm_records = max(causes[warm_outputs - 1]) + 1
-    for worker in workers.values():
+    for name, worker in workers.items():
         machine.pin(worker.wait_ready().child.pid, machine.WORKER_CORE)
+        if name != "uncompiled" and "in pure Python" in worker.output():
+            raise SystemExit("Capture's hooks are not compiled from this source. Install it again.")
     rig.kafka.produce(source, values[:warm_records])
     _finish(rig, workers, warm_outputs)
 

@@ -61,7 +61,7 @@ def _shared_with_compiled_hooks() -> dict[str, object]:
         "HEADER": stamp.HEADER,
         "HEADERS_AT": sends.HEADERS_AT,
         "ELEMENT_CURSOR": elements.ELEMENT_CURSOR,
-        "MAX_INTS": recorder.MAX_INTS,
+        "MAX_BYTES": recorder.MAX_BYTES,
         "MAX_KEYS": recorder.MAX_KEYS,
         "journal_send": sends.journal_send,
         "with_stamp": sends.with_stamp,

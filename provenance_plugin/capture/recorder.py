@@ -27,7 +27,7 @@ MAX_INTS = 4 * 16384
 MAX_KEYS = 4096
 _MAX_HELD = 256
 _op, _ack = struct.Struct("4q").pack, struct.Struct("3q").pack
-_OP_BYTES, _MAX_BYTES = 4 * 8, MAX_INTS * 8
+_OP_BYTES, MAX_BYTES = 4 * 8, MAX_INTS * 8
 
 
 class Step:
@@ -170,7 +170,7 @@ class Recorder:
         step.sole = SOLE
         step.held = None
         with self._lock:
-            if len(self._ops) >= _MAX_BYTES:
+            if len(self._ops) >= MAX_BYTES:
                 self._seal_full()
             buffer = self._ops
             step.id = seq = self._first + len(buffer) // _OP_BYTES
@@ -191,7 +191,7 @@ class Recorder:
             if self._latest is not step:
                 self._resume(step)
             keys = self._keys
-            if len(self._ops) >= _MAX_BYTES or len(keys) >= MAX_KEYS:
+            if len(self._ops) >= MAX_BYTES or len(keys) >= MAX_KEYS:
                 self._seal_full()
             buffer = self._ops
             seq = self._first + len(buffer) // _OP_BYTES
@@ -219,7 +219,7 @@ class Recorder:
             if left := len(reads):
                 step.sole = 0
             for target in (*reads, *writes) if writes else reads:
-                if len(self._ops) >= _MAX_BYTES or len(keys) >= MAX_KEYS:
+                if len(self._ops) >= MAX_BYTES or len(keys) >= MAX_KEYS:
                     self._seal_full()
                 if isinstance(target, str):
                     target = target.encode("utf-8", "backslashreplace")
@@ -232,7 +232,7 @@ class Recorder:
     def call_ended(self, step: Step, first: int, count: int, flags: int) -> None:
         """It takes nothing in, so it does not resume the step, which may be over."""
         with self._lock:
-            if len(self._ops) >= _MAX_BYTES:
+            if len(self._ops) >= MAX_BYTES:
                 self._seal_full()
             self._ops += _op(ops.RETURN | flags, step.id, count, first)
 
@@ -291,7 +291,7 @@ class Recorder:
             port = self._outlets[topic, partition] = self.outlet(topic, partition)
         with self._lock:
             self._acks += _ack(seq, port, offset)
-            if len(self._acks) >= _MAX_BYTES:
+            if len(self._acks) >= MAX_BYTES:
                 self._seal_full()
 
     def ack_write(self, seq: int, topic: str, partition: int, offset: int) -> None:
@@ -320,7 +320,7 @@ class Recorder:
             named = ops.ORIGIN | ops.ADDRESSED, 0, port, record[2]
         with self._lock:
             keys = self._keys
-            if len(self._ops) >= _MAX_BYTES or len(keys) >= MAX_KEYS:
+            if len(self._ops) >= MAX_BYTES or len(keys) >= MAX_KEYS:
                 self._seal_full()
             key_id = keys.setdefault(key, len(keys))
             self._ops += _op(ops.APPLY | WRITES | flags, run, shard, key_id) + _op(*named)
@@ -386,7 +386,7 @@ class Recorder:
         with self._lock:
             if self._latest is not step:
                 self._resume(step)
-            if len(self._ops) >= _MAX_BYTES:
+            if len(self._ops) >= MAX_BYTES:
                 self._seal_full()
             buffer = self._ops
             seq = self._first + len(buffer) // _OP_BYTES

@@ -1,7 +1,7 @@
 /* The common cases of capture/recorder.py. Whatever would seal a batch or resume a step is declined. */
 #include "shared.h"
 
-static Py_ssize_t ints_in(PyObject *buffer) { return PyByteArray_GET_SIZE(buffer) / sizeof(int64_t); }
+enum { OP_BYTES = 4 * sizeof(int64_t), ACK_BYTES = 3 * sizeof(int64_t) };
 
 /* It fails if a number could not be unboxed. */
 static Outcome append_row(PyObject *buffer, const int64_t *row, size_t bytes) {
@@ -12,7 +12,7 @@ static Outcome append_row(PyObject *buffer, const int64_t *row, size_t bytes) {
 }
 
 static int is_full(PyObject *recorder) {
-    return ints_in(SLOT(recorder, Recorder, _ops)) >= py.MAX_INTS;
+    return PyByteArray_GET_SIZE(SLOT(recorder, Recorder, _ops)) >= py.MAX_BYTES;
 }
 
 static int needs_resuming(PyObject *recorder, PyObject *step) {
@@ -21,7 +21,7 @@ static int needs_resuming(PyObject *recorder, PyObject *step) {
 
 static long long next_seq(PyObject *recorder) {
     return PyLong_AsLongLong(SLOT(recorder, Recorder, _first)) +
-           ints_in(SLOT(recorder, Recorder, _ops)) / 4;
+           PyByteArray_GET_SIZE(SLOT(recorder, Recorder, _ops)) / OP_BYTES;
 }
 
 static Outcome append_op(PyObject *recorder, PyObject *step, long code, PyObject *a, int64_t b) {
@@ -91,7 +91,7 @@ Outcome record_send(PyObject *recorder, PyObject *step, PyObject *port, long lon
 Outcome record_ack(PyObject *recorder, PyObject *seq, PyObject *port, PyObject *offset) {
     if (lock(recorder) < 0) return FAILED;
     PyObject *acks = SLOT(recorder, Recorder, _acks);
-    if (ints_in(acks) + 3 >= py.MAX_INTS) return unlock(recorder, DECLINED);
+    if (PyByteArray_GET_SIZE(acks) + ACK_BYTES >= py.MAX_BYTES) return unlock(recorder, DECLINED);
     int64_t row[] = {PyLong_AsLongLong(seq), PyLong_AsLongLong(port), PyLong_AsLongLong(offset)};
     return unlock(recorder, append_row(acks, row, sizeof row));
 }
