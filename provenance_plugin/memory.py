@@ -13,6 +13,8 @@ class Chargeable(Protocol):
 
     def use(self, size: int) -> None: ...
 
+    def use_only(self, size: int) -> None: ...
+
 
 ACCOUNT: ContextVar[Chargeable | None] = ContextVar("account", default=None)
 
@@ -27,3 +29,9 @@ def use(size: int) -> None:
     """For what one operation works with and then lets go. Only the largest counts."""
     if account := ACCOUNT.get():
         account.use(size)
+
+
+def use_only(size: int) -> None:
+    """The operations so far are over, and what is left to do needs no more than this."""
+    if account := ACCOUNT.get():
+        account.use_only(size)

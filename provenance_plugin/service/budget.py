@@ -167,6 +167,10 @@ class Account:
             self._reach(self.kept + size)
             self._used = size
 
+    def use_only(self, size: int) -> None:
+        if threading.get_ident() == self._thread:
+            self._used = min(self._used, size)
+
     def settle(self, kept: int) -> None:
         """All but this much has been let go."""
         self.kept, self._used = min(kept, self.held), 0

@@ -31,6 +31,7 @@ from provenance_plugin.trace.walk_back import WalkBack
 from provenance_plugin.trace.walk_forward import WalkForward
 from provenance_plugin.trace.wrote import WriteSearch
 
+_REPORTING_BYTES = 8  # for each edge, beside the room that the finished walk leaves
 _LISTED_BYTES = 120  # an offset on its way from a list to an array
 
 
@@ -238,30 +239,37 @@ class _Tracer:
             if not any(each.is_recovered for run in account.live for each in run.assignments):
                 notes.trusted_absence(lineage, account.app)
 
+    def _graph(self, report: Report) -> tuple[set[str], list[Node], list[dict[str, str]]]:
+        """Its roots, nodes and edges."""
+        query, roots = self._query, set[str]()
+        graph = Graph(self._lineage, full=query.graph == "full")
+        for log, offsets in self._roots.items():
+            pieces = offsets.reshape(-1, 1) if query.graph == "full" else [offsets]
+            roots.update(graph.add_records(log, piece) for piece in pieces)
+        if self._root_step:
+            run, begin = self._root_step
+            roots.add(graph.add_steps(run.id, int(begin.port[0]), begin))
+        for run, calls in self._root_calls:
+            roots |= graph.add_writes(run.id, calls.seq)
+        for write in self._root_writes:
+            roots.add(
+                graph.add_table(write.run.id, write.shard, Rows.of(cell=write.cell, seq=write.seq))
+            )
+        return roots, *report.graph(graph)
+
     def result(self) -> TraceResult:
         self._lineage.pace = lambda: None
         lineage, query = self._lineage, self._query
-        report, graph = (
-            Report(lineage, query, self._declared.parts),
-            Graph(lineage, full=query.graph == "full"),
-        )
+        memory.use_only(lineage.edge_count * _REPORTING_BYTES)
+        report = Report(lineage, query, self._declared.parts)
         roots, nodes, edges = set[str](), list[Node](), list[dict[str, str]]()
-        if query.graph != "none":
-            for log, offsets in self._roots.items():
-                pieces = offsets.reshape(-1, 1) if query.graph == "full" else [offsets]
-                roots.update(graph.add_records(log, piece) for piece in pieces)
-            if self._root_step:
-                run, begin = self._root_step
-                roots.add(graph.add_steps(run.id, int(begin.port[0]), begin))
-            for run, calls in self._root_calls:
-                roots |= graph.add_writes(run.id, calls.seq)
-            for write in self._root_writes:
-                roots.add(
-                    graph.add_table(
-                        write.run.id, write.shard, Rows.of(cell=write.cell, seq=write.seq)
-                    )
-                )
-            nodes, edges = report.graph(graph)
+        try:
+            if query.graph != "none":
+                roots, nodes, edges = self._graph(report)
+        except LimitError as error:
+            message = f"{error.cause}, so the answer has no graph and no values."
+            lineage.gap(GapKind.LIMIT, message, about="graph")
+            memory.use_only(0)
         found = report.found(lineage.found)
         if self._effects:
             self._effects.doubtful = report.found(lineage.doubtful)

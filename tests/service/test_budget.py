@@ -71,17 +71,17 @@ def test_a_query_is_charged_what_it_allocates(index, kind, packed):
     assert allocated < account.peak < 3 * allocated
 
 
+@pytest.mark.parametrize("size", [1, 2, 3, 4])
 @pytest.mark.parametrize("kind", QUERIES)
-def test_a_trace_past_the_budget_says_so(index, kind):
-    budget = Budget(4 * MB, 1)
+def test_a_trace_past_the_budget_says_so(index, kind, size):
+    budget = Budget(size * MB, 1)
     with charged(budget) as account:
-        answer = ask(index, Counter(), 10**6, kind, QUERIES[kind], packed=True)
-    (gap,) = answer["gaps"]
-    assert (answer["status"], gap["kind"]) == ("partial", "limit")
-    assert "4 MB" in gap["message"]
-    assert "FAUST_PROVENANCE_MEMORY_MB" in gap["message"]
+        answer = ask(index, Counter(), 10**6, kind, QUERIES[kind], packed=True, graph="full")
+    assert (answer["status"], {gap["kind"] for gap in answer["gaps"]}) == ("partial", {"limit"})
+    assert all(f"service's {size} MB" in gap["message"] for gap in answer["gaps"])
+    assert "FAUST_PROVENANCE_MEMORY_MB" in json.dumps(answer["gaps"])
     assert all(offset % 2 == 0 for *_, offset in addresses(answer))
-    assert (account.peak <= 4 * MB, budget.charged, budget.refusals) == (True, 0, 1)
+    assert (account.peak <= size * MB, budget.charged, budget.refusals) == (True, 0, 1)
 
 
 def test_large_queries_take_turns_and_small_ones_go_by():
