@@ -1,5 +1,6 @@
 """Kafka's Metadata request in version 10, the first to give a topic's id. aiokafka stops at 5."""
 
+from functools import lru_cache
 from io import BytesIO
 from typing import Any, NamedTuple
 
@@ -82,6 +83,16 @@ class _Response(Response):  # type: ignore[misc]
             ),
         ),
     )
+
+    @classmethod
+    def decode(cls, data: bytes | BytesIO) -> Any:
+        return cls._decoded(data if isinstance(data, bytes) else data.read())
+
+    @classmethod
+    @lru_cache(maxsize=32)
+    def _decoded(cls, data: bytes) -> Any:
+        """Every query asks, the reply seldom changes, and many partitions are slow to decode."""
+        return super().decode(data)
 
 
 class _Request(RequestStruct):  # type: ignore[misc]

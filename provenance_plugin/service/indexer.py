@@ -20,6 +20,7 @@ from provenance_plugin.index.index import Index
 from provenance_plugin.index.reader import IndexReader
 from provenance_plugin.kafka.cluster import LATEST, Cluster
 from provenance_plugin.kafka.connection import Connection
+from provenance_plugin.service import heap
 from provenance_plugin.service.disk import Disk
 from provenance_plugin.service.index_store import IndexStore
 from provenance_plugin.service.journal_reader import journal_extents, read_until
@@ -195,6 +196,8 @@ class Indexer:
     async def _check(self, cluster: Cluster) -> None:
         self._extents = await journal_extents(cluster, self._topics)
         await self._in_thread(self._reconcile)
+        if self.caught_up.is_set():
+            await self._in_thread(heap.give_back)  # what the last part's sorting took
         self._checked_at = time.monotonic()
 
     async def _reading(self, ends: dict[int, int]) -> Index | None:

@@ -1,8 +1,9 @@
 """Kills processes at random on three brokers, and checks that no answer is silently wrong.
 
-    python -m tests.chaos [--seed 1] [--seconds 300] [--answers 10000] [--keep]
+    python -m tests.chaos [--seed 1] [--seconds 300] [--answers 10000] [--keep] [--no-archive]
     python -m tests.chaos --again FOLDER
 
+The service's two replicas share an archive in a folder, and a journal of two partitions.
 The seed fixes the readings and the order of the faults; where each lands depends on timing.
 A failed run keeps its folder, with Kafka's data, every log and the wrong answers. `--again`
 starts its brokers and one service, with a new index, and asks the questions of the end once more.
@@ -130,6 +131,10 @@ def ask_and_judge(rig, count, seed, during=()):
 
 
 def run(args, kafka, rig):
+    if not args.no_archive:
+        rig.env["FAUST_PROVENANCE_ARCHIVE"] = (rig.folder / "archive").as_uri()
+        rig.env["FAUST_PROVENANCE_ARCHIVE_SECONDS"] = "10"
+        rig.env["FAUST_PROVENANCE_JOURNAL_PARTITIONS"] = "2"
     storm, over = Storm(kafka, rig, args.seed), threading.Event()
     with ThreadPoolExecutor(1) as pool:
         asking = pool.submit(ask_during, rig, storm, args.seed, over)
@@ -172,6 +177,7 @@ def main():
     parser.add_argument("--calm", type=float, default=10, help="mean seconds between faults")
     parser.add_argument("--answers", type=int, default=10_000, help="how many to check")
     parser.add_argument("--keep", action="store_true", help="keep the folder of a run that passes")
+    parser.add_argument("--no-archive", action="store_true", help="and one journal partition")
     parser.add_argument("--again", type=Path, metavar="FOLDER", help="ask again about a kept run")
     args = parser.parse_args()
     if args.again and not (args.again / _SETTINGS).is_file():
