@@ -181,6 +181,10 @@ def decode(data: bytes) -> tuple[Header, Columns]:
     return header, decode_columns([header], [planes])
 
 
+def is_of_a_later_release(data: bytes) -> bool:
+    return data[:3] == _MAGIC and data[3:4] > bytes([JOURNAL_VERSION])
+
+
 def decode_header(data: bytes) -> tuple[Header, Planes]:
     if len(data) < _ENVELOPE.size or data[:3] != _MAGIC:
         raise FormatError("This is not a journal batch.")

@@ -117,6 +117,7 @@ class Answerer:
         while True:
             began, patience = time.monotonic(), query.timeout
             try:
+                await self.indexer.level()
                 if not self.indexer.caught_up.is_set():
                     raise NotYetError(
                         "The service is rebuilding its index. Ask again soon.", "error"

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from provenance_plugin.archive.bucket import Bucket
@@ -18,7 +19,8 @@ from provenance_plugin.archive.following import Damage
 from provenance_plugin.archive.manifest import Chain, list_chains
 from provenance_plugin.archive.writing import ChainWriter
 from provenance_plugin.errors import ProvenanceError
-from provenance_plugin.formats.records import Extent
+from provenance_plugin.formats import journal
+from provenance_plugin.formats.records import Extent, Record
 from provenance_plugin.kafka.cluster import Cluster
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.sharing import Share
@@ -46,6 +48,7 @@ class Archiver:
         self._share = Share(connection, topics.journal, topics.archive_group)
         self._writers: dict[Chain, ChainWriter] = {}
         self._due_ms: dict[Chain, int] = {}
+        self._seen_ms: dict[Chain, int] = {}
         self._tried_ms: dict[Damage, int] = {}
         self._tidied_ms = _now_ms() - (_TIDYING - _MENDING) * self._period_ms
 
@@ -58,10 +61,12 @@ class Archiver:
                     try:
                         await self._work(cluster)
                         failure = ""
-                    except ProvenanceError as error:
+                    except Exception as error:
                         self.errors += 1
+                        cause = None if isinstance(error, ProvenanceError) else error
                         if failure != (failure := str(error)[:40]):
-                            logger.warning("Cannot archive, and will try again. %s", error)
+                            message = "Cannot archive, and will try again. %s"
+                            logger.warning(message, error, exc_info=cause)
                         await asyncio.sleep(self._period_ms / 3000)
                     due_ms = min(self._due_ms.values(), default=_now_ms() + 500)
                     await asyncio.sleep(min(2, max(0, due_ms - _now_ms()) / 1000))
@@ -81,7 +86,7 @@ class Archiver:
                 await self._add_part(cluster, writer, extents[chain.partition], shared is not None)
         for damage in list(self.damage):
             is_due = _now_ms() > self._tried_ms.get(damage, 0) + _MENDING * self._period_ms
-            if is_due and damage.chain.journal_id == journal_id:
+            if is_due and damage.chain in (Chain(journal_id, number) for number in extents):
                 await self._mend(cluster, damage, extents[damage.chain.partition])
                 self._tried_ms[damage] = _now_ms()
         if _now_ms() > self._tidied_ms + _TIDYING * self._period_ms:
@@ -91,8 +96,12 @@ class Archiver:
     async def _add_part(
         self, cluster: Cluster, writer: ChainWriter, extent: Extent, is_shared: bool
     ) -> None:
-        await self._in_thread(writer.catch_up)
         now_ms, period_ms = _now_ms(), self._period_ms
+        # The parts that others have added since may have been joined, and their manifests deleted.
+        if now_ms > self._seen_ms[writer.chain] + _MENDING * period_ms:
+            await self._in_thread(writer.find_end)
+        await self._in_thread(writer.catch_up)
+        self._seen_ms[writer.chain] = now_ms
         wait_ms = period_ms if is_shared or writer.wrote_last else period_ms * (1 + _HEAD_START)
         due_ms = int(min(writer.written_ms, now_ms) + wait_ms)
         # Another's clock may be ahead, and a backlog of its own does not wait.
@@ -126,8 +135,13 @@ class Archiver:
         async with aclosing(found):
             async for records in found:
                 wanted = [record for record in records if record.offset < end]
-                await self._in_thread(lambda own=wanted: draft.add(own, until_full=until_full))
-                if until_full and draft.is_full:
+                readable = list(takewhile(_can_be_archived, wanted))
+                await self._in_thread(lambda own=readable: draft.add(own, until_full=until_full))
+                if len(readable) < len(wanted) and draft.end == draft.first:
+                    raise ProvenanceError(
+                        f"{name} has a batch of a later format. Upgrade the service."
+                    )
+                if len(readable) < len(wanted) or (until_full and draft.is_full):
                     break
         if (await journal_extents(cluster, self._topics))[0].topic_id != chain.journal_id:
             raise ProvenanceError(f"{name} was made again.")
@@ -188,10 +202,17 @@ class Archiver:
     async def _writer(self, chain: Chain) -> ChainWriter:
         if chain not in self._writers:
             self._writers[chain] = await self._in_thread(ChainWriter, self._bucket, chain)
+            self._seen_ms[chain] = _now_ms()
         return self._writers[chain]
 
     async def _in_thread(self, call: Callable[..., _T], *args: Any) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, call, *args)
+
+
+def _can_be_archived(record: Record) -> bool:
+    """It would be a hole for good, so a batch that only a later release can read waits a day."""
+    is_recent = abs(_now_ms() - record.timestamp_ms) < _DAY_MS
+    return not (is_recent and journal.is_of_a_later_release(record.value or b""))
 
 
 def _now_ms() -> int:

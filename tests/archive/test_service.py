@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 import urllib.request
 
 import pytest
@@ -13,6 +14,7 @@ from provenance_plugin.archive.manifest import list_chains, read_manifest, stand
 from provenance_plugin.local.process import free_port
 from tests.archive.s3_proxy import S3Proxy
 from tests.faults.conftest import counting  # noqa: F401
+from tests.support.cluster import Message
 from tests.support.s3_server import SECRET
 from tests.support.waiting import wait_until
 
@@ -175,3 +177,14 @@ def test_moving_over_to_two_replicas_that_share_the_partitions(rig, counting, tm
     wait_until(lambda: metric(port, "archive_partitions") == 12)
     wait_until_archived(rig, bucket)
     answers(app)
+
+
+def test_a_batch_of_a_later_format_waits_for_an_upgrade_unless_it_is_old(rig, tmp_path):
+    bucket, (journal,) = Bucket((tmp_path / "archive").as_uri()), rig.topics("journal")
+    later, now_ms = b"FPJ\x63" + bytes(20), int(time.time() * 1000)
+    old = Message(later, timestamp_ms=now_ms - 2 * 86_400_000)
+    rig.kafka.produce(journal, [old, Message(b"junk"), Message(later), Message(b"junk")])
+    service = rig.serve("--archive", bucket.url, env=QUICK)
+    service.child.wait_for("has a batch of a later format. Upgrade the service.")
+    (entries,) = list_chains(bucket).values()
+    assert read_manifest(bucket, entries[-1].name)[0].end == 2
