@@ -15,7 +15,7 @@ _SOCKET = "TEST_BROKER_SOCKET"
 _LONGEST = (
     *("replay/test_examples", "faults/test_crashes", "replay/test_demos", "faults/test_truncation"),
     *("test_packaging", "faults/test_restarts", "compatibility/", "faults/test_index", "ecg/"),
-    *("faults/test_outages", "simulator/", "security/", "web/", "replay/"),
+    *("faults/test_outages", "archive/", "simulator/", "security/", "web/", "replay/"),
 )
 
 
