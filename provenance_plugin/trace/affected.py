@@ -22,8 +22,8 @@ class AffectedState:
     users: set[int] = field(default_factory=set)  # runs whose steps wrote or read such a value
     # By run: the last seq at which it wrote over such a value.
     replaced: dict[int, int] = field(default_factory=dict)
-    # By run and the store's partition, which is -1 for memory: the last seq at which the changelog
-    # replaced such a value there, and at which the run left one behind.
+    # By run and the store's partition, or -1 if memory hides that: the last seq at which the
+    # changelog replaced such a value there, and at which the run left one behind.
     copied_over: dict[tuple[int, int], int] = field(default_factory=dict)
     left: dict[tuple[int, int], int] = field(default_factory=dict)
     # The holes that began with such a value in the run's store, with the shard that held it.

@@ -27,8 +27,8 @@ class SortedCopies:
     to_follow: Rows
     # By run and shard: the last seq at which another copy replaced the changelog's latest value.
     replaced: dict[tuple[int, int], int] = field(default_factory=dict)
-    # The shards, sessions and cells in which a copy lay unused to the end.
-    left: list[tuple[int, StoreSession, int]] = field(default_factory=list)
+    # The shards, sessions and cells in which a copy lay unused to the end, and the copies' seqs.
+    left: list[tuple[int, StoreSession, int, int]] = field(default_factory=list)
 
 
 class _Store(NamedTuple):
@@ -79,7 +79,7 @@ class Copies:
                 found.replaced[run.id, shard] = max(then, found.replaced.get((run.id, shard), 0))
             return True
         if is_left := ends[session] <= first + 2 * FIRST_SPAN:
-            found.left.append((shard, sessions[session], cell))
+            found.left.append((shard, sessions[session], cell, seq))
         return is_left
 
     def _learn(self, run: Run, shard: int) -> _Store | None:

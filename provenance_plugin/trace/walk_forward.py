@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Container
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,13 @@ from provenance_plugin.trace.history import FIRST_SPAN, GROWTH, LAST_SPAN, CellH
 from provenance_plugin.trace.lineage import Edges, Lineage, Pending
 from provenance_plugin.trace.lookahead import Lookahead
 from provenance_plugin.trace.pieces import kept, pieces_of_steps
+
+
+class _Copy(NamedTuple):
+    """A value from a changelog that no step has used."""
+
+    seq: int
+    origin: Partitions  # whose steps may have written it
 
 
 class WalkForward:
@@ -127,8 +134,9 @@ class WalkForward:
         found = self._copies.sort(copies)
         for (number, shard), seq in found.replaced.items():
             _note_last(self._state(shard).copied_over, self._store(number, shard), seq)
-        for shard, session, cell in found.left:
-            self._pass_on(self._index.runs[session.run], shard, session, ints([cell]), origin)
+        for shard, session, cell, seq in found.left:
+            run = self._index.runs[session.run]
+            self._pass_on(run, shard, session, ints([cell]), _Copy(seq, origin))
         for number, in_run in found.to_follow.groups("run"):
             for shard, rows in in_run.groups("shard"):
                 self._values[number, shard].append(rows.only("cell", "seq"))
@@ -266,9 +274,9 @@ class WalkForward:
         shard: int,
         session: StoreSession,
         cells: Ints,
-        origin: Partitions | None = None,
+        copy: _Copy | None = None,
     ) -> None:
-        self._leave(run, shard, session, cells, origin)
+        self._leave(run, shard, session, cells, copy)
         for later in folders.successors(self._index, shard, session):
             new = cells[self._resumed[shard, later].add(cells)]
             changed = folders.inheritance(self._index, shard, later).unexplained
@@ -315,20 +323,24 @@ class WalkForward:
         shard: int,
         session: StoreSession,
         cells: Ints | None,
-        origin: Partitions | None = None,
+        copy: _Copy | None = None,
     ) -> None:
-        """The session ended, or its journal does, with affected values in these cells.
-
-        With an `origin`, they are copies of those partitions' values, and no step has used them.
-        """
+        """The session ended, or its journal does, with affected values in these cells."""
         state, end = self._state(shard), folders.end_of(self._index, session)
-        if cells is not None:
-            _note_last(state.left, self._store(run.id, shard), end - (session.end is not None))
+        # A recovery passes through old values, so one that is cut short can leave any.
+        last = run.assignments[-1] if run.assignments else None
+        is_passing = copy and last and not last.is_recovered and copy.seq >= last.seq
+        if cells is not None and not is_passing:
+            stores = {self._store(run.id, shard)}
+            if copy and copy.origin and stores == {(run.id, -1)}:
+                stores = {(run.id, number) for _, number in copy.origin}
+            for store in stores:
+                _note_last(state.left, store, end - (session.end is not None))
         if session == folders.sessions_of(self._index, run, shard)[-1]:
             self._affected.live[run.id, shard].append(cells)
         if session.end is None and not run.closed:
-            if origin is not None and self._index.catalog.shards[shard].partition < 0:
-                state.copied.add(((run.id, NEVER), origin))
+            if copy and self._index.catalog.shards[shard].partition < 0:
+                state.copied.add(((run.id, NEVER), copy.origin))
             else:
                 state.holes.add(((run.id, NEVER), shard))
 

@@ -103,3 +103,30 @@ def test_a_former_holder_dies_with_the_old_value_in_its_folder(takes_it_back):
         world.run(0.5)
     crash_together(world)
     assert_exact(world, records[moved])
+
+
+@STORES
+def test_a_later_run_dies_while_its_recovery_passes_the_old_value(store, monkeypatch):
+    world = new_world(store, partitions=1)
+    ready(world)
+    record = processed(world)
+    erase(world, 0)
+    crash_together(world)
+    ready(world).stop()
+    world.run(30)
+
+    def first_record_only(tables, table, partition):
+        log = world.cluster.logs["app-t-changelog", 0]
+        rest, log[1:] = log[1:], []
+        catch_up(tables, table, partition)
+        log += rest
+        world.conditions.delays_ms = (5000,)
+
+    catch_up = Tables.catch_up
+    with monkeypatch.context() as patch:
+        patch.setattr(Tables, "catch_up", first_record_only)
+        slow = world.start()
+        world.run(2)
+    slow.kill()
+    world.conditions.delays_ms = (2,)
+    assert_exact(world, record)

@@ -4,7 +4,7 @@ A changelog holds a value from its write until the partition's holder writes ove
 by what holders had in their stores. A standby, or an old folder, can keep a value for far longer.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from provenance_plugin.formats import ops
 from provenance_plugin.index.catalog import TableShard
@@ -77,11 +77,11 @@ def is_superseded(account: Account, run: Run, shard: int) -> bool:
     cells = union(each for each in left if each is not None)
     if len(cells) > _MOST_CELLS or is_shared(account, table):
         return False
-    held = _last_held(run, NEVER, {number})
+    held = _last_held(run.assignments, {number})
     if held and held is run.assignments[-1]:
         if held.is_recovered or len(index.last_write(run, shard, cells, held.seq, run.next_seq)):
             return False
-        held = _last_held(run, NEVER, {number}, but=held)
+        held = _last_held(run.assignments[:-1], {number})
     following = run.next_assignment(held) if held else None
     inherited_ms = _inherited_ms(account, shard, folders.sessions_of(index, run, shard)[-1])
     since_ms = max(following.until_ms if following else 0, inherited_ms)
@@ -130,13 +130,8 @@ def _written_until_ms(account: Account, table: str, state: AffectedState) -> Ite
         if not has_holders or not runs[run].assignments:
             yield _appended_ms(account, runs[run], seq)
             yield recovered_ms(account, state.partitions, runs[run].order_at(seq))
-        # A recovery that was cut short does not make an old value in the folder a holder's.
-        shard = account.index.catalog.shards.ids.get(TableShard(account.app, table, number))
-        recovering = next((a for a in runs[run].assignments[-1:] if not a.is_recovered), None)
-        if recovering and (shard is None or not is_superseded(account, runs[run], shard)):
-            recovering = None
         # An idle run can keep a partition for more generations after its last operation.
-        yield _passed_on_ms(account, state, runs[run], number, seq + 1, recovering)
+        yield _passed_on_ms(account, state, runs[run], number, seq + 1)
     for (run, number), seq in state.copied_over.items():
         account.lineage.pace()
         copied_ms, copier = _appended_ms(account, runs[run], seq), runs[run].assignment_at(seq)
@@ -176,7 +171,11 @@ def _passed_on_ms(
     partitions = {name for name in state.partitions if number in (-1, name[1])} or {
         name for name in account.ownership.partitions if name[1] == number
     }
-    held = _last_held(run, last_seq, numbers(partitions), but)
+    # Until a recovery ends, the holder before it stands for what the changelog has.
+    recovered = [
+        a for a in run.assignments if a.is_recovered and a.seq <= last_seq and a is not but
+    ]
+    held = _last_held(recovered, numbers(partitions))
     order, written_ms = held.order if held else None, 0
     if len(writes := union(state.writes.get(run.id, ()))):
         writer = run.assignment_at(seq := int(writes[-1]))
@@ -186,11 +185,8 @@ def _passed_on_ms(
     return recovered_ms(account, partitions, order, written_ms) if order else 0
 
 
-def _last_held(
-    run: Run, last_seq: int, wanted: set[int], but: Assignment | None = None
-) -> Assignment | None:
-    begun = (each for each in reversed(run.assignments) if each.seq <= last_seq and each is not but)
-    return next((each for each in begun if not wanted.isdisjoint(numbers(each.partitions))), None)
+def _last_held(assignments: Sequence[Assignment], wanted: set[int]) -> Assignment | None:
+    return next((a for a in reversed(assignments) if wanted & numbers(a.partitions)), None)
 
 
 def _sent_before(account: Account, holder: Assignment) -> int:

@@ -187,7 +187,7 @@ class Doubt:
             shape = self._shapes[run.id] = AppShape(self._index, account.app, [run.topology])
         pes = shape.linked(exposure.pes) if run.topology else []
         name = loss, tuple(pe.name for pe in pes), floor and floor.number, exposure.is_likely
-        if not account.is_due((*name, exposure.after)):
+        if not account.is_due((*name, exposure.after, exposure.since_ms)):
             return
         self._exposed.add(loss)
         logs = self._orphans.logs_of(shape.outputs(pes))
@@ -221,7 +221,7 @@ class Doubt:
             taken_over = account.watermarks.after_time(until_ms) if hole.is_tail else None
             if taken_over and account.was_applied(run.id, tables, taken_over):
                 until_ms = NEVER  # a zombie's writes came after that recovery
-            after_ms = max(hole.after_ms, floor.after_ms if floor else 0)
+            after_ms = max(hole.after_ms, exposure.since_ms)
             self.mark_written(
                 tables, partitions, orders[0], after_ms, max(until_ms, run.appended_ms)
             )
@@ -309,7 +309,7 @@ class Doubt:
         """Gives their tables."""
         for name, shard, rows in parts:
             if self.account.is_first(name):
-                self._trace.observed.add_copies(rows, self._partitions_of(loss))
+                self._trace.observed.add_copies(rows, self._written_by(loss))
                 for number, part in rows.groups("run"):
                     self.account.affected.written[number, shard].append(
                         part.only("cell", "seq").plus(port=-1, doubtful=True)
@@ -342,6 +342,14 @@ class Doubt:
 
     def _partitions_of(self, loss: Loss) -> Partitions:
         return frozenset((*filter(loss.may_have_held, self.account.partitions), *loss.partitions))
+
+    def _written_by(self, loss: Loss) -> Partitions:
+        """Those of its partitions whose changelogs have given a run what it may have written."""
+        account, held = self.account, self._partitions_of(loss)
+        applied = account.applied.since(loss.run.id, loss.window(account.watermarks)[0])
+        numbers = changelogs.numbers(applied | account.applied.since(NO_ORIGIN, None))
+        found = frozenset(name for name in held if name[1] in numbers)
+        return found if found and all(run.has_evidence for run in account.runs) else held
 
     def _follow_unseen_copies(self, table: str, state: AffectedState) -> None:
         for shard, session, seq, cells in self.folders.unseen_copies(table, state):

@@ -36,6 +36,7 @@ class Exposure:
     record: tuple[int, int] | None = None  # the thing: a log and an offset,
     table: str | None = None  # or a table
     after: Order = (0, 0)  # it needs an assignment later than this generation
+    since_ms: int = 0  # an append time before it was there to see
 
 
 def of_loss(account: Account, loss: Loss) -> Iterator[Exposure]:
@@ -96,7 +97,7 @@ def of_unowned(account: Account) -> Iterator[tuple[TopicPartition, UnownedInterv
                     yield (
                         partition,
                         interval,
-                        Exposure(account.shape.users(table), floor, table=table),
+                        Exposure(account.shape.users(table), floor, table=table, since_ms=since_ms),
                     )
     for pes, value in calls.stored_for(account):
         for partition in account.partitions:
@@ -186,7 +187,7 @@ def _by_changelog(
         is_over = successor.order <= since if successor else False
         is_over |= not hole.is_tail and run.order_at(hole.end) < since
         floor = later_of(account.floor, account.watermarks.before_time(since_ms))
-        yield Exposure(users, floor, not is_over, table=table)
+        yield Exposure(users, floor, not is_over, table=table, since_ms=since_ms)
     elif not hole.is_tail and written - held:
         # A standby's hole hides copies that its run reads once it has their partition.
         later = {
@@ -202,7 +203,9 @@ def _by_changelog(
             if since_ms is not None:
                 since_ms = max(since_ms, interval.not_before_ms)
                 floor = later_of(account.floor, account.watermarks.before_time(since_ms))
-                yield Exposure(users, floor, is_likely=False, table=table, after=interval.after)
+                yield Exposure(
+                    users, floor, False, table=table, after=interval.after, since_ms=since_ms
+                )
 
 
 def _had_applied(account: Account, loss: Loss, state: AffectedState) -> bool:

@@ -27,15 +27,10 @@ def spread(doubt: Doubt) -> None:
         shape = account.shape_since(interval.after)
         pes, floor = shape.linked(exposure.pes), exposure.floor
         names = tuple(pe.name for pe in pes), floor and floor.number
-        if account.is_first((partition, interval, *names)):
+        if account.is_first((partition, interval, *names, exposure.since_ms)):
             _check_commits(account, partition, interval)
-            doubt.mark_written(
-                shape.state_of(pes),
-                {partition},
-                interval.after,
-                interval.after_ms,
-                interval.until_ms,
-            )
+            tables, after_ms = shape.state_of(pes), max(interval.after_ms, exposure.since_ms)
+            doubt.mark_written(tables, {partition}, interval.after, after_ms, interval.until_ms)
         if account.is_first(("folders", interval.after, interval.until, *names)):
             _follow_folders(doubt, interval, exposure, shape.state_of(pes))
         if account.has_evidence and account.is_due(
