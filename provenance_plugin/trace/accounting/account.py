@@ -45,6 +45,7 @@ class Account:
         self.sent_before: dict[Assignment, int] = {}
         # By topic: records with no stamp that may be affected sends whose addresses a hole hides.
         self.unmatched: dict[tuple[Loss, str], Rows] = {}
+        self._numbered: dict[int, set[TopicPartition]] = {}
         self._done: dict[Hashable, int] = {}
         self._orphans_of: dict[tuple[Loss, int], Rows] = {}
 
@@ -71,6 +72,14 @@ class Account:
         return self.ownership.partitions.union(
             self.lineage.context.kafka.partitions(sorted(topics))
         )
+
+    def numbered(self, number: int) -> set[TopicPartition]:
+        """The inputs' partitions that go with a table's."""
+        if number not in self._numbered:
+            self._numbered[number] = {
+                each for each in self.ownership.partitions if each[1] == number
+            }
+        return self._numbered[number]
 
     def shape_since(self, order: Order) -> AppShape:
         """Format 1 does not list all that a PE does, so it counts only until its runs are over."""

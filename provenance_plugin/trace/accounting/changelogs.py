@@ -77,11 +77,12 @@ def is_superseded(account: Account, run: Run, shard: int) -> bool:
     cells = union(each for each in left if each is not None)
     if len(cells) > _MOST_CELLS or is_shared(account, table):
         return False
-    held = _last_held(run.assignments, {number})
+    partitions = account.numbered(number)
+    held = _last_held(run.assignments, partitions)
     if held and held is run.assignments[-1]:
         if held.is_recovered or len(index.last_write(run, shard, cells, held.seq, run.next_seq)):
             return False
-        held = _last_held(run.assignments[:-1], {number})
+        held = _last_held(run.assignments[:-1], partitions)
     following = run.next_assignment(held) if held else None
     inherited_ms = _inherited_ms(account, shard, folders.sessions_of(index, run, shard)[-1])
     since_ms = max(following.until_ms if following else 0, inherited_ms)
@@ -104,7 +105,7 @@ def _inherited_ms(account: Account, shard: int, session: StoreSession) -> int:
 def _were_written(account: Account, shard: int, cells: set[int], since_ms: int) -> bool:
     """Whether the changelog has a write to each of these cells that was made after a time."""
     index, number = account.index, account.index.catalog.shards[shard].partition
-    partitions = (name for name in account.ownership.partitions if name[1] == number)
+    partitions = account.numbered(number)
     for holder in {holder for name in partitions for holder in account.ownership.holders(name)}:
         if (run := index.runs[holder.run]).appended_ms >= since_ms:
             account.lineage.pace()
@@ -168,14 +169,13 @@ def _passed_on_ms(
     but: Assignment | None = None,
 ) -> int:
     """By when another had recovered what the run had as a holder, or wrote. 0 if it did neither."""
-    partitions = {name for name in state.partitions if number in (-1, name[1])} or {
-        name for name in account.ownership.partitions if name[1] == number
-    }
+    partitions = state.partitions if number < 0 else account.numbered(number)
+    partitions = partitions & state.partitions or partitions
     # Until a recovery ends, the holder before it stands for what the changelog has.
     recovered = [
         a for a in run.assignments if a.is_recovered and a.seq <= last_seq and a is not but
     ]
-    held = _last_held(recovered, numbers(partitions))
+    held = _last_held(recovered, partitions)
     order, written_ms = held.order if held else None, 0
     if len(writes := union(state.writes.get(run.id, ()))):
         writer = run.assignment_at(seq := int(writes[-1]))
@@ -185,8 +185,8 @@ def _passed_on_ms(
     return recovered_ms(account, partitions, order, written_ms) if order else 0
 
 
-def _last_held(assignments: Sequence[Assignment], wanted: set[int]) -> Assignment | None:
-    return next((a for a in reversed(assignments) if wanted & numbers(a.partitions)), None)
+def _last_held(assignments: Sequence[Assignment], wanted: set[TopicPartition]) -> Assignment | None:
+    return next((a for a in reversed(assignments) if not wanted.isdisjoint(a.partitions)), None)
 
 
 def _sent_before(account: Account, holder: Assignment) -> int:
