@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.cost import machine
-from benchmarks.cost.history import _batches, _topic_ids
+from benchmarks.counter import batches
+from benchmarks.scale.topics import ids_of
 from provenance_plugin.formats.answer import entry_ranges
 from provenance_plugin.kafka.connection import Connection
 from provenance_plugin.kafka.exchange import Exchange
@@ -89,8 +90,8 @@ def measure(broker, folder, steps=10_000_000):
     huge, large = (np.flatnonzero(keys == key) for key in (_HUGE, _LARGE))
     with Rig(broker, folder) as rig:
         source, out, journal = rig.topics("in", "out", "journal")
-        topic_ids = asyncio.run(_topic_ids(broker, [source, out]))
-        rig.kafka.produce(journal, _batches(keys, source, out, topic_ids))
+        topic_ids = ids_of(broker, [source, out])
+        rig.kafka.produce(journal, batches(keys, source, out, topic_ids))
         _fill(broker, source, steps)
         _fill(broker, out, steps)
         service = rig.serve(env=_PATIENT, wait=False)

@@ -1,4 +1,4 @@
-"""Measures what capture costs and how fast the service answers, on a local Kafka."""
+"""Measures what capture costs, on a local Kafka."""
 
 import argparse
 import os
@@ -6,7 +6,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.cost import history, latency, machine, overhead, plot
+from benchmarks.cost import latency, machine, overhead, plot
 from provenance_plugin.local.kafka import Kafka
 
 BARE = ("filter", "map", "counter", "RocksDB counter")
@@ -114,21 +114,12 @@ def run_latency(broker, folder, args):
         row(*figure)
 
 
-def run_history(broker, folder, args):
-    sizes = (1_000_000, 10_000_000)
-    results = [history.measure(broker, folder, steps) for steps in sizes]
-    table("A counter's history", *(f"{steps:,} steps" for steps in sizes))
-    for figure in results[0]:
-        row(figure, *(result[figure] for result in results))
-
-
 PARTS = {
     "overhead": run_overhead,
     "throughput": run_throughput,
     "growth": run_growth,
     "state": run_state,
     "latency": run_latency,
-    "history": run_history,
 }
 
 

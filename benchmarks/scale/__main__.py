@@ -26,7 +26,10 @@ from tests.support.rig import Rig
 from tests.support.s3_server import S3Server
 
 _PARTS = ("history", "live", "memory", "capture")
-_OTHERS = {"memory": ["benchmarks.memory"], "capture": ["benchmarks.cost"]}
+_OTHERS = {
+    "memory": ["benchmarks.memory"],
+    "capture": ["benchmarks.cost", "--only", "overhead", "--no-baselines"],
+}
 
 
 def show(figures):

@@ -13,8 +13,8 @@ from benchmarks.scale.traffic import TICK_MS, Traffic
 from provenance_plugin import Client
 from provenance_plugin.archive.bucket import Bucket
 from provenance_plugin.local.process import free_port
-from tests.archive.test_service import metric
 from tests.support.memory import addresses
+from tests.support.metrics import metric
 from tests.support.waiting import wait_until
 
 _SMALL = 4  # records in a small answer

@@ -18,12 +18,15 @@ _MOST_AT_ONCE = 1 << 15
 def app_topics(rig, partitions=128):
     """Their names, and their ids by name."""
     topics = Topics(*rig.topics("in", "out", "log", partitions=partitions, config=_KEPT))
+    return topics, ids_of(rig.broker, topics)
 
+
+def ids_of(broker, names):
     async def ids():
-        async with Cluster(Connection.to(rig.broker)) as cluster:
-            return {name: topic.id for name, topic in (await cluster.topics(topics)).items()}
+        async with Cluster(Connection.to(broker)) as cluster:
+            return {name: topic.id for name, topic in (await cluster.topics(names)).items()}
 
-    return topics, asyncio.run(ids())
+    return asyncio.run(ids())
 
 
 class Journal:

@@ -57,7 +57,7 @@ volume:
 
 # The limit is for queries' budget of 768 MB, and for ingest at 10,000 steps a second.
 resources:
-  requests: {cpu: 250m, memory: 512Mi}
+  requests: {cpu: 250m, memory: 1Gi}
   limits: {memory: 2Gi}
 
 podAnnotations: {}

@@ -1,7 +1,6 @@
 """The service with an archive, on a real broker, with real workers."""
 
 import json
-import re
 import shutil
 import time
 import urllib.request
@@ -15,15 +14,11 @@ from provenance_plugin.local.process import free_port
 from tests.archive.s3_proxy import S3Proxy
 from tests.faults.conftest import counting  # noqa: F401
 from tests.support.cluster import Message
+from tests.support.metrics import metric
 from tests.support.s3_server import SECRET
 from tests.support.waiting import wait_until
 
 QUICK = {"FAUST_PROVENANCE_ARCHIVE_SECONDS": "1"}
-
-
-def metric(port, name):
-    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics", timeout=30) as page:
-        return float(re.search(rf"^\w*_{name} (\S+)$", page.read().decode(), re.M)[1])
 
 
 def wait_until_archived(rig, bucket):

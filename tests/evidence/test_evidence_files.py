@@ -12,6 +12,7 @@ from confluent_kafka import TopicPartition
 from provenance_plugin import Client
 from provenance_plugin.formats import evidence_file
 from provenance_plugin.formats.answer import addresses_in
+from tests.support.metrics import OPTIONAL, in_the_manual, page_at, served_in
 from tests.support.rig import run_cli
 from tests.support.waiting import wait_until
 
@@ -107,6 +108,12 @@ def test_it_holds_the_rule_and_the_page_gives_the_file(shop, service):
     assert [record["value"] for record in evidence["records"]] == [[2, 3], 3, 2]
     (rule,) = evidence["rules"][0]["declared"]["rules"]["rules"]
     assert (rule["select"], evidence["assumptions"][0]["kind"]) == ("last(2)", "rule")
+
+
+def test_the_manual_lists_its_metrics_and_the_archives(service):
+    served = served_in(page_at(int(service.output().partition("127.0.0.1:")[2].split("/")[0])))
+    assert {name for name in in_the_manual() if name.startswith(OPTIONAL)} <= served
+    assert served <= in_the_manual()
 
 
 def test_the_archive_gets_the_records_from_before_it_began(shop, service, archive):

@@ -8,9 +8,9 @@ from benchmarks.scale.traffic import Topics, Traffic
 from provenance_plugin import Client
 from provenance_plugin.local import programs
 from provenance_plugin.local.process import Child, free_port
-from tests.archive.test_service import metric
 from tests.capture.masks import gap_kinds
 from tests.support.cluster import Message
+from tests.support.metrics import metric
 
 HOUR_MS = 3_600_000
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from benchmarks.cost.history import _batches
+from benchmarks.counter import batches
 from provenance_plugin import memory
 from provenance_plugin.formats.answer import split, to_bytes
 from provenance_plugin.formats.query import query_from_fields
@@ -40,7 +40,7 @@ class Counter(MemoryRecords):
 @pytest.fixture(scope="module")
 def index():
     keys, index = np.arange(STEPS) % 2, Index(MemoryStore())
-    batches = _batches(keys, "in", "out", {"in": TOPIC_ID, "out": TOPIC_ID})
+    batches = batches(keys, "in", "out", {"in": TOPIC_ID, "out": TOPIC_ID})
     index.add([Record("j", 0, n, 1, m.key, m.value) for n, m in enumerate(batches)])
     return index.reader
 

@@ -11,7 +11,7 @@ import pytest
 from provenance_plugin.local.process import free_port
 from provenance_plugin.service.web.guard import is_loopback
 from tests.support.cluster import Message
-from tests.support.data import CHECKOUT
+from tests.support.metrics import OPTIONAL, in_the_manual, served_in
 from tests.support.waiting import wait_until
 from tests.web.history import write_shedding
 from tests.web.plain_http import ask, fetch, port_of, scrape
@@ -96,9 +96,7 @@ def test_shed_steps_and_unreadable_records_are_counted(site):
 
 def test_the_manual_lists_every_metric(site):
     text = fetch(site.port, "/metrics").text + fetch(site.metrics_port, "/metrics").text
-    manual = (CHECKOUT / "docs" / "monitoring.md").read_text()
-    served = re.findall(r"^# TYPE faust_provenance_(\w+)", text, re.MULTILINE)
-    assert set(served) == set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))
+    assert served_in(text) == {n for n in in_the_manual() if not n.startswith(OPTIONAL)}
 
 
 def test_a_worker_serves_captures_counters(site):

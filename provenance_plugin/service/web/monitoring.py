@@ -57,22 +57,39 @@ class Monitor:
 
     async def _metrics(self, _: web.Request) -> web.Response:
         indexed = await asyncio.to_thread(self._index_metrics)
-        return metrics_response([*indexed, *self._query_metrics()])
+        return metrics_response([*indexed, *self._query_metrics(), *_plain(self._figures())])
 
     def _index_metrics(self) -> list[Metric]:
         indexer = self._service.answerer.indexer
         ready = Metric("ready", "gauge", "1 while this replica answers queries.")
         lag = Metric("journal_lag_records", "gauge", "Journal records not yet indexed.")
         metrics = [ready.add(int(self._unready() is None)), lag.add(indexer.lag)]
-        for name, (value, meaning) in indexer.figures().items():
-            kind = "counter" if name.endswith("_total") else "gauge"
-            metrics.append(Metric(name, kind, meaning).add(value))
+        metrics += _plain(indexer.figures())
         try:
             index = indexer.reader
         except ProvenanceError:  # it is still being opened
             return metrics
         now_ms = int(time.time() * 1000) - indexer.behind_ms
         return metrics + _journal_metrics(index) + _run_metrics(index, now_ms)
+
+    def _figures(self) -> dict[str, tuple[int, str]]:
+        budget, queries = self._service.answerer.budget, self._service.queries
+        crashed = queries.crashes.refusals if queries else 0
+        figures = {
+            "memory_budget_bytes": (budget.size, "The memory that queries share."),
+            "memory_charged_bytes": (budget.charged, "How much of it they hold."),
+            "memory_waiting_queries": (budget.waiting, "Queries that wait for some."),
+            "memory_refusals_total": (budget.refusals, "Queries that were cut or refused for it."),
+            "crashed_queries_total": (crashed, "Queries refused after two crashes."),
+        }
+        if keeper := self._service.keeper:
+            figures |= {
+                "evidence_files_total": (keeper.written, "Evidence files written."),
+                "evidence_lag_records": (keeper.lag, "Records that have not had their turn."),
+                "evidence_waiting_records": (keeper.waiting, "Records with no final file yet."),
+                "evidence_missed_total": (keeper.missed, "Records that will never have one."),
+            }
+        return figures
 
     def _query_metrics(self) -> list[Metric]:
         answers = Metric("queries_total", "counter", "Queries answered.")
@@ -95,6 +112,13 @@ class Monitor:
         running.add(self._service.answerer.running)
         skipped.add(self._service.queries.unanswerable if self._service.queries else 0)
         return [answers, times, gaps, running, skipped]
+
+
+def _plain(figures: dict[str, tuple[int, str]]) -> list[Metric]:
+    return [
+        Metric(name, "counter" if name.endswith("_total") else "gauge", meaning).add(value)
+        for name, (value, meaning) in figures.items()
+    ]
 
 
 def _journal_metrics(index: IndexReader) -> list[Metric]:
