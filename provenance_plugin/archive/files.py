@@ -61,7 +61,7 @@ def table_file(kind: str, table: Table) -> tuple[bytes, FileInfo]:
         **_OPTIONS,
     ) as writer:
         owners, ends = table.owners[: len(_OWNERS[kind])], np.append(table.starts, len(table.order))
-        for at, group in zip(count(0, _GROUP_ROWS), table.pages(_GROUP_ROWS)):
+        for at, group in zip(count(0, _GROUP_ROWS), table.pages(GROUP_PAGES)):
             sizes = np.diff(ends.clip(at, at + _GROUP_ROWS))
             arrays = [*map(_array, [*np.repeat(owners, sizes, axis=1), *group.table])]
             arrays += [pa.array(group.keys, pa.binary())] if group.keys else []

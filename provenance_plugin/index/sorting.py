@@ -22,7 +22,9 @@ class Table(NamedTuple):
     owners: Ints  # and the two numbers in its name
     keys: list[bytes] | None = None  # for the kind "keys", beside the columns
 
-    def pages(self, size: int = PAGE_ROWS) -> Iterator[Page]:
+    def pages(self, joined: int = 1) -> Iterator[Page]:
+        """Or so many at a time, as one."""
+        size = joined * PAGE_ROWS
         for at in range(0, len(self.order), size):
             picked = self.order[at : at + size]
             table = np.empty((len(self.columns), len(picked)), np.int64)

@@ -8,6 +8,7 @@ from provenance_plugin.errors import ProvenanceError
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.ops import Shard
 from provenance_plugin.formats.topology import PE, Variable
+from provenance_plugin.index.parts import Pages
 from provenance_plugin.rules.apply.history import Inputs
 from provenance_plugin.rules.elements import Binding, Each, Function
 from tests.rules.world import AGENT, World, addresses, elements, gap_kinds, offsets
@@ -278,10 +279,14 @@ def test_what_a_query_reads_does_not_grow_with_the_topic(world, rule, ahead, mon
     _, outputs = echoed(world.worker(rule), range(12_000))
     if ahead:
         world.convert_ahead()
-    pages, read = [], world.index.reader._pages.read
-    monkeypatch.setattr(
-        world.index.reader._pages, "read", lambda *a, **k: pages.append(a) or read(*a, **k)
-    )
+    world.index.commit()
+    pages, read = [], Pages.read
+
+    def noting(self, kind, wanted):
+        pages.extend((kind, *page) for page in wanted)
+        return read(self, kind, wanted)
+
+    monkeypatch.setattr(Pages, "read", noting)
     world.fetched = 0
     assert len(offsets(world.why(outputs[-1]))) in (10, 11)
     assert world.fetched <= 512

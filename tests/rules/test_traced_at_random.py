@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from provenance_plugin.index import pages, series
+from provenance_plugin.index import sorting
 from provenance_plugin.rules.apply import cache, history, reader, search
 from provenance_plugin.rules.elements import Binding, Each
 from tests.rules.oracle import TESTS, as_text, brute, random_output, random_rule, random_stream
@@ -17,8 +17,7 @@ def small_blocks(monkeypatch):
     """So that a short history has as many edges between blocks and pages as a long one."""
     for module in (cache, history, reader, search):
         monkeypatch.setattr(module, "BLOCK", 4)
-    monkeypatch.setattr(pages, "PAGE_ROWS", 8)
-    monkeypatch.setattr(series, "PAGE_ROWS", 8)
+    monkeypatch.setattr(sorting, "PAGE_ROWS", 8)
     monkeypatch.setattr(search, "_FIRST_STRIDE", 3)
 
 

@@ -40,8 +40,8 @@ class Counter(MemoryRecords):
 @pytest.fixture(scope="module")
 def index():
     keys, index = np.arange(STEPS) % 2, Index(MemoryStore())
-    batches = batches(keys, "in", "out", {"in": TOPIC_ID, "out": TOPIC_ID})
-    index.add([Record("j", 0, n, 1, m.key, m.value) for n, m in enumerate(batches)])
+    journal = batches(keys, "in", "out", {"in": TOPIC_ID, "out": TOPIC_ID})
+    index.add([Record("j", 0, n, 1, m.key, m.value) for n, m in enumerate(journal)])
     return index.reader
 
 
