@@ -59,6 +59,8 @@ def migrate(store: Store) -> None:
         run["open_ports"] = _named(state.catalog, run.get("open_ports", {}))
         history = json.loads(store.get(key(b"h", run["id"])) or b"")
         state.runs[run["id"]] = Run.from_json(run, history)
+    for migrated in state.runs.values():
+        state.name_folders(migrated)
     store.write(saved.changes(state))
 
 

@@ -83,6 +83,11 @@ class State:
         del self.runs[number]
         self.topologies.pop(number, None)
 
+    def name_folders(self, run: Run) -> None:
+        """A folder may hold values that no journaled step used."""
+        for name in run.sessions:
+            self.catalog.shards.id(TableShard(run.app, *name))
+
     def regroup(self) -> None:
         """After runs or their assignments were changed or forgotten."""
         self.generations = generations_of(self.runs.values())
@@ -132,8 +137,7 @@ class State:
             self._disordered[run.app] = min(run.appended_ms, self._disordered.get(run.app, NEVER))
         for event in header.events:
             generations = headers.take_event(run, generations, event, header.time_ms)
-        for name in run.sessions:  # a folder may hold values that no journaled step used
-            self.catalog.shards.id(TableShard(run.app, *name))
+        self.name_folders(run)
         if header.evidence.watermarks:
             generations = headers.note_size(run, generations, header.evidence.watermarks)
         if run.lapsed_ms:

@@ -247,7 +247,7 @@ class Cluster:
         async def attempt() -> tuple[int, str]:
             found = await self._client.send(self._any(), requests.find_coordinator(group))
             self._check(found.error_code, "read", partition[0])
-            request = requests.committed_offsets(group)
+            request = requests.committed_offsets(group, [(partition[0], [partition[1]])])
             response = await self._client.send(found.coordinator_id, request)
             self._check(response.error_code, "read", partition[0])
             for topic, results in response.topics:

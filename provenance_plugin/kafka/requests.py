@@ -141,9 +141,9 @@ def describe_groups(names: Sequence[str]) -> Request:
     return Request(admin.DescribeGroupsRequest_v0(names), admin.DescribeGroupsRequest_v2(names))
 
 
-def committed_offsets(name: str) -> Request:
+def committed_offsets(name: str, only: Sequence[tuple[str, list[int]]] | None = None) -> Request:
     return Request(
-        commit.OffsetFetchRequest_v2(name, None), commit.OffsetFetchRequest_v3(name, None)
+        commit.OffsetFetchRequest_v2(name, only), commit.OffsetFetchRequest_v3(name, only)
     )
 
 

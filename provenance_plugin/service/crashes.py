@@ -65,15 +65,13 @@ class Crashes:
 
     async def take(self, number: int, offset: int) -> HeldPartition:
         """Call it for each query, in their order."""
-        while number not in self._partitions:
-            name = self._topics.queries, number
+        if number not in self._partitions:
+            name, committed, text, end = (self._topics.queries, number), -1, "", 0
             try:
                 committed, text = await self._cluster.committed_with_text(self._topics.group, name)
                 end = (await self._cluster.offsets([name], LATEST)).get(name, 0)
-            except ProvenanceError as error:
+            except ProvenanceError as error:  # to answer matters more than to count
                 logger.warning("Cannot read which queries were running. %s", error)
-                await asyncio.sleep(1)
-                continue
             crashes = tries.from_text(committed, text)
             first = offset if committed < 0 else min(committed, offset)
             self._partitions[number] = HeldPartition(number, first, end, crashes)
