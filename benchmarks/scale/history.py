@@ -80,7 +80,7 @@ class History:
         yield from _memory(replica, ", with the archive")
         replica.stop()
 
-        # Every query is a new replica's first for its kind of rows, so none finds them cached.
+        # Each key has a new replica. Its two small queries are at either end of the history.
         times = {}
         for own in self._histories[1:6]:
             replica = self.rig.serve("--archive", url)

@@ -11,6 +11,7 @@ from typing import Any
 
 _MAX_KEY = 96
 _DIGEST = 16
+_EMPTY = blake2b(digest_size=16)
 _SEQUENCES = (tuple, list)
 
 
@@ -56,4 +57,6 @@ def spelled(key: Any) -> str:
 
 def key_digest(key: bytes) -> bytes:
     """Sixteen bytes: the index sorts by the first half and tells collisions by the second."""
-    return blake2b(key, digest_size=16).digest()
+    state = _EMPTY.copy()  # which is quicker than a new one
+    state.update(key)
+    return state.digest()

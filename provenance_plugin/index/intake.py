@@ -13,7 +13,7 @@ from provenance_plugin.formats.topology import Topology
 from provenance_plugin.index.runs import OpenPorts, Run
 from provenance_plugin.index.summaries import Digest
 
-_MOST_RECORDS, _MOST_ROWS = 300, 150_000
+_MOST_RECORDS, _MOST_ROWS = 600, 360_000
 _RUN_NAME = re.compile(rb"[0-9a-f]{11}")
 
 

@@ -21,7 +21,7 @@ from provenance_plugin.index.coverage import Coverage, Ranges, clipped, size_of,
 from provenance_plugin.index.operations import Operations
 from provenance_plugin.index.ownership import Generations, Ownership
 from provenance_plugin.index.rows import NEVER, Ints, Rows, among, distinct, firsts, has, union
-from provenance_plugin.index.runs import Hole, Run, TopicPartition
+from provenance_plugin.index.runs import Hole, Run, StoreSession, TopicPartition
 from provenance_plugin.index.series import Series
 from provenance_plugin.index.watermarks import WatermarkHistory
 
@@ -48,6 +48,15 @@ class IndexReader:
         for run in self.runs.values():
             by_app[run.app].append(run)
         return dict(by_app)
+
+    @cached_property
+    def sessions(self) -> dict[tuple[str, str, int], list[StoreSession]]:
+        """Every run's, by app, table and partition."""
+        found = defaultdict(list)
+        for run in self.runs.values():
+            for shard, sessions in run.sessions.items():
+                found[run.app, *shard] += sessions
+        return dict(found)
 
     def ownership(self, app: str) -> Ownership:
         return self._ownerships[app]

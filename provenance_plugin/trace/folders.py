@@ -47,9 +47,7 @@ def end_of(index: IndexReader, session: StoreSession) -> int:
 
 
 def all_sessions(index: IndexReader, shard: int) -> list[StoreSession]:
-    app, *name = index.catalog.shards[shard]
-    key = Shard._make(name)
-    return [session for run in index.runs_by_app[app] for session in run.sessions.get(key, ())]
+    return index.sessions.get(index.catalog.shards[shard], [])
 
 
 def inheritance(

@@ -29,6 +29,8 @@ _OVERWRITTEN = (
     "election. Their addresses may now name other records."
 )
 
+_NO_RANGES = np.empty((0, 2), np.int64)
+
 
 def unchanged_below(context: TraceContext, log: int, leader_epoch: int) -> int:
     """The log has not been truncated below this offset since that leader had it."""
@@ -112,4 +114,5 @@ def _replaced(lineage: Lineage, stamps: Stamps, log: int, offsets: Ints, end: in
 
 
 def _ranges(bounds: list[tuple[int, int]]) -> Ranges:
-    return np.array([pair for pair in bounds if pair[0] < pair[1]], np.int64).reshape(-1, 2)
+    kept = [pair for pair in bounds if pair[0] < pair[1]]
+    return np.array(kept, np.int64) if kept else _NO_RANGES

@@ -35,7 +35,6 @@ class ChangedFolders:
     def __init__(self, account: Account) -> None:
         self._account, self._index = account, account.index
         self._found: dict[tuple[int, StoreSession], ChangedFolder] = {}
-        self._sessions: dict[int, list[StoreSession]] = {}
 
     @property
     def are_used(self) -> bool:
@@ -156,9 +155,7 @@ class ChangedFolders:
         return run.after_ms < changelogs.recovered_ms(self._account, held, order)
 
     def _sessions_of(self, shard: int) -> list[StoreSession]:
-        if shard not in self._sessions:
-            self._sessions[shard] = folders.all_sessions(self._index, shard)
-        return self._sessions[shard]
+        return folders.all_sessions(self._index, shard)
 
     def _inherit(self, shard: int, session: StoreSession) -> ChangedFolder:
         inherited = folders.inheritance(self._index, shard, session, self._sessions_of(shard))

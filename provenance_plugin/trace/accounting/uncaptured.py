@@ -50,7 +50,8 @@ def _follow_folders(
     """A variable, a scan or a channel can take what it saw to any partition that it had."""
     account = doubt.account
     for partition in account.partitions if tables and doubt.folders.are_used else ():
-        account.lineage.pace()
+        if not any(doubt.folders.since(tables, [partition[1]], exposure.floor, 0)):
+            continue
         for other in account.ownership.unowned(partition, account.lineage.now_ms):
             overlaps = other.after < interval.until and interval.after < other.until
             if overlaps and doubt.follow_folders(tables, [partition[1]], exposure, other):
