@@ -19,7 +19,7 @@ from provenance_plugin.index.parts import Part
 from provenance_plugin.lru import LruCache
 
 _T = TypeVar("_T")
-_FOOTER_BYTES = 2 << 20  # as they are stored. They take several times that in memory
+_FOOTER_BYTES = 1 << 20  # as they are stored. They take several times that in memory
 
 
 class Place(NamedTuple):

@@ -76,19 +76,19 @@ class Index:
 
     def add(self, records: Iterable[Record]) -> list[FormatError]:
         """Indexes journal records, and returns what was wrong with those that it skipped."""
-        errors, waiting, state = [], iter(records), self._state
-        while (intake := Intake(waiting, state.cursor_of, digest := Digest())).count:
-            chunk = ingest(state.catalog, intake, digest)
-            digest.sends = sends_in(chunk)
-            state.take(digest, len(digest.ends))
-            self._chunks.append(chunk)
-            self._contents, tail = self._contents.with_tail(self._chunks), self._tail
-            tail.begun_ms = digest.begun_ms | tail.begun_ms
-            tail.ends, tail.ended_ms = tail.ends | digest.ends, digest.ended_ms
-            errors += intake.errors
-            is_old = tail.ended_ms - min(tail.begun_ms.values()) >= PART_MS
-            if is_old or self._chunks.size >= PART_ROWS:
+        errors: list[FormatError] = []
+        latest = self._tail.ended_ms // PART_MS
+
+        def hour_of(record: Record) -> int:
+            nonlocal latest
+            return (latest := max(latest, record.timestamp_ms // PART_MS))
+
+        for hour, waiting in itertools.groupby(records, hour_of):
+            if self._tail.ends and hour > self._tail.ended_ms // PART_MS:
                 self.commit()
+            while (intake := Intake(waiting, self._state.cursor_of, digest := Digest())).count:
+                self._take(intake, digest)
+                errors += intake.errors
         self._publish()
         return errors
 
@@ -155,6 +155,17 @@ class Index:
         self._chunks, self._tail = Chunks(), Digest()
         self._is_fork, self.committed = True, {}
         return self
+
+    def _take(self, intake: Intake, digest: Digest) -> None:
+        chunk, tail = ingest(self._state.catalog, intake, digest), self._tail
+        digest.sends = sends_in(chunk)
+        self._state.take(digest, len(digest.ends))
+        self._chunks.append(chunk)
+        self._contents = self._contents.with_tail(self._chunks)
+        tail.begun_ms, tail.ends = digest.begun_ms | tail.begun_ms, tail.ends | digest.ends
+        tail.ended_ms = max(tail.ended_ms, digest.ended_ms)
+        if self._chunks.size >= PART_ROWS:
+            self.commit()
 
     def _seal(self) -> None:
         chunk = self._chunks.whole()

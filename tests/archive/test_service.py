@@ -116,7 +116,7 @@ def test_in_a_folder_that_goes_away_and_is_damaged(rig, counting, tmp_path):  # 
     bucket = Bucket((folder := tmp_path / "archive").as_uri())
     app, worker, port = start(rig, counting, bucket)
     app.feed(4)
-    wait_until_archived(rig, bucket)
+    wait_until(lambda: metric(port, "index_parts"))  # so it can start without the store
 
     app.agent.stop()
     (folder / "lineage").rename(tmp_path / "away")
@@ -133,7 +133,7 @@ def test_in_a_folder_that_goes_away_and_is_damaged(rig, counting, tmp_path):  # 
     app.agent.stop()
     for cells in folder.glob("**/cells.parquet"):
         cells.write_bytes(cells.read_bytes()[::-1])
-    min(folder.glob("**/*0000.json.gz")).unlink()
+    min(folder.glob("**/*.json.gz")).unlink()
     shutil.rmtree(app.agent.folder / "data")
     app.agent.start()
     wait_until(lambda: all(app.why(o).get("exact") for o in app.outputs()), "mended parts")

@@ -67,6 +67,14 @@ def test_long_histories_survive_paging_merging_and_expiry(monkeypatch):
     assert {key[:1] for key in store} == {b"v", b"j", b"n", b"c"}
 
 
+def test_a_part_holds_no_more_than_an_hour_so_that_its_keys_expire_in_time():
+    journal = counter_history([b"%d" % n for n in range(100)], random.Random(1)).logs["journal", 0]
+    hours = [0, 0, 5, 4, 5, *[90] * (len(journal) - 5)]
+    index = Index(MemoryStore())
+    index.add(r._replace(timestamp_ms=h * 3_600_000) for r, h in zip(journal, hours, strict=True))
+    assert [part.ends for part in index.parts] == [{0: 2}, {0: 5}]
+
+
 def test_seen_agrees_with_a_set():
     rng, seen, truth = np.random.default_rng(1), Seen(), set()
     for _ in range(200):
