@@ -52,7 +52,7 @@ class IndexReader:
     @cached_property
     def sessions(self) -> dict[tuple[str, str, int], list[StoreSession]]:
         """Every run's, by app, table and partition."""
-        found = defaultdict(list)
+        found: dict[tuple[str, str, int], list[StoreSession]] = defaultdict(list)
         for run in self.runs.values():
             for shard, sessions in run.sessions.items():
                 found[run.app, *shard] += sessions
