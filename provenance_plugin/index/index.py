@@ -8,7 +8,7 @@ import itertools
 import weakref
 import zlib
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -74,8 +74,13 @@ class Index:
         """Oldest first."""
         return sorted(self._contents.parts.values(), key=lambda part: part.rank)
 
-    def add(self, records: Iterable[Record]) -> list[FormatError]:
-        """Indexes journal records, and returns what was wrong with those that it skipped."""
+    def add(
+        self, records: Iterable[Record], on_part: Callable[[], object] = lambda: None
+    ) -> list[FormatError]:
+        """Indexes journal records, and returns what was wrong with those that it skipped.
+
+        They can make any number of parts. `on_part` is called after each, and may expire some.
+        """
         errors: list[FormatError] = []
         latest = self._tail.ended_ms // PART_MS
 
@@ -86,9 +91,13 @@ class Index:
         for hour, waiting in itertools.groupby(records, hour_of):
             if self._tail.ends and hour > self._tail.ended_ms // PART_MS:
                 self.commit()
+                on_part()
             while (intake := Intake(waiting, self._state.cursor_of, digest := Digest())).count:
                 self._take(intake, digest)
                 errors += intake.errors
+                if self._chunks.size >= PART_ROWS:
+                    self.commit()
+                    on_part()
         self._publish()
         return errors
 
@@ -164,8 +173,6 @@ class Index:
         self._contents = self._contents.with_tail(self._chunks)
         tail.begun_ms, tail.ends = digest.begun_ms | tail.begun_ms, tail.ends | digest.ends
         tail.ended_ms = max(tail.ended_ms, digest.ended_ms)
-        if self._chunks.size >= PART_ROWS:
-            self.commit()
 
     def _seal(self) -> None:
         chunk = self._chunks.whole()

@@ -185,8 +185,7 @@ class Indexer:
             for error in (await self._in_thread(self._add, index, records))[:3]:
                 logger.warning("Skipped a journal record. %s", error)
             self.lag = sum(max(0, end - positions[p]) for p, end in ends.items())
-            if len(ends) == 1 or not self.caught_up.is_set():
-                self._reader = index.reader
+            self._offer(index)
             self._report_progress()
         self.lag, self._reader, self._level_at = 0, index.reader, began
         self._report_progress()
@@ -203,6 +202,11 @@ class Indexer:
     async def _reading(self, ends: dict[int, int]) -> Index | None:
         """The index to read the journal into, if there is any need to."""
         return self._index
+
+    def _offer(self, index: Index) -> None:
+        """No query may see several partitions that are read up to different times."""
+        if len(self._extents) == 1 or not self.caught_up.is_set():
+            self._reader = index.reader
 
     def _report_progress(self) -> None:
         total = sum(extent.end - extent.start for extent in self._extents.values())
@@ -252,11 +256,7 @@ class Indexer:
     def _add(self, index: Index, records: list[Record]) -> list[FormatError]:
         if offset := self._number(0):
             records = [record._replace(partition=offset + record.partition) for record in records]
-        count = index.reader.part_count
-        errors = index.add(records)
-        if index.reader.part_count > count:
-            self._make_room(index)
-        return errors
+        return index.add(records, lambda: self._make_room(index))
 
     def _make_room(self, index: Index) -> None:
         if surplus := self.disk.surplus(index.parts):
@@ -272,8 +272,7 @@ class Indexer:
             self.dropped_parts += len(surplus)
             del surplus, part  # or else they could not be freed
             index.expire(starts, dict.fromkeys(starts, ended_ms) if ended_ms else {})
-            if len(self._extents) == 1:
-                self._reader = index.reader
+            self._offer(index)
         index.free()
 
     def _close(self, is_kept: bool) -> None:

@@ -163,6 +163,8 @@ class _Search:
             times = ", ".join(iso_time(round(start * 1000)) for start in near)
             return f"None of its windows holds that time. The nearest begin at {times}."
         absence = "No step has used it while capture was on."
+        if self._index.horizon_ms is not None:
+            absence = "No step has used it, or all that did have expired."
         if self._is_cut_short:
             absence = (
                 f"No step has written it so, and none of the latest {len(keys):,} keys is like it."

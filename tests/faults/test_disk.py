@@ -33,10 +33,17 @@ def check_that_only_old_history_went(rig, traffic, service, port):
     assert "so it drops the history from before" in service.output()
     assert metric(port, "dropped_parts_total") > 0
     assert metric(port, "journal_steps_total") == traffic.steps
-    key = next(k for k, steps in traffic.histories.items() if len(steps) > 2)
+    hours = {k: [s.source[1] // 10_000 for s in steps] for k, steps in traffic.histories.items()}
+    halved = next(key for key, own in hours.items() if own[0] < 5 and own[-1] > 20)
+    dropped = next(key for key, own in hours.items() if own[-1] < 10)
     with Client(rig.broker, prefix=rig.name) as client:
-        answer = client.ask({"kind": "why", "table": "counts", "key": f"user-{key}"})
-    assert "expired" in gap_kinds(answer)
+        answers = [
+            client.ask({"kind": "why", "table": "counts", "key": f"user-{key}"})
+            for key in (halved, dropped)
+        ]
+    assert "expired" in gap_kinds(answers[0])
+    assert answers[1]["status"] == "not_found"
+    assert "have expired" in answers[1]["error"]
 
 
 def test_near_its_cap_the_service_drops_the_oldest_history_and_goes_on(rig):
