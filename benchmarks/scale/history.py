@@ -53,6 +53,10 @@ class History:
         service.child.wait_for("Ready", 3600)
         steps, spent = self.traffic.steps, cpu_seconds(service) - self._start_up
         yield "Ingest, steps for each CPU-second", f"{steps / spent:,.0f}"
+        yield "Memory at its peak, in ingest", f"{memory_mb(service, 'VmHWM')} MB"
+        # How full the tail is depends on the clock, and not on the history. `live` has its cost.
+        service.stop()
+        service.start()
         with self._client() as client:
             yield from self._queries(client, "warm", _REPEATS)
         yield from _memory(service, "")
@@ -127,4 +131,4 @@ def _p50(times):
 
 def _memory(service, suffix):
     yield f"Memory after the queries{suffix}", f"{memory_mb(service, 'VmRSS')} MB"
-    yield f"Memory at its peak{suffix}", f"{memory_mb(service, 'VmHWM')} MB"
+    yield f"Memory at its peak, in the queries{suffix}", f"{memory_mb(service, 'VmHWM')} MB"

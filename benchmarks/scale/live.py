@@ -4,7 +4,7 @@ import time
 from contextlib import ExitStack
 
 from benchmarks.scale import topics
-from benchmarks.scale.history import cpu_seconds
+from benchmarks.scale.history import cpu_seconds, memory_mb
 from benchmarks.scale.traffic import TICK_MS, Traffic
 from provenance_plugin import Client
 from provenance_plugin.archive.bucket import Bucket
@@ -55,6 +55,8 @@ def measure(broker, folder, url, seconds):
             started = time.monotonic()
             client.ask({"kind": "why", "table": "counts", "key": "user-1"})
             yield "The first query after a pause", f"{time.monotonic() - started:.1f} s"
+        for title, service in zip(("no archive", "an archive"), services, strict=False):
+            yield f"Memory at its peak, with {title}", f"{memory_mb(service, 'VmHWM')} MB"
         bucket = Bucket(f"{url}/{shared.name}")
         delays = (
             entry.written_ms - read_manifest(bucket, entry.name)[0].begun_ms

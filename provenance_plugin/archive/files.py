@@ -39,10 +39,6 @@ _OPTIONS = {"compression": "zstd", "store_schema": False}
 _NAME_FIELDS = ("name", "app", "pe", "role", "topic", "topic_id", "table", "system", "file")
 
 
-# Arrow's own allocator keeps, for each thread, the most that it ever needed.
-pa.set_memory_pool(pa.system_memory_pool())
-
-
 class FileInfo(NamedTuple):
     size: int
     footer: int  # its size

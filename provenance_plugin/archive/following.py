@@ -51,7 +51,9 @@ class Damage(NamedTuple):
 
 class News(NamedTuple):
     place: Place
-    manifest: Manifest
+    begun_ms: int
+    ended_ms: int
+    manifest: bytes  # many wait at once, and each would take megabytes if it were parsed
     replaces: tuple[Part, ...] = ()
 
 
@@ -85,17 +87,17 @@ class Follower:
             found = [self._changes(c, listed.get(c, []), held[c]) for c in {*listed, *held}]
         else:
             found = [self._after(chain, self.position(chain)) for chain in chains]
-        in_order = heapq.merge(*found, key=lambda news: news.manifest.begun_ms)
+        in_order = heapq.merge(*found, key=lambda news: news.begun_ms)
         while news := list(islice(in_order, _AT_ONCE)):
             yield news
 
     def apply(self, news: list[News], partitions: int) -> None:
         index = self._index
-        for place, manifest, replaces in news:
+        for place, begun_ms, _, _, replaces in news:
             number = index.partition_of(*place.chain)
             is_oldest = not replaces and place.first == self._oldest.get(place.chain, 0)
             if is_oldest and place.start and number not in index.reader.progress.positions:
-                index.expire({number: place.start}, {number: manifest.begun_ms})
+                index.expire({number: place.start}, {number: begun_ms})
         index.adopt(map(self._archived, news), partitions)
         for place, *_ in news:
             self.damage -= {
@@ -127,9 +129,16 @@ class Follower:
         return progress.partition_of(*chain) if chain.journal_id in progress.journal_ids else -1
 
     def _after(self, chain: Chain, position: int) -> Iterator[News]:
-        while found := read_manifest(self._bucket, name := chain.manifest(position)):
-            yield News(_place(chain, name, *found), found[0])
-            position = found[0].end
+        while news := self._read(chain, chain.manifest(position)):
+            yield news
+            position = news.place.end
+
+    def _read(self, chain: Chain, name: str) -> News | None:
+        if not (found := read_manifest(self._bucket, name)):
+            return None
+        own, data = found
+        place = Place(*chain, own.first, own.end, own.start, name, len(data), own.files)
+        return News(place, own.begun_ms, own.ended_ms, data)
 
     def _changes(self, chain: Chain, entries: list[Entry], held: list[Part]) -> Iterator[News]:
         position, places = self.position(chain), {Place.of(part).first: part for part in held}
@@ -151,20 +160,20 @@ class Follower:
             position,
             {entry.first: entry.end or later.first for entry, later in pairwise(kept)},
         )
-        for entry, found in self._fetched(wanted):
+        for entry, found in self._fetched(chain, wanted):
             if found is None:
                 if end := entry.end or ends.get(entry.first):
                     self._report(Damage(chain, entry.first, end))
                 continue
-            place, manifest = _place(chain, entry.name, *found), found[0]
+            place = found.place
             if place.first >= position:
                 if place.first > position and (position or entry is not kept[0]):
                     self._report(Damage(chain, position, place.first))
                 position = place.end
-                yield News(place, manifest)
+                yield found
             elif replaces := _tiling(places, place):
-                yield News(place, manifest, replaces)
-            elif place.end <= start and manifest.ended_ms < time.time() * 1000 - self._retention_ms:
+                yield found._replace(replaces=replaces)
+            elif place.end <= start and found.ended_ms < time.time() * 1000 - self._retention_ms:
                 self._passed.add(entry[:2])
             elif place.first >= reached or _is_within(held, place):
                 self._passed.add(entry[:2])  # it overlaps another, as when an old one is restored
@@ -185,14 +194,12 @@ class Follower:
                     raise FormatError("A damaged part was deleted from the archive.")
                 self._report(Damage(chain, place.first, place.end))
 
-    def _fetched(self, entries: list[Entry]) -> Iterator[tuple[Entry, tuple[Manifest, int] | None]]:
-        waiting: deque[tuple[Entry, Future[tuple[Manifest, int] | None]]] = deque()
+    def _fetched(self, chain: Chain, entries: list[Entry]) -> Iterator[tuple[Entry, News | None]]:
+        waiting: deque[tuple[Entry, Future[News | None]]] = deque()
         upcoming = iter(entries)
         while True:
             for entry in islice(upcoming, _AHEAD - len(waiting)):
-                waiting.append(
-                    (entry, self._threads.submit(read_manifest, self._bucket, entry.name))
-                )
+                waiting.append((entry, self._threads.submit(self._read, chain, entry.name)))
             if not waiting:
                 return
             entry, future = waiting.popleft()
@@ -203,14 +210,14 @@ class Follower:
             yield entry, found
 
     def _archived(self, news: News) -> Archived:
-        place, manifest, replaces = news
+        place, manifest = news.place, Manifest.from_bytes(news.manifest)
         names = self._names.learn(manifest.names)
         digest = Digest.from_json(manifest.digest, names, self._index.partition_of(*place.chain))
         pieces = {kind: np.array(own, np.int64) for kind, own in manifest.pieces.items()}
         for own in pieces.values():
             self._names.apply(own[0])
             self._names.apply(own[1])
-        return Archived(digest, pieces, place._asdict(), replaces)
+        return Archived(digest, pieces, place._asdict(), news.replaces)
 
     def _is_damaged(self, place: Place) -> bool:
         return Damage(place.chain, place.first, place.end, place.start) in self.damage
@@ -225,10 +232,6 @@ class Follower:
                 "The archive lacks offsets %d to %d, in %s/%s, or they are damaged.",
                 *(damage.first, damage.end - 1, self._bucket.url, damage.chain.folder("parts")),
             )
-
-
-def _place(chain: Chain, name: str, manifest: Manifest, size: int) -> Place:
-    return Place(*chain, manifest.first, manifest.end, manifest.start, name, size, manifest.files)
 
 
 def _tiling(by_first: dict[int, Part], place: Place) -> tuple[Part, ...]:

@@ -79,24 +79,28 @@ class Manifest:
         text = json.dumps({"version": ARCHIVE_VERSION, **vars(self)}, separators=(",", ":"))
         return gzip.compress(text.encode(), 3, mtime=0)
 
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Manifest":
+        inflater = zlib.decompressobj(wbits=31)  # which checks gzip's checksum
+        fields = json.loads(inflater.decompress(data, _MAX_BYTES))
+        if fields.pop("version") != ARCHIVE_VERSION or not inflater.eof:
+            raise ValueError
+        return cls(**fields)
 
-def read_manifest(bucket: Bucket, name: str) -> tuple[Manifest, int] | None:
-    """With its size in bytes, or None if it is not there."""
+
+def read_manifest(bucket: Bucket, name: str) -> tuple[Manifest, bytes] | None:
+    """With its bytes, or None if it is not there."""
     try:
         data = bucket.get(name)
     except MissingObjectError:
         return None
     try:
-        inflater = zlib.decompressobj(wbits=31)  # which checks gzip's checksum
-        fields = json.loads(inflater.decompress(data, _MAX_BYTES))
-        if fields.pop("version") != ARCHIVE_VERSION or not inflater.eof:
-            raise ValueError
-        manifest = Manifest(**fields)
+        manifest = Manifest.from_bytes(data)
         if f"/{manifest.first:020}" not in name or manifest.end <= manifest.first:
             raise ValueError
     except (ValueError, TypeError, LookupError, AttributeError, zlib.error) as error:
         raise DamagedError(f"{bucket.url}/{name} is damaged.") from error
-    return manifest, len(data)
+    return manifest, data
 
 
 def list_chains(bucket: Bucket, only: Chain | None = None) -> dict[Chain, list[Entry]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from provenance_plugin.archive import files
@@ -16,10 +17,9 @@ from provenance_plugin.errors import ArchiveError
 from provenance_plugin.index.columns import COLUMNS, NAMED
 from provenance_plugin.index.pages import Page
 from provenance_plugin.index.parts import Part
-from provenance_plugin.lru import LruCache
 
 _T = TypeVar("_T")
-_FOOTER_BYTES = 1 << 20  # as they are stored. They take several times that in memory
+_PARTS_AT_ONCE = 8  # a parsed footer takes half a megabyte
 
 
 class Place(NamedTuple):
@@ -54,9 +54,15 @@ class RemotePages:
     ) -> None:
         self._bucket, self._cache, self._names = bucket, cache, names
         self._threads, self._on_damage = threads, on_damage
-        self._footers: LruCache[tuple[int, str], Any] = LruCache(_FOOTER_BYTES)
 
     def pages(
+        self, kind: str, wanted: Mapping[Part, list[int]]
+    ) -> Iterator[tuple[Part, int, Page]]:
+        waiting = iter(wanted.items())
+        while some := dict(islice(waiting, _PARTS_AT_ONCE)):
+            yield from self._pages(kind, some)
+
+    def _pages(
         self, kind: str, wanted: Mapping[Part, list[int]]
     ) -> Iterator[tuple[Part, int, Page]]:
         groups: dict[tuple[Part, int], set[int]] = {}
@@ -74,12 +80,9 @@ class RemotePages:
             yield from found
 
     def _footer(self, kind: str, part: Part) -> Any:
-        if (footer := self._footers.get((part.id, kind))) is None:
-            info = FileInfo(*Place.of(part).files[kind])
-            read = partial(files.read_footer, info=info)
-            footer = self._read(kind, part, info.size - info.footer, info.size, read)
-            self._footers.put((part.id, kind), footer, info.footer)
-        return footer
+        info = FileInfo(*Place.of(part).files[kind])
+        read = partial(files.read_footer, info=info)
+        return self._read(kind, part, info.size - info.footer, info.size, read)
 
     def _group(self, kind: str, part: Part, group: int, footer: Any) -> list[Page]:
         read = partial(files.read_group, kind, FileInfo(*Place.of(part).files[kind]), footer, group)
