@@ -28,7 +28,13 @@ from tests.support.s3_server import S3Server
 _PARTS = ("history", "live", "memory", "capture")
 _OTHERS = {
     "memory": ["benchmarks.memory"],
-    "capture": ["benchmarks.cost", "--only", "overhead", "--no-baselines", "--no-commits"],
+    "capture": [
+        "benchmarks.cost",
+        "--only=overhead",
+        "--no-baselines",
+        "--no-commits",
+        "--checks=200",
+    ],
 }
 
 
