@@ -29,6 +29,7 @@ COLUMNS = {
     # For an APPLY, `step` and `offset` are the origin's run and seq. For one with no stamp
     # they are 0 and the record's offset, and `port` is its log.
     "cells": ("cell", "seq", "step", "code", "port", "offset", "check"),
+    "shared_copies": ("value", "seq", "code"),  # the APPLYs of large recoveries (recoveries.py)
     "scans": ("seq", "step", "port", "size"),
     # Of a log:
     "inputs": ("offset", "seq", "run", "step", "port"),
@@ -41,6 +42,8 @@ COLUMNS = {
     "call_writes": _CALLS,
     # Of an app, numbered in the order of the journal's append times.
     "watermarks": ("number", "log", "first", "second", "epoch", "run", "after_ms", "until_ms"),
+    # Of a directory:
+    "pieces": ("least", "greatest", "low", "high", "page", "start", "stop", "part", "rank"),
 }
 
 

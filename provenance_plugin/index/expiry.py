@@ -6,6 +6,8 @@ import numpy as np
 
 from provenance_plugin.index import headers
 from provenance_plugin.index.contents import Contents
+from provenance_plugin.index.parts import Part
+from provenance_plugin.index.rows import NEVER, Ints, among, ints
 from provenance_plugin.index.runs import Run
 from provenance_plugin.index.series import HIGH, LEAST, LOW, PART
 from provenance_plugin.index.state import State
@@ -14,13 +16,17 @@ from provenance_plugin.index.state import State
 def expire(
     state: State, contents: Contents, new_starts: Mapping[int, int], gone_by_ms: Mapping[int, int]
 ) -> list[int]:
-    """Gives the parts that hold nothing more. The tail must be empty."""
+    """Gives the parts that hold nothing more, but not those that support them.
+
+    The tail must be empty.
+    """
     progress = state.progress
     # A new leader may have expired less than the last, but what was dropped stays so.
     moved = {p: start for p, start in new_starts.items() if start > progress.starts.get(p, 0)}
     starts = progress.starts | moved
     # Pages may be out of reach, so nothing changes until they have been read.
-    oldest = {run.id: _oldest(run, contents, starts) for run in state.runs.values()}
+    due = _due(contents, starts)
+    oldest = {run.id: _oldest(run, contents, starts, due) for run in state.runs.values()}
     progress.starts = starts
     progress.horizons = {p: ms for p, ms in progress.horizons.items() if p not in moved}
     progress.horizons |= {p: ms for p, ms in gone_by_ms.items() if p in moved}
@@ -32,7 +38,8 @@ def expire(
         if run.position < starts.get(partition := run.journal_partition, 0):
             state.forget(number)
             continue
-        horizons[partition] = min(oldest_ms, horizons.get(partition, oldest_ms))
+        if oldest_ms < horizons.get(partition, NEVER):
+            horizons[partition] = oldest_ms
         if floor > run.floor:
             run = state.changeable(number)
             run.floor = floor
@@ -42,13 +49,39 @@ def expire(
     return [
         part.id
         for part in contents.parts.values()
-        if all(end <= starts.get(p, 0) for p, end in part.ends.items())
+        if part.ends and all(end <= starts.get(p, 0) for p, end in part.ends.items())
     ]
 
 
-def _oldest(run: Run, contents: Contents, starts: Mapping[int, int]) -> tuple[int, int]:
-    """The seq of its first operation to stay, and an append time no later than that one's."""
+def freed_by(parts: list[Part], contents: Contents) -> dict[Part, int]:
+    """How many bytes each part gives back, if they expire in this order."""
+    sizes = {rank: part.size for rank, part in contents.supports.items()}
+    freed = [(p, p.size + sum(sizes.pop(rank, 0) for rank in p.needs)) for p in reversed(parts)]
+    return dict(reversed(freed))
+
+
+def _due(contents: Contents, starts: Mapping[int, int]) -> Ints:
+    """Each partition's parts up to the first with something to stay, and what those need."""
+    waiting, due = {partition for partition, start in starts.items() if start}, set[int]()
+    for part in sorted(contents.parts.values(), key=lambda part: part.rank):
+        if waiting & part.ends.keys():
+            due.update([part.id, *part.needs])
+            waiting -= {p for p, end in part.ends.items() if end > starts.get(p, 0)}
+    return ints(due)
+
+
+def _oldest(run: Run, contents: Contents, starts: Mapping[int, int], due: Ints) -> tuple[int, int]:
+    """The seq of its first operation to stay, and an append time no later than that one's.
+
+    The time is NEVER if other runs have older ones, and only a directory could tell it.
+    """
     batches = contents.series(("batches", run.id, 0))
+    if (outline := batches.outline).size:
+        is_read = among(outline[PART], due)
+        if not is_read.any() and not among(batches.pieces[PART], due).any():
+            return run.floor, NEVER
+        is_read[np.where(is_read, NEVER, outline[LEAST]).argmin()] = True
+        batches = batches.opened(is_read)
     pieces = batches.pieces
     parts = [contents.parts[number] for number in pieces[PART].tolist()]
     # A part of the archive has one partition, which may be of a journal that was since replaced.
@@ -59,5 +92,5 @@ def _oldest(run: Run, contents: Contents, starts: Mapping[int, int]) -> tuple[in
         return run.next_seq, run.appended_ms
     if parts[at].archived and pieces[LOW, at] >= start[at]:
         return int(pieces[LEAST, at]), min(parts[at].begun_ms, run.appended_ms)
-    rows = batches.only(slice(at, at + 1)).between(low=int(start[at]))
+    rows = batches.only(pieces[:, at : at + 1]).between(low=int(start[at]))
     return int(rows.first[0]), min(int(rows.appended_ms[0]), run.appended_ms)

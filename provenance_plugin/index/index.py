@@ -17,11 +17,12 @@ import numpy as np
 
 from provenance_plugin.errors import FormatError
 from provenance_plugin.formats.records import Record
-from provenance_plugin.index import expiry, migration, pages, saving
+from provenance_plugin.index import expiry, migration, pages, recoveries, saving
 from provenance_plugin.index.catalog import Catalog, Progress
-from provenance_plugin.index.chunks import Chunks
+from provenance_plugin.index.chunks import Chunk, Chunks
 from provenance_plugin.index.columns import COLUMNS, OF_A_RUN
 from provenance_plugin.index.contents import Contents
+from provenance_plugin.index.directories import Directory, directory_of
 from provenance_plugin.index.ingest import ingest, sends_in
 from provenance_plugin.index.intake import Intake
 from provenance_plugin.index.pages import Store
@@ -71,8 +72,18 @@ class Index:
 
     @property
     def parts(self) -> list[Part]:
-        """Oldest first."""
-        return sorted(self._contents.parts.values(), key=lambda part: part.rank)
+        """Oldest first, without those that only support others."""
+        found = (part for part in self._contents.parts.values() if part.ends)
+        return sorted(found, key=lambda part: part.rank)
+
+    @property
+    def sizes(self) -> dict[Part, int]:
+        """Of the same parts: the bytes that each one's expiry would free."""
+        return expiry.freed_by(self.parts, self._contents)
+
+    @property
+    def has_directories(self) -> bool:
+        return bool(self._contents.outlines)
 
     def add(
         self, records: Iterable[Record], on_part: Callable[[], object] = lambda: None
@@ -106,12 +117,23 @@ class Index:
         if self._contents.tail:
             self._seal()
         self._chunks, self._tail = Chunks(), Digest()
+        if not self._state.progress.archive and (directory := self.directory_of(self.parts)):
+            self.add_directory(directory)
         self._publish()
         if not self._is_fork:
             self._shared.progress.next_part = next(self._numbers)
             self._changes |= self._saved.changes(self._shared)
         self._store.write(self._changes)
         self._changes = {}
+
+    def checkpoint(self) -> dict[bytes, bytes]:
+        """What an empty store needs to become this index, if the archive has all of its pages."""
+        self.commit()
+        return saving.without_pages(self._store)
+
+    def restore(self, checkpoint: Mapping[bytes, bytes]) -> None:
+        """Makes the store another index's. It must then be opened again."""
+        saving.restore(self._store, checkpoint, self._state.progress.archive)
 
     def free(self) -> None:
         """Deletes the retired parts that no query can see any more."""
@@ -126,6 +148,19 @@ class Index:
             self.commit()
         self._retire(expiry.expire(self._state, self._contents, starts, gone_by_ms or {}))
         self.commit()
+
+    def directory_of(self, parts: Iterable[Part]) -> Directory | None:
+        """Of those of these parts that are in none, if it is time for one. It changes nothing."""
+        return directory_of(self._contents, parts)
+
+    def add_directory(self, directory: Directory, archived: dict[str, Any] | None = None) -> None:
+        """Its pages go to the local store, unless the archive has them."""
+        number, listed = next(self._numbers), directory.parts
+        part = Part(number, number, {}, 0, 0, {}, archived=archived, lists=len(listed))
+        for each in listed:
+            each.needs.append(number)
+        self._add(part, {} if archived else {"pieces": directory.pages}, directory.outline, listed)
+        self._publish()
 
     def partition_of(self, journal_id: str, partition: int) -> int:
         is_new = journal_id not in self._state.progress.journal_ids
@@ -175,27 +210,53 @@ class Index:
         tail.ended_ms = max(tail.ended_ms, digest.ended_ms)
 
     def _seal(self) -> None:
-        chunk = self._chunks.whole()
-        encoded, pieces = {}, {}
-        for kind in COLUMNS:
-            if table := table_of(chunk, kind):
-                encoded[kind] = [pages.encode(kind, page) for page in table.pages()]
-                pieces[kind] = table.pieces
-        number, tail = next(self._numbers), self._tail
-        counts = {kind: len(own) for kind, own in encoded.items()}
-        size = sum(len(page) for own in encoded.values() for page in own)
-        part = Part(
-            number, number, tail.ends, min(tail.begun_ms.values()), tail.ended_ms, counts, size
+        chunk, tail, needs = self._chunks.whole(), self._tail, list[int]()
+        if not self._state.progress.archive:  # each part of an archive stands alone
+            chunk, values, needs = recoveries.split(
+                chunk, replace(self._contents, tail=()), rank := next(self._numbers)
+            )
+            if values:
+                self._add(Part(rank, rank, {}, 0, 0, {}), *_encoded(values))
+        number, begun_ms = next(self._numbers), min(tail.begun_ms.values())
+        part = Part(number, number, tail.ends, begun_ms, tail.ended_ms, {}, needs=needs)
+        self._add(part, *_encoded(chunk))
+        self._contents, self.committed = (
+            replace(self._contents, tail=()),
+            self.committed | part.ends,
         )
+
+    def _add(
+        self,
+        part: Part,
+        encoded: dict[str, list[bytes]],
+        pieces: Pieces,
+        listed: Sequence[Part] = (),
+    ) -> None:
+        """`listed` are the parts whose pieces it takes over."""
+        part.pages = {kind: len(own) for kind, own in encoded.items()}
+        part.size = sum(len(page) for own in encoded.values() for page in own)
         self._changes |= saving.page_changes(part, encoded)
-        self.committed = self.committed | part.ends
+        added = [(part, pieces), *((each, {}) for each in listed)]
         if self._is_fork:
             self._delete_when_unreachable(part)
         else:
-            self._changes[key(b"d", number)] = part.to_bytes(pieces)
-        self._contents = replace(self._contents, tail=()).with_parts([(part, pieces)])
+            self._changes |= {key(b"d", each.id): each.to_bytes(own) for each, own in added}
+        self._contents = self._contents.with_parts(added, {each.id for each in listed})
 
     def _retire(self, numbers: list[int]) -> None:
+        """With whatever only they needed of supporting parts."""
+        ranks = {rank for number in numbers for rank in self._contents.parts[number].needs}
+        self._remove(numbers)
+        contents, runs = self._contents, self._state.runs.values()
+        needed = {rank for part in contents.parts.values() for rank in part.needs}
+        supports = (contents.supports[rank] for rank in sorted(ranks & contents.supports.keys()))
+        old = [part for part in supports if not (part.lists and part.rank in needed)]
+        self._remove([part.id for part in old])
+        for part in (part for part in old if part.rank in needed):
+            if values := recoveries.still_copied(part, contents, runs):
+                self._add(Part(next(self._numbers), part.rank, {}, 0, 0, {}), *_encoded(values))
+
+    def _remove(self, numbers: list[int]) -> None:
         for part in (self._contents.parts[number] for number in numbers if not self._is_fork):
             self._changes[key(b"d", part.id)] = None
             if part.pages:
@@ -219,6 +280,15 @@ class Index:
             state.applied,
             self._contents,
         )
+
+
+def _encoded(chunk: Chunk) -> tuple[dict[str, list[bytes]], Pieces]:
+    encoded, pieces = {}, {}
+    for kind in COLUMNS:
+        if table := table_of(chunk, kind):
+            encoded[kind] = [pages.encode(kind, page) for page in table.pages()]
+            pieces[kind] = table.pieces
+    return encoded, pieces
 
 
 def _without_runs(pieces: Pieces, runs: set[int]) -> Pieces:

@@ -1,7 +1,8 @@
-"""Brings an index of formats 1 to 4 to today's. If that is cut short, it goes on at the next start.
+"""Brings an index of formats 1 to 5 to today's. If that is cut short, it goes on at the next start.
 
-Those formats kept each series in segments of its own, under the letters s, g and p, and each
-batch's keys under k. Every segment becomes a part, and so do a run's keys, some batches at a time.
+Format 5 only lacked supporting parts. The others kept each series in segments of its own, under the
+letters s, g and p, and each batch's keys under k. Every segment becomes a part, and so do a run's
+keys, some batches at a time.
 """
 
 import json
@@ -34,7 +35,9 @@ _BATCHES_A_PART = 2000
 
 
 def migrate(store: Store) -> None:
-    if (version := store.get(b"v")) not in (b"1", b"2", b"3", b"4"):
+    if (version := store.get(b"v")) == b"5":
+        store.write({b"v": b"6"})
+    if version not in (b"1", b"2", b"3", b"4"):
         return
     data = json.loads(store.get(b"j") or b"")
     data.pop("watermarks", None)

@@ -30,9 +30,12 @@ _RISING = {
     "applied": ("seq",),
     "unstamped_copies": ("seq",),
     "taken": ("offset",),
+    "shared_copies": ("seq",),
+    "pieces": ("low", "page", "part"),
 }
 # These are near another column of their row.
 _NEAR = {"step": "seq", "second": "first", "end": "seq"}
+_NEAR |= {"greatest": "least", "high": "low", "stop": "start", "rank": "part"}
 _BASE = struct.Struct("<qB")
 
 

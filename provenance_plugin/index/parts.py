@@ -5,7 +5,7 @@ import struct
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -29,14 +29,18 @@ Pieces = Mapping[str, Ints]  # by kind, as `Table.pieces` gives them
 
 @dataclass(eq=False)
 class Part:
+    """One with no `ends` is a supporting part: it stays for as long as another needs it."""
+
     id: int
-    rank: int  # its place among the parts
+    rank: int  # its place among the parts, which passes to any that replaces it
     ends: dict[int, int]  # it has nothing from these offsets on, by journal partition
     begun_ms: int  # append times
     ended_ms: int
     pages: dict[str, int]  # how many the local store has, by kind
     size: int = 0  # of those
     archived: dict[str, Any] | None = None  # what the archive needs to find its pages
+    needs: list[int] = field(default_factory=list)  # the ranks of supporting parts
+    lists: int = 0  # for a directory: how many parts' pieces
 
     def page_keys(self) -> list[bytes]:
         return [page_key(self.id, kind, n) for kind in self.pages for n in range(self.pages[kind])]
@@ -66,15 +70,17 @@ def part_of(key: bytes) -> int:
     return int.from_bytes(key[1:9])
 
 
-def by_series(kind: str, pieces: Ints, part: int, rank: int) -> dict[SeriesName, Ints]:
-    """One table's pieces, as `Series` has them."""
-    own = np.concatenate([pieces[2:], np.repeat([[part], [rank]], pieces.shape[1], axis=1)])
-    starts = np.flatnonzero(firsts(pieces[0]) | firsts(pieces[1]))
-    ends = [*starts[1:].tolist(), pieces.shape[1]]
+def by_series(kind: str, tables: list[tuple[Ints, int, int]]) -> dict[SeriesName, Ints]:
+    """Tables' pieces, each given with its part and its rank, as `Series` has them."""
+    pieces = np.concatenate([table for table, *_ in tables], axis=1)
+    whose = np.repeat([part for _, *part in tables], [each[0].shape[1] for each in tables], axis=0)
+    own = np.concatenate([pieces, whose.T]).take(np.lexsort(pieces[1::-1]), axis=1)
+    starts = np.flatnonzero(firsts(own[0]) | firsts(own[1]))
+    ends = [*starts[1:].tolist(), own.shape[1]]
     return {
-        (kind, owner, other): own[:, start:end]
+        (kind, owner, other): own[2:, start:end]
         for owner, other, start, end in zip(
-            *pieces[:2, starts].tolist(), starts.tolist(), ends, strict=True
+            *own[:2, starts].tolist(), starts.tolist(), ends, strict=True
         )
     }
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from provenance_plugin.formats import ops
 from provenance_plugin.formats.calls import BY_KEY
+from provenance_plugin.index import recoveries
 from provenance_plugin.index.calls import with_ends
 from provenance_plugin.index.catalog import Catalog, Progress
 from provenance_plugin.index.columns import COLUMNS
@@ -223,15 +224,23 @@ class IndexReader:
         rows = (
             series.between(low=low, high=high) if cells is None else series.select(cells, low, high)
         )
+        if len(shared := recoveries.accesses(self._contents, run.id, shard, cells, low, high)):
+            rows = Rows.join([rows, shared]).sorted_by("seq")
         return self._with_origins(rows).sorted_by("cell")
 
     def last_write(self, run: Run, shard: int, cells: Ints, low: int, high: int) -> Rows:
         """No row or one, as `accesses` gives them."""
-        for series in self._series("cells", run.id, shard).newest_first():
-            rows = series.select(cells, max(low, run.floor), high)
+        found, low = Rows.none(*COLUMNS["cells"]), max(low, run.floor)
+        for series in (
+            self._series("cells", run.id, shard).within(low=low, high=high).newest_first()
+        ):
+            rows = series.select(cells, low, high)
             if len(rows) and len(writes := rows[has(rows.code, ops.WRITES)]):
-                return self._with_origins(writes.sorted_by("seq")[-1:])
-        return Rows.none(*COLUMNS["cells"])
+                found = writes.sorted_by("seq")[-1:]
+                low = int(found.seq[0])
+                break
+        shared = recoveries.accesses(self._contents, run.id, shard, cells, low, high)
+        return self._with_origins(shared[-1:] if len(shared) else found)
 
     def scans(self, run: Run, shard: int, first: int, last: int, begun_before: int = NEVER) -> Rows:
         """Reads of a whole shard: seq, step, port and size."""
@@ -249,7 +258,7 @@ class IndexReader:
 
     def unexplained_copies(self, log: int, first: int) -> Rows:
         """Those of changelog records with no stamp and no ack: offset, run, seq, shard and cell."""
-        rows = self._unexpired(self._series("unstamped_copies", log).between(first))
+        rows = self._copied(self._series("unstamped_copies", log).between(first))
         return rows[~among(rows.offset, self._writers(log, distinct(rows.offset)).offset)]
 
     def applied_offsets(self, app: str) -> dict[int, Mapping[TopicPartition, int]]:
@@ -273,7 +282,10 @@ class IndexReader:
 
     def key_of(self, run: Run, seq: int, cell: int) -> bytes | None:
         """The key of the cell that an operation used."""
-        return self._series("keys", run.id).text(cell, seq) if seq >= run.floor else None
+        if seq < run.floor:
+            return None
+        key = self._series("keys", run.id).text(cell, seq)
+        return recoveries.key_of(self._contents, cell) if key is None else key
 
     # Calls. Each has the columns of `call_reads`, with its end filled in if the journal has that.
 
@@ -328,6 +340,14 @@ class IndexReader:
         return dict(by_log)
 
     @cached_property
+    def _runs_by_shard(self) -> dict[int, list[int]]:
+        by_shard = defaultdict(list)
+        for run in self.runs.values():
+            for shard in run.shards:
+                by_shard[shard].append(run.id)
+        return dict(by_shard)
+
+    @cached_property
     def _ownerships(self) -> dict[str, Ownership]:
         return {
             app: Ownership(self._generations.get(app, ()), self.runs) for app in self.runs_by_app
@@ -340,7 +360,12 @@ class IndexReader:
                 acks = acks.unique("offset")
                 rows = self._series("unstamped_copies", log).select(acks.offset)
                 parts.append(rows.plus(origin=acks.seq[acks.offset.searchsorted(rows.offset)]))
-        return self._unexpired(Rows.join(parts))
+        return self._copied(Rows.join(parts))
+
+    def _copied(self, rows: Rows) -> Rows:
+        if len(rows) and rows.run.min() == recoveries.SHARED:
+            rows = recoveries.with_copiers(rows, self._contents, self._runs_by_shard)
+        return self._unexpired(rows)
 
     def _writers(self, log: int, offsets: Ints) -> Rows:
         """The senders of changelog records, but for offsets that a truncation gave two."""

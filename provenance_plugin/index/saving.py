@@ -7,7 +7,7 @@ d a part, x a part that is no longer needed, q a page.
 
 import json
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from provenance_plugin.index.parts import Part, Pieces
 from provenance_plugin.index.runs import Run
 from provenance_plugin.index.state import State
 
-INDEX_VERSION = 5
+INDEX_VERSION = 6
 
 Changes = dict[bytes, bytes | None]
 
@@ -57,6 +57,16 @@ def load(store: Store) -> tuple[State, list[tuple[Part, Pieces]]]:
     for name, data in store.items(b"x"):
         store.write(dict.fromkeys([name, *Part.from_bytes(data)[0].page_keys()]))
     return state, [Part.from_bytes(data) for _, data in store.items(b"d")]
+
+
+def without_pages(store: Store) -> dict[bytes, bytes]:
+    return {name: value for letter in b"vjnrthcad" for name, value in store.items(bytes([letter]))}
+
+
+def restore(store: Store, items: Mapping[bytes, bytes], archive: str) -> None:
+    """`items` are as `without_pages` gives them. Their archive may have had another address."""
+    progress = _json(json.loads(items[b"j"]) | {"archive": archive})
+    store.write({**dict.fromkeys(without_pages(store)), **items, b"j": progress})
 
 
 class Saved:

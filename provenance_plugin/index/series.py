@@ -1,23 +1,24 @@
 """A series: the rows of one kind that belong to one run, log, store or app.
 
 Its rows lie in pieces, oldest first. A piece is its share of one page, sorted by the first column,
-the key. Each piece's range of keys, and of column two, is in memory, so a lookup reads only the
-pages that can match.
+the key. Each piece's range of keys, and of column two, is known, so a lookup reads only the pages
+that can match. The latest pieces are in memory, and of the rest an outline (directories.py).
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from provenance_plugin import memory
 from provenance_plugin.index.pages import Page
-from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Rows, among, distinct, firsts
+from provenance_plugin.index.rows import NEVER, NO_INTS, Ints, Mask, Rows, among, distinct, firsts
 
 # What is known of each piece. `RANK` orders the parts, and the rows are START to STOP of its page.
 LEAST, GREATEST, LOW, HIGH, PAGE, START, STOP, PART, RANK = range(9)
 NO_PIECES = NO_INTS.reshape(9, 0)
+_FIRST_KEY, _LAST_KEY = -NEVER * 2, NEVER * 2 - 1
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,11 @@ class Series:
     columns: tuple[str, ...]
     pieces: Ints
     read: Callable[[list[tuple[int, int]]], Iterator[Page]]  # takes parts and pages
+    outline: Ints  # each column is like a piece, and stands for several of no higher rank
+    listed: Callable[[Ints], Ints]  # gives those, for some of the outline
 
     def __bool__(self) -> bool:
-        return bool(self.pieces.shape[1])
+        return bool(self.pieces.size or self.outline.size)
 
     def select(self, keys: Ints, low: int = -NEVER, high: int = NEVER) -> Rows:
         """Rows with one of these sorted, distinct keys and with low <= column two < high.
@@ -45,15 +48,11 @@ class Series:
         """As `select`, by column two. It is quick where that grows much as the key does."""
         if not len(values) or not self:
             return Rows.none(*self.columns)
-        near = self._overlapping(-NEVER * 2, NEVER * 2 - 1, values[0], values[-1] + 1)
+        near = self._overlapping(_FIRST_KEY, _LAST_KEY, values[0], values[-1] + 1)
         return self._rows(self._with_any(1, values, near), -NEVER, NEVER)
 
     def between(
-        self,
-        first: int = -NEVER * 2,
-        last: int = NEVER * 2 - 1,
-        low: int = -NEVER,
-        high: int = NEVER,
+        self, first: int = _FIRST_KEY, last: int = _LAST_KEY, low: int = -NEVER, high: int = NEVER
     ) -> Rows:
         """Rows with first <= key <= last and low <= column two < high."""
         if not self:
@@ -64,7 +63,7 @@ class Series:
 
     def text(self, key: int, second: int) -> bytes | None:
         """The text beside a key, in the last piece that can have it and begins by `second`."""
-        for page, rows in self._read(self._overlapping(key, key, -NEVER, second + 1)[:, -1:]):
+        for page, rows in self._read(self._last(key, key, second + 1)):
             return next(iter((page.keys or [])[page.span(key, key, *rows)]), None)
         return None
 
@@ -83,40 +82,78 @@ class Series:
     def at_or_before(self, key: int) -> Rows:
         """The last row whose key is at most this, in a series whose keys only grow."""
         at = int(self.pieces[LEAST].searchsorted(key, "right"))
-        for page, rows in self._read(self.pieces[:, max(0, at - 1) : at]):
+        last = self.pieces[:, max(0, at - 1) : at]
+        for page, rows in self._read(self._last(_FIRST_KEY, key) if self.outline.size else last):
             end = page.span(key, key, *rows).stop
             return self._rows([page.table[:, end - 1 : end]], -NEVER, NEVER)
         return Rows.none(*self.columns)
 
     def newest_first(self) -> Iterator["Series"]:
         """A part at a time, for a search that can stop early."""
-        bounds = [*np.flatnonzero(firsts(self.pieces[PART])).tolist(), self.pieces.shape[1]]
-        for end, start in pairwise(reversed(bounds)):
-            yield self.only(slice(start, end))
+        for pieces in self._stretches():
+            bounds = [*np.flatnonzero(firsts(pieces[PART])).tolist(), pieces.shape[1]]
+            for end, start in pairwise(reversed(bounds)):
+                yield self.only(pieces[:, start:end])
 
-    def only(self, pieces: slice) -> "Series":
-        return Series(self.columns, self.pieces[:, pieces], self.read)
+    def only(self, pieces: Ints, outline: Ints = NO_PIECES) -> "Series":
+        return Series(self.columns, pieces, self.read, outline, self.listed)
+
+    def within(
+        self, first: int = _FIRST_KEY, last: int = _LAST_KEY, low: int = -NEVER, high: int = NEVER
+    ) -> "Series":
+        """The pieces that `between` may read. Nothing is read to tell."""
+        pieces, outline = self.pieces, self.outline
+        if outline.size:
+            outline = outline[:, _overlaps(outline, first, last, low, high)]
+        return self.only(pieces[:, _overlaps(pieces, first, last, low, high)], outline)
+
+    def opened(self, which: Mask | None = None) -> "Series":
+        """With the pieces at hand for some of the outline, or for all of it."""
+        which = np.ones(self.outline.shape[1], bool) if which is None else which
+        if not which.any():
+            return self
+        pieces = in_order(self.listed(self.outline[:, which]), self.pieces)
+        return replace(self, pieces=pieces, outline=self.outline[:, ~which])
 
     def key_range(self) -> range:
         if not self:
             return range(0)
-        return range(int(self.pieces[LEAST].min()), int(self.pieces[GREATEST].max()) + 1)
+        both = np.concatenate([self.outline[:2], self.pieces[:2]], axis=1)
+        return range(int(both[LEAST].min()), int(both[GREATEST].max()) + 1)
 
     def fence_keys(self) -> list[int]:
-        """The keys with which pieces begin and end, in order."""
-        keys: list[int] = distinct(self.pieces[:2].ravel()).tolist()
+        """The keys with which the pieces at hand and the outline's begin and end, in order."""
+        keys: list[int] = distinct(np.append(self.outline[:2], self.pieces[:2])).tolist()
         return keys
 
     def page_bounds(self) -> tuple[Ints, Ints]:
         """For each piece, its least key, and the greatest value of column two up to its end."""
-        return self.pieces[LEAST], np.maximum.accumulate(self.pieces[HIGH])
+        pieces = self.opened().pieces
+        return pieces[LEAST], np.maximum.accumulate(pieces[HIGH])
 
     def _overlapping(self, first: int, last: int, low: int, high: int) -> Ints:
+        pieces = (
+            self.within(first, last, low, high).opened().pieces
+            if self.outline.size
+            else self.pieces
+        )
+        return pieces[:, _overlaps(pieces, first, last, low, high)]
+
+    def _last(self, first: int, last: int, high: int = NEVER) -> Ints:
+        """Of those that overlap, or else none."""
+        for pieces in self.within(first, last, high=high)._stretches():  # noqa: SLF001
+            if (found := pieces[:, _overlaps(pieces, first, last, -NEVER, high)]).size:
+                return found[:, -1:]
+        return NO_PIECES
+
+    def _stretches(self) -> Iterator[Ints]:
+        """All pieces, some whole parts at a time, newest first. Directories are read as needed."""
         pieces = self.pieces
-        overlap = (pieces[GREATEST] >= first) & (pieces[LEAST] <= last)
-        if low != -NEVER or high != NEVER:
-            overlap &= (pieces[HIGH] >= low) & (pieces[LOW] < high)
-        return pieces[:, overlap]
+        for at in reversed(range(self.outline.shape[1])):
+            later = int(pieces[RANK].searchsorted(self.outline[RANK, at], "right"))
+            yield pieces[:, later:]
+            pieces = in_order(self.listed(self.outline[:, at : at + 1]), pieces[:, :later])
+        yield pieces
 
     def _with_any(self, column: int, values: Ints, near: Ints) -> Iterator[Ints]:
         first = values.searchsorted(near[2 * column], "left")
@@ -151,3 +188,16 @@ class Series:
         if low == -NEVER and high == NEVER:
             return rows
         return rows[(table[1] >= low) & (table[1] < high)]
+
+
+def in_order(*pieces: Ints) -> Ints:
+    """As one array, oldest first."""
+    joined = np.concatenate(pieces, axis=1)
+    return joined.take(np.lexsort((joined[PAGE], joined[RANK])), axis=1)
+
+
+def _overlaps(pieces: Ints, first: int, last: int, low: int, high: int) -> Mask:
+    overlap: Mask = (pieces[GREATEST] >= first) & (pieces[LEAST] <= last)
+    if low != -NEVER or high != NEVER:
+        overlap &= (pieces[HIGH] >= low) & (pieces[LOW] < high)
+    return overlap

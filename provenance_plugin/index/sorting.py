@@ -71,6 +71,7 @@ _RECIPES = {
     "cells": _Recipe(
         "operations", _of_kind(ops.CELL, ops.APPLY), ("run", "a"), {"cell": "b", "check": "c"}
     ),
+    "shared_copies": _Recipe("shared_copies", _is_apply, ("run", "a")),
     "scans": _Recipe("operations", _of_kind(ops.SCAN), ("run", "a"), {"size": "b"}),
     "inputs": _Recipe("operations", _is_input, ("c",), _INPUT),
     "taken": _Recipe("operations", _is_input, ("run", "c"), _INPUT),

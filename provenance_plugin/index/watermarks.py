@@ -41,7 +41,7 @@ class WatermarkHistory:
 
     def __init__(self, series: Series) -> None:
         self._series, self._fences = series, series.fence_keys()
-        self._numbers: dict[int, list[int]] = {}
+        self._numbers: dict[tuple[int, int], list[int]] = {}
         self._read: dict[int, Watermarks] = {}
         self._before: dict[int | tuple[int, int], Watermarks | None] = {}  # by time, or by record
 
@@ -62,15 +62,13 @@ class WatermarkHistory:
     def after_time(self, appended_ms: int) -> Watermarks | None:
         if not (earlier := self.before_time(appended_ms - 1)):
             return self._at(self._fences[0]) if self else None
-        numbers = self._from_fence(bisect_right(self._fences, earlier.number) - 1)
+        numbers = self._narrowed(lambda own: bisect_right(own, earlier.number) - 1)
         at = bisect_right(numbers, earlier.number)
         return self._at(numbers[at]) if at < len(numbers) else None
 
     def _last(self, holds: Callable[[Watermarks], bool]) -> Watermarks | None:
-        if (fence := self._search(self._fences, holds)) < 0:
-            return None
-        numbers = self._from_fence(fence)
-        return self._at(numbers[max(0, self._search(numbers, holds))])
+        numbers = self._narrowed(lambda own: self._search(own, holds))
+        return self._at(numbers[max(0, self._search(numbers, holds))]) if numbers else None
 
     def _search(self, numbers: list[int], holds: Callable[[Watermarks], bool]) -> int:
         """The place of the last that it holds for, or -1. Most searches are for the latest."""
@@ -83,12 +81,17 @@ class WatermarkHistory:
                 high = middle
         return low - 1
 
-    def _from_fence(self, fence: int) -> list[int]:
-        """The numbers from one fence to the next."""
-        if fence not in self._numbers:
-            ends = self._fences[fence : fence + 2]
-            self._numbers[fence] = distinct(self._series.between(ends[0], ends[-1]).number).tolist()
-        return self._numbers[fence]
+    def _narrowed(self, pick: Callable[[list[int]], int]) -> list[int]:
+        """The numbers from the fence that is picked to the next. None, if no fence is."""
+        if (at := pick(self._fences)) < 0:
+            return []
+        ends = self._fences[at : at + 2]
+        if (near := self._series.within(ends[0], ends[-1])).outline.size:
+            fences = [key for key in near.opened().fence_keys() if ends[0] <= key <= ends[-1]]
+            ends = fences[max(0, pick(fences)) :][:2]
+        if (bounds := (ends[0], ends[-1])) not in self._numbers:
+            self._numbers[bounds] = distinct(near.between(*bounds).number).tolist()
+        return self._numbers[bounds]
 
     def _at(self, number: int) -> Watermarks:
         if number not in self._read:

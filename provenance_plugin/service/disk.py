@@ -1,6 +1,7 @@
 """How much local disk the service may use, and what the index gives up to stay within that."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from provenance_plugin.archive.cache import DiskCache
@@ -26,15 +27,16 @@ class Disk:
         room = shutil.disk_usage(self._folder).free + self.used()
         return min(self._setting or room, room * 9 // 10)
 
-    def surplus(self, parts: list[Part]) -> list[Part]:
-        """Of the index's parts, the oldest that must go."""
-        size, cap = self._beside_the_index() + sum(part.size for part in parts), self.cap()
-        count = 0
-        if size > _FULL * cap:
-            while size > _AFTER_DROPPING * cap and any(part.size for part in parts[count:]):
-                size -= parts[count].size
-                count += 1
-        return parts[:count]
+    def surplus(self, sizes: Mapping[Part, int]) -> list[Part]:
+        """Of the index's parts, which are given oldest first, those that must go."""
+        beside, size, cap = self._beside_the_index(), sum(sizes.values()), self.cap()
+        found = []
+        for part, freed in sizes.items() if beside + size > _FULL * cap else ():
+            if not size or beside + size <= _AFTER_DROPPING * cap:
+                break
+            found.append(part)
+            size -= freed
+        return found
 
     def _beside_the_index(self) -> int:
         stores = sum(size_of(self._folder / name) for name in ("snapshots", "calls"))

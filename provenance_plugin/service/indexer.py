@@ -259,7 +259,7 @@ class Indexer:
         return index.add(records, lambda: self._make_room(index))
 
     def _make_room(self, index: Index) -> None:
-        if surplus := self.disk.surplus(index.parts):
+        if surplus := self.disk.surplus(index.sizes):
             logger.warning(
                 "The index is near its cap of %s MB, so it drops the history from before %s. "
                 "Give it more disk, or an archive.",

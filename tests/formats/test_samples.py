@@ -65,9 +65,9 @@ def test_journal_1():
 def test_index_1():
     store = stored("index-1.json")
     check_answers(Index(store).reader, sample("journal-1.json"))
-    assert store[b"v"] == b"5"
+    assert store[b"v"] == b"6"
     check_answers(Index(store).reader, sample("journal-1.json"))
-    store[b"v"] = b"6"
+    store[b"v"] = b"7"
     with pytest.raises(FormatError):
         Index(store)
 
@@ -131,6 +131,14 @@ def test_index_4():
 
 def test_index_5():
     check_impacts(Index(stored("index-5.json")).reader, sample("journal-2.json"))
+
+
+def test_index_6():
+    """It has a directory, and two runs of another app that share the values they recovered."""
+    check_impacts(index := Index(stored("index-6.json")).reader, sample("journal-2.json"))
+    for run, keys in ((index.runs[100], [b"a", b"b", b"c"]), (index.runs[101], [b"a", b"c"])):
+        rows = index.accesses(run, *run.shards, None, 0, run.next_seq).sorted_by("seq")
+        assert [index.key_of(run, *each) for each in rows.tuples("seq", "cell")] == keys
 
 
 @pytest.mark.parametrize("writes", range(12))

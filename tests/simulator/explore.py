@@ -2,8 +2,10 @@
 
 import random
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
+from tests.index.small import supporting_parts
 from tests.simulator.examiner import Examiner
 from tests.simulator.history import CLASSES, History, ResetHistory
 
@@ -86,7 +88,8 @@ def play(seed, faults=None, *, has_calls=False, has_resets=False, reports_all=Fa
     world, results = history.world, []
     examiner = Examiner(world)
     for _ in history.play():
-        examiner.catch_up(reopens=rng.random() < 0.05)
+        with supporting_parts() if seed % 2 else nullcontext():
+            examiner.catch_up(reopens=rng.random() < 0.05)
         for result in _sample(examiner, rng) if examiner.knows_every_app() else ():
             tally.add((history.kind, result.kind, world.is_settled), result)
             results.append(result)

@@ -1,0 +1,195 @@
+"""Stores once the changelog values that one recovery after another copies.
+
+Such values go to a supporting part, as the APPLYs of a run that never was, `SHARED`. Its seqs
+number them. All that a real run then has of each is a row of "shared_copies", with that number.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from provenance_plugin.formats import ops
+from provenance_plugin.formats.journal_columns import is_foreign
+from provenance_plugin.index.chunks import Chunk
+from provenance_plugin.index.columns import COLUMNS
+from provenance_plugin.index.contents import Contents
+from provenance_plugin.index.parts import Part
+from provenance_plugin.index.rows import (
+    NEVER,
+    Ints,
+    Mask,
+    Rows,
+    among,
+    distinct,
+    firsts,
+    ints,
+    stable_order,
+    union,
+)
+from provenance_plugin.index.runs import Run
+from provenance_plugin.index.series import Series
+
+SHARED = -1
+LEAST_SHARED = 4096  # values with no step between them. A standby gets 1,000 at a time
+
+# A value's number is above any seq, and has its part's rank in it.
+_FIRST, _RANK_SHIFT = 1 << 56, 24
+# What tells one value from another, as operations have it: its origin, its shard and its cell.
+_IDENTITY = ("step", "port", "offset", "a", "b")
+
+
+class Split(NamedTuple):
+    own: Chunk
+    values: Chunk | None  # those that no part had yet
+    needs: list[int]
+
+
+def split(chunk: Chunk, contents: Contents, rank: int) -> Split:
+    """Takes the large recoveries out of a chunk. `rank` is for the part that will hold `values`."""
+    operations = chunk.rows.get("operations")
+    if operations is None or not (is_shared := _recovered(operations)).any():
+        return Split(chunk, None, [])
+    copies = operations[is_shared]
+    numbers, new = _numbered(copies, _known(copies, contents), _numbers_of(rank).start)
+    code = np.where(is_shared, ops.ORIGIN, operations.code)  # of which no table has a row
+    keys = chunk.rows["keys"]
+    is_used = among(keys.cell, distinct(operations.b[code & ops.KIND != ops.ORIGIN]))
+    rows = chunk.rows | {
+        "operations": operations.plus(code=code),
+        "shared_copies": copies.only("run", "a", "seq", "code").plus(value=numbers),
+        "keys": keys[is_used],
+    }
+    return Split(
+        Chunk(rows, _picked(chunk.keys, is_used)),
+        _values(copies[new].plus(seq=numbers[new]), keys.cell, chunk.keys),
+        distinct(_rank_of(numbers)).tolist(),
+    )
+
+
+def still_copied(part: Part, contents: Contents, runs: Iterable[Run]) -> Chunk | None:
+    """Of a part's values, those that these runs have copies of. No key outlives its last copy."""
+    first, end = (numbers := _numbers_of(part.rank)).start, numbers.stop
+    copied: dict[int, list[Ints]] = {}
+    for run in runs:
+        for shard in run.shards:
+            if len(rows := copies_of(contents, run.id, shard).between(first, end - 1)):
+                copied.setdefault(shard, []).append(rows.value)
+    found = []
+    for shard, values in copied.items():
+        rows = contents.series(("cells", SHARED, shard)).select_by_second(union(values))
+        found.append(rows.plus(a=shard, b=rows.cell, c=rows.check))
+    if not found:
+        return None
+    pages = list(contents.pages.read("keys", [(part, n) for n in range(part.pages["keys"])]))
+    cells = np.concatenate([page.table[0] for page in pages])
+    return _values(Rows.join(found), cells, [key for page in pages for key in page.keys or ()])
+
+
+def copies_of(contents: Contents, run: int, shard: int) -> Series:
+    return contents.series(("shared_copies", run, shard))
+
+
+def accesses(
+    contents: Contents, run: int, shard: int, cells: Ints | None, low: int, high: int
+) -> Rows:
+    """A run's shared APPLYs between two seqs, as rows of "cells", by seq."""
+    copies = copies_of(contents, run, shard)
+    if not copies or not (numbers := copies.within(low=low, high=high).key_range()):
+        return Rows.none(*COLUMNS["cells"])
+    values = contents.series(("cells", SHARED, shard))
+    if cells is None:
+        made = copies.between(low=low, high=high)
+        found = values.select_by_second(distinct(made.value))
+    else:
+        found = values.select(cells, numbers.start, numbers.stop)
+        made = copies.select(distinct(found.seq), low, high)
+    made = made.sorted_by("seq")
+    return _as_copied(found, made).plus(code=made.code)
+
+
+def with_copiers(rows: Rows, contents: Contents, runs: Mapping[int, list[int]]) -> Rows:
+    """Gives each shared value a row for each run that copied it. `runs` is by shard."""
+    is_shared = rows.run == SHARED
+    found = [rows[~is_shared]]
+    for shard, values in rows[is_shared].groups("shard"):
+        numbers = distinct(values.seq)
+        for run in runs.get(shard, ()):
+            if len(made := copies_of(contents, run, shard).select(numbers)):
+                found.append(_as_copied(values, made).plus(run=run))
+    return Rows.join(found)
+
+
+def key_of(contents: Contents, cell: int) -> bytes | None:
+    keys = (part.text(cell, NEVER) for part in contents.series(("keys", SHARED, 0)).newest_first())
+    return next((key for key in keys if key is not None), None)
+
+
+def _as_copied(values: Rows, copies: Rows) -> Rows:
+    values = values.sorted_by("seq")
+    return values[values.seq.searchsorted(copies.value)].plus(seq=copies.seq)
+
+
+def _recovered(operations: Rows) -> Mask:
+    """Marks the APPLYs in long stretches of them, but for those of values with no known origin."""
+    is_apply: Mask = operations.code & ops.KIND == ops.APPLY
+    if np.count_nonzero(is_apply) < LEAST_SHARED:
+        return np.zeros_like(is_apply)
+    order = stable_order(operations.run)
+    stretch = np.empty_like(order)
+    stretch[order] = np.cumsum(firsts(operations.run[order]) | ~is_foreign(operations.code[order]))
+    is_long = np.bincount(stretch, is_apply)[stretch] >= LEAST_SHARED
+    is_apply &= is_long & ((operations.step > 0) | (operations.port >= 0))
+    return is_apply
+
+
+def _known(copies: Rows, contents: Contents) -> list[Rows]:
+    """The stored values that may be among these, each with its number as `seq`.
+
+    A part that expiry has rewritten gets no more copies, or old parts would pile up for ever.
+    """
+    ranks = ints(part.rank for part in contents.supports.values() if part.id == part.rank)
+    found = []
+    for origin, rows in copies.only("step", "port", "offset").groups("step"):
+        for log, own in rows.groups("port"):
+            name = ("applied", origin, 0) if origin else ("unstamped_copies", log, 0)
+            stored = contents.series(name).select(distinct(own.offset), _FIRST)
+            stored = stored[among(_rank_of(stored.seq), ranks)]
+            offset = stored.origin if origin else stored.offset
+            named = {"offset": offset, "a": stored.shard, "b": stored.cell, "seq": stored.seq}
+            found.append(Rows.of(step=origin, port=log, **named))
+    return found
+
+
+def _numbered(copies: Rows, known: list[Rows], first: int) -> tuple[Ints, Ints]:
+    """Each copy's value, and the places of the copies that bring new ones."""
+    rows = Rows.join([*known, copies.only(*_IDENTITY).plus(seq=0)])
+    order = np.argsort(rows.b + rows.offset, kind="stable")  # which brings equal values together
+    begins = np.logical_or.reduce([firsts(rows.columns[name][order]) for name in _IDENTITY])
+    earliest = np.empty_like(order)
+    earliest[order] = order[begins][np.cumsum(begins) - 1]
+    # They are numbered as they came, so that the seqs of a run's copies rise with the numbers.
+    numbers, count = rows.seq.copy(), len(rows) - len(copies)
+    new = distinct(earliest[earliest >= count])
+    numbers[new] = first + np.arange(len(new))
+    return numbers[earliest[count:]], new - count
+
+
+def _values(rows: Rows, cells: Ints, keys: list[bytes]) -> Chunk | None:
+    if not len(rows):
+        return None
+    is_kept = among(cells, distinct(rows.b))
+    key_rows = Rows.of(owner=SHARED, cell=cells[is_kept], seq=0)
+    return Chunk({"operations": rows.plus(run=SHARED), "keys": key_rows}, _picked(keys, is_kept))
+
+
+def _picked(keys: list[bytes], is_kept: Mask) -> list[bytes]:
+    return [keys[at] for at in np.flatnonzero(is_kept).tolist()]
+
+
+def _numbers_of(rank: int) -> range:
+    return range(_FIRST + (rank << _RANK_SHIFT), _FIRST + (rank + 1 << _RANK_SHIFT))
+
+
+def _rank_of(numbers: Ints) -> Ints:
+    return numbers - _FIRST >> _RANK_SHIFT
