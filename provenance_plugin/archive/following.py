@@ -1,14 +1,15 @@
 """Keeps an index level with the archive.
 
-`look` waits on the store and changes nothing, so it runs beside the index's thread. `apply` runs in
-that thread. A part that cannot be had is passed over: to the index that is a hole in the journal.
+`look` and `list_parts` wait on the store and leave the index as it is, so they run beside its
+thread. The rest runs in that thread. A part that cannot be had is passed over: to the index that is
+a hole in the journal.
 """
 
 import heapq
 import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice, pairwise
 from typing import NamedTuple
@@ -17,6 +18,7 @@ import numpy as np
 
 from provenance_plugin.archive.bucket import Bucket
 from provenance_plugin.archive.cache import DiskCache
+from provenance_plugin.archive.checkpoints import put_directory
 from provenance_plugin.archive.manifest import (
     Chain,
     DamagedError,
@@ -28,6 +30,7 @@ from provenance_plugin.archive.manifest import (
 )
 from provenance_plugin.archive.names import Translation
 from provenance_plugin.archive.remote import Place, RemotePages
+from provenance_plugin.archive.writing import may_be_joined
 from provenance_plugin.errors import FormatError
 from provenance_plugin.index.index import Archived, Index
 from provenance_plugin.index.parts import Part
@@ -121,6 +124,24 @@ class Follower:
         self._cache.drop_older_than(now_ms - min(self._retention_ms, _DAY_MS))
         return bool(starts)
 
+    def list_parts(self, now_ms: int) -> Callable[[], None] | None:
+        """Writes a directory, if it is time for one. Gives what makes the index use it."""
+        parts = (part for part in self._index.parts if not part.needs)
+        settled = (p for p in parts if not may_be_joined(Place.of(p).rows, now_ms - p.ended_ms))
+        if not (directory := self._index.directory_of(settled)):
+            return None
+        files, count = [Place.of(part).files for part in directory.parts], len(directory.pages)
+        slots = put_directory(self._bucket, directory, files)
+
+        def take_in() -> None:
+            for part, slot in zip(directory.parts, slots[count:], strict=True):
+                part.archived = Place.of(part)._replace(files=list(slot))._asdict()
+            bounds = [slot.start for slot in slots[: count + 1]]
+            self._index.add_directory(directory, {"name": slots[0].name, "bounds": bounds})
+            self._index.commit()
+
+        return take_in
+
     def position(self, chain: Chain) -> int:
         return self._index.reader.progress.positions.get(self._number(chain), 0)
 
@@ -137,7 +158,7 @@ class Follower:
         if not (found := read_manifest(self._bucket, name)):
             return None
         own, data = found
-        place = Place(*chain, own.first, own.end, own.start, name, len(data), own.files)
+        place = Place(*chain, own.first, own.end, own.start, name, len(data), own.files, own.rows)
         return News(place, own.begun_ms, own.ended_ms, data)
 
     def _changes(self, chain: Chain, entries: list[Entry], held: list[Part]) -> Iterator[News]:

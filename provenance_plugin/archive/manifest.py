@@ -81,11 +81,16 @@ class Manifest:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Manifest":
-        inflater = zlib.decompressobj(wbits=31)  # which checks gzip's checksum
-        fields = json.loads(inflater.decompress(data, _MAX_BYTES))
-        if fields.pop("version") != ARCHIVE_VERSION or not inflater.eof:
-            raise ValueError
-        return cls(**fields)
+        return cls(**inflated(data, ARCHIVE_VERSION))
+
+
+def inflated(data: bytes, version: int) -> dict[str, Any]:
+    """The other fields of some gzipped JSON that must have this version."""
+    inflater = zlib.decompressobj(wbits=31)  # which checks gzip's checksum
+    fields: dict[str, Any] = json.loads(inflater.decompress(data, _MAX_BYTES))
+    if fields.pop("version") != version or not inflater.eof:
+        raise ValueError
+    return fields
 
 
 def read_manifest(bucket: Bucket, name: str) -> tuple[Manifest, bytes] | None:

@@ -167,6 +167,11 @@ class ChainWriter:
         return None
 
 
+def may_be_joined(rows: int, age_ms: int) -> bool:
+    """Whether a part is likely to be replaced soon."""
+    return rows * _LEAST_JOINED < PART_ROWS and age_ms < 3 * PART_MS
+
+
 def _can_join(group: list[Stretch], new: Stretch) -> bool:
     is_next = new.first == group[-1].end and new.ended_ms - group[0].ended_ms < PART_MS
     return is_next and sum(part.rows for part in group) + new.rows <= PART_ROWS

@@ -7,11 +7,14 @@ but only while queries need it. So each record is sorted once, by the replica th
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from provenance_plugin.archive.bucket import Bucket
 from provenance_plugin.archive.cache import DiskCache
+from provenance_plugin.archive.checkpoints import Checkpoints
 from provenance_plugin.archive.following import Follower
 from provenance_plugin.archive.manifest import Chain, DamagedError
 from provenance_plugin.errors import ArchiveError
@@ -25,10 +28,13 @@ from provenance_plugin.tasks import first_to_end
 
 logger = logging.getLogger("faust_provenance")
 
+_A = TypeVar("_A")
+_T = TypeVar("_T")
 _AWAKE_SECONDS = 10  # after a query
 _LOOK_SECONDS = 2
 # In the time between two parts:
 _STALLED, _LISTING = 3, 20
+_CHECKPOINT = 40  # an older one may stand among small parts that have since been joined and deleted
 
 
 class ArchiveIndexer(Indexer):
@@ -51,6 +57,10 @@ class ArchiveIndexer(Indexer):
         self._is_loaded = asyncio.Event()
         self._advanced_at = time.monotonic()
         self._journal_id, self._offset = "", 0
+        self._checkpoints = Checkpoints(
+            bucket, int(_CHECKPOINT * self._seconds * 1000), int(self._days * 86_400_000)
+        )
+        self._may_write = True  # not after a failure, until the next listing
 
     @property
     def behind_ms(self) -> int:
@@ -107,9 +117,14 @@ class ArchiveIndexer(Indexer):
             # What the store has is better than nothing. With neither, it would seem to be empty.
             if not failure or (self._base and self._base.reader.part_count):
                 self._is_loaded.set()
+            if self._base and not failure:
+                await self._keep_checkpoint(self._base)
             await asyncio.sleep(min(_LOOK_SECONDS, self._seconds / 2))
 
     async def _look(self, *, everywhere: bool) -> None:
+        if not self._is_loaded.is_set():
+            await self._restore()
+        self._may_write |= everywhere
         follower, base = self.follower, self._base
         assert follower
         assert base
@@ -118,13 +133,40 @@ class ArchiveIndexer(Indexer):
         while news := await asyncio.to_thread(next, found, None):
             await self._in_thread(follower.apply, news, len(chains))
             self._advanced_at = time.monotonic()
+            if take_in := await self._write(follower.list_parts, int(time.time() * 1000)):
+                await self._in_thread(take_in)
+                self._checkpoints.is_due = True
             if not self._is_loaded.is_set() and time.monotonic() > self._reported_at + 2:
                 self._reported_at = time.monotonic()
                 logger.info("Opening the archive: %s parts so far.", f"{base.reader.part_count:,}")
         if everywhere:
             await self._in_thread(follower.expire, int(time.time() * 1000))
             await self._in_thread(base.commit)
+            await self._write(self._checkpoints.tidy, int(time.time() * 1000))
         self.archiver.damage = set(follower.damage)
+
+    async def _restore(self) -> None:
+        base = self._base
+        assert base
+        is_empty = not base.reader.progress.positions
+        if is_empty and (items := await asyncio.to_thread(self._checkpoints.take)):
+            logger.info("Starting from the archive's checkpoint.")
+            await self._in_thread(base.restore, items)
+            await self._in_thread(self._open)
+
+    async def _keep_checkpoint(self, base: Index) -> None:
+        """With no directory, the manifests are few enough to read."""
+        if self._may_write and self._checkpoints.is_due and base.has_directories:
+            await self._write(self._checkpoints.put, await self._in_thread(base.checkpoint))
+
+    async def _write(self, call: Callable[[_A], _T], argument: _A) -> _T | None:
+        """A store that refuses writes costs memory and time, but no answer."""
+        try:
+            return await asyncio.to_thread(call, argument) if self._may_write else None
+        except ArchiveError as error:
+            self._may_write, self.read_errors = False, self.read_errors + 1
+            logger.warning("Cannot keep the index in the archive, and will try again. %s", error)
+            return None
 
     def _is_reading(self) -> bool:
         """Also while the archive stands still, or a query could have hours of it to wait for."""

@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from provenance_plugin.archive.bucket import Bucket
 from provenance_plugin.archive.cache import DiskCache
+from provenance_plugin.archive.checkpoints import Checkpoints
 from provenance_plugin.archive.following import Follower
 from provenance_plugin.archive.manifest import Chain
 from provenance_plugin.archive.writing import ChainWriter
 from provenance_plugin.errors import FormatError
 from provenance_plugin.index.index import Index
+from provenance_plugin.index.rows import NEVER
 from tests.simulator.examiner import Examiner
 from tests.simulator.oracle import Oracle
 from tests.support.memory import MemoryStore
@@ -34,18 +36,28 @@ class Replica:
     def __init__(self, bucket, folder, days=10**6, cache_bytes=1 << 20, store=None):
         self.bucket, self.reloads = bucket, 0
         self.cache, self._days = DiskCache(folder / "cache", cache_bytes), days
+        self.checkpoints = Checkpoints(bucket, 60_000, int(days * 86_400_000))
         self._open(MemoryStore() if store is None else store)
 
     def look(self, chains=(), everywhere=True):
         try:
+            if not self.index.reader.progress.positions and (items := self.checkpoints.take()):
+                self.index.restore(items)
+                self._open(self.store)
             for news in self.follower.look(list(chains), everywhere=everywhere):
                 self.follower.apply(news, len(chains))
+                if take_in := self.follower.list_parts(NEVER):
+                    take_in()
+                    self.checkpoints.put(self.index.checkpoint())
         except FormatError:
-            self.reloads += 1
-            assert self.reloads < 5, "A new index could not take the archive in"
-            self._open(MemoryStore())
-            self.look(chains)
+            self.reload(chains)
         return self
+
+    def reload(self, chains=()):
+        self.reloads += 1
+        assert self.reloads < 5, "A new index could not take the archive in"
+        self._open(MemoryStore())
+        return self.look(chains)
 
     def _open(self, store):
         self.store, self.index = store, Index(store, JOURNAL_ID, self.bucket.url)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import time
 import urllib.request
 
@@ -9,7 +10,9 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 
 from provenance_plugin.archive.bucket import Bucket
+from provenance_plugin.archive.checkpoints import CHECKPOINT, FOLDER
 from provenance_plugin.archive.manifest import list_chains, read_manifest, standing
+from provenance_plugin.local import programs
 from provenance_plugin.local.process import free_port
 from tests.archive.s3_proxy import S3Proxy
 from tests.faults.conftest import counting  # noqa: F401
@@ -140,6 +143,32 @@ def test_in_a_folder_that_goes_away_and_is_damaged(rig, counting, tmp_path):  # 
     assert " again." in app.agent.output()
     wait_until(lambda: metric(port, "archive_damaged_parts") == 0)
     outlive_everything_local(rig, app, worker, bucket)
+
+
+def test_a_replica_starts_from_a_checkpoint_or_does_without(rig, counting, on_s3, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(programs, "COMMAND", (sys.executable, "-m", "tests.archive.small_service"))
+    bucket, _ = on_s3
+    app, worker, _ = start(rig, counting, bucket)
+
+    def directories():
+        return [each.name for each in bucket.list(FOLDER) if each.name != CHECKPOINT]
+
+    while len(directories()) < 2:
+        app.feed(2)
+        wait_until_archived(rig, bucket)
+    wait_until(lambda: CHECKPOINT in [each.name for each in bucket.list(FOLDER)])
+    outlive_everything_local(rig, app, worker, bucket)
+    assert "Starting from the archive's checkpoint" in app.agent.output()
+
+    expected = answers(app)
+    app.agent.stop()
+    for name in directories():
+        bucket.delete(name)
+    shutil.rmtree(app.agent.folder / "data")
+    app.agent.start()
+    wait_until(lambda: all(app.why(o).get("exact") for o in app.outputs()), "a new index")
+    assert ".directory is missing or damaged. Building it again" in app.agent.output()
+    assert answers(app) == expected
 
 
 def test_moving_over_to_two_replicas_that_share_the_partitions(rig, counting, tmp_path):  # noqa: F811

@@ -13,4 +13,5 @@ def test_no_answer_from_an_archive_is_wrong(tmp_path, monkeypatch):
     tally.merge(explore.explore(range(8), has_calls=True))
     assert not tally.failed, f"{tally}\n\n{min(tally.reports.values(), key=len)}"
     assert tally.share("calm", "impact", True, grades=["exact", "complete"]) == 1
+    assert len(list(tmp_path.glob("*/archive/lineage/v1/index/checkpoint.json.gz"))) > 10
     assert len(list(tmp_path.glob("*/archive/lineage/v1/rows/j1/1/*/steps.parquet"))) > 10

@@ -13,11 +13,13 @@ import pytest
 
 from provenance_plugin.archive.bucket import Bucket
 from provenance_plugin.archive.cache import DiskCache
+from provenance_plugin.archive.checkpoints import CHECKPOINT, FOLDER, Checkpoints
 from provenance_plugin.archive.following import Damage
 from provenance_plugin.archive.writing import ChainWriter
-from provenance_plugin.errors import ArchiveError, ProvenanceError
+from provenance_plugin.errors import ArchiveError, FormatError, ProvenanceError
 from tests.archive.counter import BATCH_MS, CHAIN, START_MS, STEPS, Counter
 from tests.archive.histories import Replica, bucket_in, write_part
+from tests.index.small import supporting_parts
 from tests.support.data import CHECKOUT
 from tests.test_manual import blocks
 
@@ -183,6 +185,85 @@ def test_parts_past_their_retention_are_forgotten_and_deleted(counter, bucket, r
     assert (parts_with_rows(bucket), ChainWriter(bucket, CHAIN).end) == ([], 24)
 
 
+@pytest.fixture
+def listed(counter, bucket, replica):
+    """A replica with directories of all parts but the last two, and the archive's writer."""
+    counter.archive(bucket, 8)
+    with supporting_parts(listed=10):
+        follower = replica()
+        counter.archive(bucket, 16)
+        follower.look()
+    return follower, counter.archive(bucket)
+
+
+def test_a_new_replica_reads_only_the_manifests_after_the_checkpoint(
+    counter, bucket, listed, tmp_path
+):
+    asked = []
+
+    class Watched(Bucket):
+        def get(self, name, *span):
+            asked.append(name)
+            return super().get(name, *span)
+
+    follower = Replica(Watched(bucket.url), tmp_path).look()
+    assert sorted(asked) == [CHECKPOINT, CHAIN.manifest(16), CHAIN.manifest(20)]
+    assert counter.grades(follower.index) == counter.grades(listed[0].look().index) == EXACT
+    assert (follower.index.reader.progress.steps, follower.reloads) == (STEPS, 0)
+
+
+def test_parts_in_a_directory_are_mended_joined_and_expired(counter, bucket, listed, replica):
+    follower, writer = listed
+    bucket.delete(f"{CHAIN.rows(4, 8)}/cells.parquet")
+    with pytest.raises(ArchiveError, match=r"cells\.parquet is missing"):
+        counter.grades(follower.look().index)
+    for first, end in ((4, 8), (8, 20)):
+        counter.rewrite(writer, first, end)
+        assert counter.grades(follower.look().index) == EXACT
+    writer.tidy(0, LATER_MS, True)
+    assert (len(follower.index.reader._contents.supports), follower.reloads) == (1, 0)
+    assert counter.grades(replica().index) == EXACT  # its checkpoint is among the joined parts
+
+    for first in (4, 8):
+        follower.follower.expire(10**6 * 86_400_000 + START_MS + first * BATCH_MS)
+        assert follower.index.reader.runs[7].floor == 40 * first
+        assert "partial" in counter.grades(follower.index)
+    assert not follower.index.has_directories
+
+
+@pytest.mark.parametrize("harm", ["missing", "cut short", "changed"])
+def test_directories_and_checkpoints_are_made_again(counter, bucket, listed, replica, harm):
+    def damage(name):
+        data = bucket.get(name)
+        if harm == "missing":
+            bucket.delete(name)
+        else:
+            bucket.put(name, data[:50] if harm == "cut short" else data[:40] + bytes(9) + data[49:])
+
+    damage(next(each.name for each in bucket.list(FOLDER) if each.name != CHECKPOINT))
+    follower = replica()
+    with pytest.raises(FormatError, match=r"\.directory is missing or damaged"):
+        counter.grades(follower.index)
+    assert counter.grades(follower.reload().index) == EXACT
+    damage(CHECKPOINT)
+    assert counter.grades(replica().index) == EXACT
+
+
+def test_a_stale_checkpoint_is_due_and_an_expired_one_is_deleted(bucket, listed):
+    checkpoints, now_ms = Checkpoints(bucket, 60_000, 86_400_000), int(time.time() * 1000)
+    for later_ms, expected in ((0, (False, 3)), (120_000, (True, 3)), (86_520_000, (True, 0))):
+        checkpoints.tidy(now_ms + later_ms)
+        assert (checkpoints.is_due, len(bucket.list(FOLDER))) == expected
+
+
+def test_parts_that_will_be_joined_go_in_no_directory(counter, bucket, replica):
+    counter.archive(bucket)
+    follower = replica().follower
+    with supporting_parts():
+        assert follower.list_parts(START_MS + 60_000) is None
+        assert follower.list_parts(START_MS + 86_400_000)
+
+
 def test_a_restart_needs_no_store_for_what_the_cache_has(counter, tmp_path):
     counter.archive(bucket := bucket_in(tmp_path))
     before = Replica(bucket, tmp_path).look()
@@ -216,10 +297,21 @@ def test_duckdb_reads_lineage_with_the_manuals_query(counter, tmp_path, monkeypa
     assert {key for (key,) in keys} == set(counter.keys)
 
 
-def test_archive_1(counter, tmp_path):
-    bucket = bucket_in(tmp_path)
-    for name, data in json.loads((CHECKOUT / "tests/formats/archive-1.json").read_text()).items():
+def with_sample(bucket, sample):
+    for name, data in json.loads((CHECKOUT / "tests/formats" / sample).read_text()).items():
         bucket.put(name, base64.b64decode(data))
+    return bucket
+
+
+def test_checkpoint_1(counter, tmp_path):
+    bucket = with_sample(with_sample(bucket_in(tmp_path), "archive-1.json"), "checkpoint-1.json")
+    counter.archive(bucket)
+    follower = Replica(bucket, tmp_path).look()
+    assert (follower.index.has_directories, counter.grades(follower.index)) == (True, EXACT)
+
+
+def test_archive_1(counter, tmp_path):
+    bucket = with_sample(bucket_in(tmp_path), "archive-1.json")
     counter.archive(bucket)  # it goes on from there
     follower = Replica(bucket, tmp_path).look()
     assert [part.ends[0] for part in follower.index.parts] == [16, 20, 24]
