@@ -17,7 +17,7 @@ from tests.support.memory import addresses
 from tests.support.metrics import metric
 from tests.support.waiting import wait_until
 
-_SMALL = 4  # records in a small answer
+SMALL = 4  # records in a small answer
 _REPEATS = 5
 
 
@@ -44,8 +44,8 @@ class History:
             self._journal.write(traffic.tick())
         self._journal.write(traffic.stop())
         self._journal.flush()
-        self._histories = [own for own in traffic.histories.values() if len(own) > _SMALL]
-        asked = [own[at] for own in self._histories for at in (_SMALL - 1, -1)]
+        self._histories = [own for own in traffic.histories.values() if len(own) > SMALL]
+        asked = [own[at] for own in self._histories for at in (SMALL - 1, -1)]
         topics.fill(rig.broker, traffic, asked)
 
     def without_archive(self):
@@ -78,7 +78,7 @@ class History:
 
         started, replica = time.monotonic(), self.rig.serve("--archive", url)
         with self._client() as client:
-            self._ask(client, "why", self._histories[0], _SMALL)
+            checked_time(client, self.traffic, "why", self._histories[0], SMALL)
             yield "An empty replica's first answer", f"{time.monotonic() - started:.1f} s"
             yield from self._queries(client, "from the archive, warm", _REPEATS)
         yield from _memory(replica, ", with the archive")
@@ -90,8 +90,10 @@ class History:
             replica = self.rig.serve("--archive", url)
             with self._client() as client:
                 client.topology()
-                for name in (("why", _SMALL), ("impact", _SMALL), ("why", None)):
-                    times.setdefault(name, []).append(self._ask(client, name[0], own, name[1]))
+                for name in (("why", SMALL), ("impact", SMALL), ("why", None)):
+                    times.setdefault(name, []).append(
+                        checked_time(client, self.traffic, name[0], own, name[1])
+                    )
             replica.stop()
         for (kind, count), own in times.items():
             yield f"{_title(kind, count)}, from the archive, cold", _p50(own)
@@ -100,25 +102,29 @@ class History:
         return Client(self.rig.broker, prefix=self.rig.name)
 
     def _queries(self, client, title, repeats):
-        for count in (_SMALL, None):
+        for count in (SMALL, None):
             for kind in ("why", "impact"):
                 times = []
                 for own in self._histories[: 20 if count else 3]:
-                    times += [self._ask(client, kind, own, count) for _ in range(1 + repeats)][1:]
+                    times += [
+                        checked_time(client, self.traffic, kind, own, count)
+                        for _ in range(1 + repeats)
+                    ][1:]
                 yield f"{_title(kind, count)}, {title}", _p50(times)
 
-    def _ask(self, client, kind, history, count):
-        """About a key's first or last few steps, or all of them. It checks the answer."""
-        source, out, _ = self.traffic.topics
-        steps = history[:count] if kind == "why" else history[-(count or len(history)) :]
-        asked = (out, *steps[-1].out) if kind == "why" else (source, *steps[0].source)
-        true = {(source, *s.source) if kind == "why" else (out, *s.out) for s in steps}
-        started = time.perf_counter()
-        answer = client.ask({"kind": kind, "record": ":".join(map(str, asked))})
-        took = time.perf_counter() - started
-        assert answer.get("exact"), answer
-        assert addresses(answer) == true
-        return took
+
+def checked_time(client, traffic, kind, history, count):
+    """About a key's first or last few steps, or all of them. It checks the answer."""
+    source, out, _ = traffic.topics
+    steps = history[:count] if kind == "why" else history[-(count or len(history)) :]
+    asked = (out, *steps[-1].out) if kind == "why" else (source, *steps[0].source)
+    true = {(source, *s.source) if kind == "why" else (out, *s.out) for s in steps}
+    started = time.perf_counter()
+    answer = client.ask({"kind": kind, "record": ":".join(map(str, asked))})
+    took = time.perf_counter() - started
+    assert answer.get("exact"), answer
+    assert addresses(answer) == true
+    return took
 
 
 def _title(kind, count):

@@ -53,10 +53,12 @@ def expire(
     ]
 
 
-def freed_by(parts: list[Part], contents: Contents) -> dict[Part, int]:
-    """How many bytes each part gives back, if they expire in this order."""
-    sizes = {rank: part.size for rank, part in contents.supports.items()}
-    freed = [(p, p.size + sum(sizes.pop(rank, 0) for rank in p.needs)) for p in reversed(parts)]
+def freed_by(contents: Contents) -> dict[Part, int]:
+    """Oldest first. A supporting part's bytes go with the last part that needs it."""
+    stored = (part for part in contents.parts.values() if part.size and part.ends)
+    sizes, freed = {rank: part.size for rank, part in contents.supports.items()}, []
+    for part in sorted(stored, key=lambda part: -part.rank):
+        freed.append((part, part.size + sum(sizes.pop(rank, 0) for rank in part.needs)))
     return dict(reversed(freed))
 
 

@@ -78,8 +78,8 @@ class Index:
 
     @property
     def sizes(self) -> dict[Part, int]:
-        """Of the same parts: the bytes that each one's expiry would free."""
-        return expiry.freed_by(self.parts, self._contents)
+        """Of those in the local store: the bytes that each one's expiry would free."""
+        return expiry.freed_by(self._contents)
 
     @property
     def has_directories(self) -> bool:

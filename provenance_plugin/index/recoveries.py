@@ -101,6 +101,7 @@ def accesses(
     if cells is None:
         made = copies.between(low=low, high=high)
         found = values.select_by_second(distinct(made.value))
+        made = made[among(made.value, distinct(found.seq))]  # an expired copy may outlive its value
     else:
         found = values.select(cells, numbers.start, numbers.stop)
         made = copies.select(distinct(found.seq), low, high)

@@ -32,7 +32,7 @@ class Disk:
         beside, size, cap = self._beside_the_index(), sum(sizes.values()), self.cap()
         found = []
         for part, freed in sizes.items() if beside + size > _FULL * cap else ():
-            if not size or beside + size <= _AFTER_DROPPING * cap:
+            if beside + size <= _AFTER_DROPPING * cap:
                 break
             found.append(part)
             size -= freed
