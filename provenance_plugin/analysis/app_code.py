@@ -23,6 +23,7 @@ class AppCode:
     def __init__(self, homes: Iterable[str]) -> None:
         self._packages: set[str] = set()
         self._classes: dict[int, bool] = {}
+        self._modules: dict[str, bool] = {}  # of classes, of which a process has thousands
         self._installed: dict[str, list[set[str]]] = {}
         for home in homes:
             package = home.partition(".")[0]
@@ -73,7 +74,9 @@ class AppCode:
     def cls(self, cls: type) -> bool:
         if id(cls) not in self._classes:
             module = peek.class_module(cls)
-            self._classes[id(cls)] = self.module(module) or (
+            if module not in self._modules:
+                self._modules[module] = self.module(module)
+            self._classes[id(cls)] = self._modules[module] or (
                 module not in sys.modules and any(map(self.function, peek.namespace(cls).values()))
             )
         return self._classes[id(cls)]

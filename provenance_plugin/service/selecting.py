@@ -26,7 +26,7 @@ Report = Callable[[int, int], None]  # how many records have been read, and of h
 _ABSENT = object()
 _OUTLIVES = "What was derived from them may outlive them."
 _COMPACTED = f"were compacted. {_OUTLIVES}"
-_plain_json = json.JSONDecoder().decode
+_plain_json = json.JSONDecoder().raw_decode
 
 
 class Search:
@@ -194,7 +194,9 @@ class Search:
         """Plain JSON takes a short way, which is several times as fast."""
         if (data := record.value) and data[0] == ord("{"):
             try:
-                return _plain_json(data.decode())
+                value, end = _plain_json(text := data.rstrip(b" \t\r\n").decode())
+                if end == len(text):
+                    return value
             except (ValueError, RecursionError):
                 pass
         return self._decoder.decode(data, record.headers, topic=record.topic)

@@ -88,7 +88,8 @@ def outlive_everything_local(rig, app, worker, bucket):
     answers(app)
 
 
-def test_on_s3_through_every_fault_of_the_store(rig, counting, on_s3):  # noqa: F811
+def test_on_s3_through_every_fault_of_the_store(rig, counting, on_s3, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(programs, "COMMAND", (sys.executable, "-m", "tests.archive.small_service"))
     bucket, proxy = on_s3
     app, worker, port = start(rig, counting, bucket)
     app.feed(4)
@@ -111,7 +112,19 @@ def test_on_s3_through_every_fault_of_the_store(rig, counting, on_s3):  # noqa: 
     app.agent.kill()
     proxy.fault = None
     app.agent.start()
+    wait_until(lambda: CHECKPOINT in [each.name for each in bucket.list(FOLDER)])
     outlive_everything_local(rig, app, worker, bucket)
+    assert "Starting from the archive's checkpoint" in app.agent.output()
+
+    expected = answers(app)
+    app.agent.stop()
+    for name in {each.name for each in bucket.list(FOLDER)} - {CHECKPOINT}:
+        bucket.delete(name)
+    shutil.rmtree(app.agent.folder / "data")
+    app.agent.start()
+    wait_until(lambda: all(app.why(o).get("exact") for o in app.outputs()), "a new index")
+    assert ".directory is missing or damaged. Building it again" in app.agent.output()
+    assert answers(app) == expected
     assert SECRET not in app.agent.child.log.read_text()
 
 
@@ -143,32 +156,6 @@ def test_in_a_folder_that_goes_away_and_is_damaged(rig, counting, tmp_path):  # 
     assert " again." in app.agent.output()
     wait_until(lambda: metric(port, "archive_damaged_parts") == 0)
     outlive_everything_local(rig, app, worker, bucket)
-
-
-def test_a_replica_starts_from_a_checkpoint_or_does_without(rig, counting, on_s3, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(programs, "COMMAND", (sys.executable, "-m", "tests.archive.small_service"))
-    bucket, _ = on_s3
-    app, worker, _ = start(rig, counting, bucket)
-
-    def directories():
-        return [each.name for each in bucket.list(FOLDER) if each.name != CHECKPOINT]
-
-    while len(directories()) < 2:
-        app.feed(2)
-        wait_until_archived(rig, bucket)
-    wait_until(lambda: CHECKPOINT in [each.name for each in bucket.list(FOLDER)])
-    outlive_everything_local(rig, app, worker, bucket)
-    assert "Starting from the archive's checkpoint" in app.agent.output()
-
-    expected = answers(app)
-    app.agent.stop()
-    for name in directories():
-        bucket.delete(name)
-    shutil.rmtree(app.agent.folder / "data")
-    app.agent.start()
-    wait_until(lambda: all(app.why(o).get("exact") for o in app.outputs()), "a new index")
-    assert ".directory is missing or damaged. Building it again" in app.agent.output()
-    assert answers(app) == expected
 
 
 def test_moving_over_to_two_replicas_that_share_the_partitions(rig, counting, tmp_path):  # noqa: F811

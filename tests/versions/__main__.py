@@ -1,7 +1,7 @@
 """Runs tests with the workers, the service and replay all on older Faust, or the newest Python.
 
     python -m tests.versions                       all the patterns and more, on every pair
-    python -m tests.versions --short               the share that CI runs
+    python -m tests.versions --short               the share that CI runs, beside the whole suite
     python -m tests.versions --only 0.11.3 -- -k why tests/capture
 
 Where the pair's aiokafka is one that Kafka 4 refuses, the tests get Kafka 3.9.
@@ -62,7 +62,7 @@ def main():
     def run(name):
         return passes(name, args.pytest or plan.get(name, ALL), short=args.short)
 
-    with ThreadPoolExecutor(2) as threads:
+    with ThreadPoolExecutor(1 if args.short else 2) as threads:
         results = list(threads.map(run, args.only or plan))
     return not all(results)
 
