@@ -7,16 +7,19 @@ of each worker, which is enough to give it a piece of every series.
 import shutil
 import statistics
 import time
+import tracemalloc
 
 from benchmarks.scale import topics
 from benchmarks.scale.history import SMALL, checked_time, memory_mb
 from benchmarks.scale.traffic import TICK_MS, Traffic
 from provenance_plugin import Client
 from provenance_plugin.archive.bucket import Bucket
-from provenance_plugin.archive.checkpoints import CHECKPOINT, FOLDER
+from provenance_plugin.archive.checkpoints import CHECKPOINT, FOLDER, Checkpoints
 from provenance_plugin.archive.manifest import Chain
 from provenance_plugin.archive.writing import ChainWriter
 from provenance_plugin.formats.records import Record
+from provenance_plugin.index.index import Index
+from tests.support.memory import MemoryStore
 from tests.support.waiting import wait_until
 
 _DAY_MS = 86_400_000
@@ -53,4 +56,14 @@ def measure(rig, url, count):
         yield "Memory after the queries, and at its peak", "{}, {} MB".format(*memory)
         replica.stop()
         shutil.rmtree(replica.folder / "data")
-    yield "The checkpoint, bytes for each part", f"{bucket.size(CHECKPOINT) // count:,}"
+    yield "The checkpoint", f"{bucket.size(CHECKPOINT) / 1e6:.1f} MB"
+    yield "Its index in memory, but for the latest pieces", f"{_held(bucket) / 1e6:.1f} MB"
+
+
+def _held(bucket):
+    store = MemoryStore(Checkpoints(bucket, 0, 0).take())
+    tracemalloc.start()
+    index = Index(store)
+    size, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return size - sum(own.nbytes for own in index.reader._contents.pieces.values())  # noqa: SLF001
