@@ -7,7 +7,7 @@ import numpy as np
 from provenance_plugin.index import headers
 from provenance_plugin.index.contents import Contents
 from provenance_plugin.index.parts import Part
-from provenance_plugin.index.rows import NEVER, Ints, among, ints
+from provenance_plugin.index.rows import NEVER, Ints, among, distinct, ints
 from provenance_plugin.index.runs import Run
 from provenance_plugin.index.series import HIGH, LEAST, LOW, PART
 from provenance_plugin.index.state import State
@@ -24,26 +24,25 @@ def expire(
     # A new leader may have expired less than the last, but what was dropped stays so.
     moved = {p: start for p, start in new_starts.items() if start > progress.starts.get(p, 0)}
     starts = progress.starts | moved
+    horizons = {p: ms for p, ms in progress.horizons.items() if p not in moved}
+    horizons |= {p: ms for p, ms in gone_by_ms.items() if p in moved}
     # Pages may be out of reach, so nothing changes until they have been read.
-    due = _due(contents, starts)
-    oldest = {run.id: _oldest(run, contents, starts, due) for run in state.runs.values()}
-    progress.starts = starts
-    progress.horizons = {p: ms for p, ms in progress.horizons.items() if p not in moved}
-    progress.horizons |= {p: ms for p, ms in gone_by_ms.items() if p in moved}
+    floors, due = {}, _due(contents, starts)
+    for run in sorted(state.runs.values(), key=lambda run: run.started_ms):
+        if run.position >= starts.get(partition := run.journal_partition, 0):
+            known_ms = horizons.get(partition, NEVER)
+            floors[run.id], oldest_ms = _oldest(run, contents, starts, due, known_ms)
+            horizons[partition] = min(oldest_ms, known_ms)
+    progress.starts, progress.horizons = starts, horizons
     progress.unreadable = {
         name: at for name, at in progress.unreadable.items() if at[1] >= starts.get(at[0], 0)
     }
-    for number, (floor, oldest_ms) in oldest.items():
-        run, horizons = state.runs[number], progress.horizons
-        if run.position < starts.get(partition := run.journal_partition, 0):
+    for number, run in list(state.runs.items()):
+        if number not in floors:
             state.forget(number)
-            continue
-        if oldest_ms < horizons.get(partition, NEVER):
-            horizons[partition] = oldest_ms
-        if floor > run.floor:
-            run = state.changeable(number)
-            run.floor = floor
-            headers.drop_expired(run)
+        elif floors[number] > run.floor:
+            state.changeable(number).floor = floors[number]
+            headers.drop_expired(state.runs[number])
     state.regroup()
     state.drop_unknown_origins()
     return [
@@ -72,16 +71,20 @@ def _due(contents: Contents, starts: Mapping[int, int]) -> Ints:
     return ints(due)
 
 
-def _oldest(run: Run, contents: Contents, starts: Mapping[int, int], due: Ints) -> tuple[int, int]:
+def _oldest(
+    run: Run, contents: Contents, starts: Mapping[int, int], due: Ints, known_ms: int
+) -> tuple[int, int]:
     """The seq of its first operation to stay, and an append time no later than that one's.
 
-    The time is NEVER if other runs have older ones, and only a directory could tell it.
+    No directory is read only to find a time that is after `known_ms`.
     """
     batches = contents.series(("batches", run.id, 0))
     if (outline := batches.outline).size:
+        holders = distinct(np.append(outline[PART], batches.pieces[PART]))
+        begun_ms = min(contents.parts[number].begun_ms for number in holders.tolist())
+        if begun_ms >= known_ms and not among(holders, due).any():
+            return batches.key_range().start, begun_ms
         is_read = among(outline[PART], due)
-        if not is_read.any() and not among(batches.pieces[PART], due).any():
-            return run.floor, NEVER
         is_read[np.where(is_read, NEVER, outline[LEAST]).argmin()] = True
         batches = batches.opened(is_read)
     pieces = batches.pieces

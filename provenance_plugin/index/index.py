@@ -156,7 +156,8 @@ class Index:
     def add_directory(self, directory: Directory, archived: dict[str, Any] | None = None) -> None:
         """Its pages go to the local store, unless the archive has them."""
         number, listed = next(self._numbers), directory.parts
-        part = Part(number, number, {}, 0, 0, {}, archived=archived, lists=len(listed))
+        begun_ms = min(each.begun_ms for each in listed)
+        part = Part(number, number, {}, begun_ms, 0, {}, archived=archived, lists=len(listed))
         for each in listed:
             each.needs.append(number)
         self._add(part, {} if archived else {"pieces": directory.pages}, directory.outline, listed)

@@ -52,7 +52,7 @@ def listed(rows):
 
 def test_an_index_with_supporting_parts_reads_as_one_without():
     seen = Counter()
-    for seed in range(16):
+    for seed in range(18):
         cluster, chance = History(seed).played().cluster, random.Random(seed)
         records = [record for record, _ in cluster.journal]
         store, plain = MemoryStore(), Index(MemoryStore())
