@@ -213,18 +213,15 @@ class Index:
     def _seal(self) -> None:
         chunk, tail, needs = self._chunks.whole(), self._tail, list[int]()
         if not self._state.progress.archive:  # each part of an archive stands alone
-            chunk, values, needs = recoveries.split(
-                chunk, replace(self._contents, tail=()), rank := next(self._numbers)
-            )
+            rank, sealed = next(self._numbers), replace(self._contents, tail=())
+            chunk, values, needs = recoveries.split(chunk, sealed, rank)
             if values:
                 self._add(Part(rank, rank, {}, 0, 0, {}), *_encoded(values))
         number, begun_ms = next(self._numbers), min(tail.begun_ms.values())
         part = Part(number, number, tail.ends, begun_ms, tail.ended_ms, {}, needs=needs)
         self._add(part, *_encoded(chunk))
-        self._contents, self.committed = (
-            replace(self._contents, tail=()),
-            self.committed | part.ends,
-        )
+        self._contents = replace(self._contents, tail=())
+        self.committed = self.committed | part.ends
 
     def _add(
         self,

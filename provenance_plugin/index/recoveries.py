@@ -35,8 +35,7 @@ LEAST_SHARED = 4096  # values with no step between them. A standby gets 1,000 at
 
 # A value's number is above any seq, and has its part's rank in it.
 _FIRST, _RANK_SHIFT = 1 << 56, 24
-# What tells one value from another, as operations have it: its origin, its shard and its cell.
-_IDENTITY = ("step", "port", "offset", "a", "b")
+_OF_A_VALUE = ("step", "port", "offset", "code", "a", "b", "c")  # as operations have them
 
 
 class Split(NamedTuple):
@@ -50,19 +49,21 @@ def split(chunk: Chunk, contents: Contents, rank: int) -> Split:
     operations = chunk.rows.get("operations")
     if operations is None or not (is_shared := _recovered(operations)).any():
         return Split(chunk, None, [])
-    copies = operations[is_shared]
-    numbers, new = _numbered(copies, _known(copies, contents), _numbers_of(rank).start)
+    places = np.flatnonzero(is_shared)
+    numbers, new = _numbered(operations, places, contents, _numbers_of(rank).start)
     code = np.where(is_shared, ops.ORIGIN, operations.code)  # of which no table has a row
     keys = chunk.rows["keys"]
     is_used = among(keys.cell, distinct(operations.b[code & ops.KIND != ops.ORIGIN]))
     rows = chunk.rows | {
         "operations": operations.plus(code=code),
-        "shared_copies": copies.only("run", "a", "seq", "code").plus(value=numbers),
+        "shared_copies": operations.only("run", "a", "seq", "code")[places].plus(value=numbers),
         "keys": keys[is_used],
     }
     return Split(
         Chunk(rows, _picked(chunk.keys, is_used)),
-        _values(copies[new].plus(seq=numbers[new]), keys.cell, chunk.keys),
+        _values(
+            operations.only(*_OF_A_VALUE)[places[new]].plus(seq=numbers[new]), keys.cell, chunk.keys
+        ),
         distinct(_rank_of(numbers)).tolist(),
     )
 
@@ -78,7 +79,7 @@ def still_copied(part: Part, contents: Contents, runs: Iterable[Run]) -> Chunk |
     found = []
     for shard, values in copied.items():
         rows = contents.series(("cells", SHARED, shard)).select_by_second(union(values))
-        found.append(rows.plus(a=shard, b=rows.cell, c=rows.check))
+        found.append(rows.plus(a=shard, b=rows.cell, c=rows.check).only("seq", *_OF_A_VALUE))
     if not found:
         return None
     pages = list(contents.pages.read("keys", [(part, n) for n in range(part.pages["keys"])]))
@@ -144,36 +145,43 @@ def _recovered(operations: Rows) -> Mask:
     return is_apply
 
 
-def _known(copies: Rows, contents: Contents) -> list[Rows]:
-    """The stored values that may be among these, each with its number as `seq`.
+def _numbered(operations: Rows, places: Ints, contents: Contents, first: int) -> tuple[Ints, Ints]:
+    """The value of the APPLY at each of these places, and which of them bring new ones."""
+    numbers, earliest = np.zeros_like(places), np.arange(len(places))
+    origins = operations.only("step", "port")[places].plus(at=earliest)
+    for run, of_run in origins.groups("step"):
+        for log, own in of_run.groups("port"):
+            # Within one origin, a value is told by its seq or offset, its shard and its cell.
+            copies = operations.only("offset", "a", "b")[places[own.at]]
+            known = _known(contents, run, log, distinct(copies.offset))
+            equal = _first_equal(Rows.join([known.only(*copies.columns), copies]))[len(known) :]
+            is_known = equal < len(known)
+            numbers[own.at[is_known]] = known.seq[equal[is_known]]
+            earliest[own.at[~is_known]] = own.at[equal[~is_known] - len(known)]
+    # They are numbered as they came, so that the seqs of a run's copies rise with the numbers.
+    new = distinct(earliest[numbers == 0])
+    numbers[new] = first + np.arange(len(new))
+    return numbers[earliest], new
+
+
+def _known(contents: Contents, run: int, log: int, offsets: Ints) -> Rows:
+    """An origin's stored values, each with its number as `seq`.
 
     A part that expiry has rewritten gets no more copies, or old parts would pile up for ever.
     """
+    name = ("applied", run, 0) if run else ("unstamped_copies", log, 0)
+    rows = contents.series(name).select(offsets, _FIRST)
+    rows = Rows(offset=rows.origin if run else rows.offset, a=rows.shard, b=rows.cell, seq=rows.seq)
     ranks = ints(part.rank for part in contents.supports.values() if part.id == part.rank)
-    found = []
-    for origin, rows in copies.only("step", "port", "offset").groups("step"):
-        for log, own in rows.groups("port"):
-            name = ("applied", origin, 0) if origin else ("unstamped_copies", log, 0)
-            stored = contents.series(name).select(distinct(own.offset), _FIRST)
-            stored = stored[among(_rank_of(stored.seq), ranks)]
-            offset = stored.origin if origin else stored.offset
-            named = {"offset": offset, "a": stored.shard, "b": stored.cell, "seq": stored.seq}
-            found.append(Rows.of(step=origin, port=log, **named))
-    return found
+    return rows[among(_rank_of(rows.seq), ranks)]
 
 
-def _numbered(copies: Rows, known: list[Rows], first: int) -> tuple[Ints, Ints]:
-    """Each copy's value, and the places of the copies that bring new ones."""
-    rows = Rows.join([*known, copies.only(*_IDENTITY).plus(seq=0)])
-    order = np.argsort(rows.b + rows.offset, kind="stable")  # which brings equal values together
-    begins = np.logical_or.reduce([firsts(rows.columns[name][order]) for name in _IDENTITY])
-    earliest = np.empty_like(order)
-    earliest[order] = order[begins][np.cumsum(begins) - 1]
-    # They are numbered as they came, so that the seqs of a run's copies rise with the numbers.
-    numbers, count = rows.seq.copy(), len(rows) - len(copies)
-    new = distinct(earliest[earliest >= count])
-    numbers[new] = first + np.arange(len(new))
-    return numbers[earliest[count:]], new - count
+def _first_equal(rows: Rows) -> Ints:
+    order = np.argsort(rows.b + rows.offset, kind="stable")  # which brings equal rows together
+    begins = np.logical_or.reduce([firsts(column[order]) for column in rows.columns.values()])
+    places = np.empty_like(order)
+    places[order] = order[begins][np.cumsum(begins) - 1]
+    return places
 
 
 def _values(rows: Rows, cells: Ints, keys: list[bytes]) -> Chunk | None:

@@ -98,7 +98,8 @@ def table_of(chunk: Chunk, kind: str) -> Table | None:
         return None
     owners = [rows.columns[name] for name in (recipe.owners if recipe else ("owner",))]
     renamed = recipe.renamed if recipe else {}
-    columns = [rows.columns[renamed.get(name, name)] for name in COLUMNS[kind]]
+    # `take` would copy the whole of a column that has a stride, for each page.
+    columns = [np.ascontiguousarray(rows.columns[renamed.get(n, n)]) for n in COLUMNS[kind]]
     picked, starts = _in_order(picked, columns[0], owners)
     names = np.zeros((2, len(starts)), np.int64)
     names[: len(owners)] = [owner[picked[starts]] for owner in owners]
