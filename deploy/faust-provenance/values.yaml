@@ -55,7 +55,7 @@ volume:
   size: 10Gi  # in Mi, Gi or Ti, unless it is persistent
   storageClass: ""
 
-# The limit is for queries' budget of 768 MB, ingest, and a history of about 1,500 million steps.
+# The limit is for queries' budget of 768 MB, ingest, and a history of about 30,000 million steps.
 resources:
   requests: {cpu: 250m, memory: 1Gi}
   limits: {memory: 2Gi}
