@@ -58,7 +58,8 @@ $(VENV)/installed: $(INSTALLED_FROM) | $(BIN)/pip
 	@$(INSTALL) --editable '.[nojava]'
 	@touch $@
 
+# An older pip cannot install into the newest Python's environment.
 $(VENV)/installed-dev: $(INSTALLED_FROM) | $(BIN)/pip
 	@echo "Installing faust-provenance and its development tools into $(VENV)"
-	@$(INSTALL) --no-compile --editable '.[dev]'
+	@$(INSTALL) --no-compile --editable '.[dev]' 'pip>=23.2'
 	@touch $@ $(VENV)/installed

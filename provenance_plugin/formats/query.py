@@ -45,7 +45,8 @@ _COMMON = ("id", "kind", "timeout", "progress")
 
 _ONE_THING = {"record", "table", "key", "time", "wrote", "target", "topic", "partition", "ranges"}
 
-_STRINGS = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_ESCAPES = re.compile(r"\\.", re.DOTALL)
+_STRINGS = re.compile(r'"[^"]*"?')
 _BRACKETS = re.compile(r"[][{}]")
 _LEADING_ID = re.compile(rb'"id"\s*:\s*("(?:[^"\\]|\\.){1,256}")')
 
@@ -230,7 +231,7 @@ def _is_range(value: Any) -> bool:
 
 def nesting(text: str) -> int:
     depth = deepest = 0
-    for bracket in _BRACKETS.findall(_STRINGS.sub("", text)):
+    for bracket in _BRACKETS.findall(_STRINGS.sub("", _ESCAPES.sub("", text))):
         depth += 1 if bracket in "[{" else -1
         deepest = max(deepest, depth)
     return deepest

@@ -80,7 +80,9 @@ def _runner() -> Path:
             work = Path(tempfile.mkdtemp(dir=folder))
             try:
                 with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-                    archive.extractall(work, filter="data")
+                    # Python has filters only from 3.11.4, and Debian 12 has 3.11.2.
+                    archive.extraction_filter = getattr(tarfile, "data_filter", None)
+                    archive.extractall(work)
                 work.rename(unpacked)
             except OSError:
                 if not unpacked.is_dir():  # or another process was first

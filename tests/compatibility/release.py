@@ -4,7 +4,7 @@ import io
 import json
 import subprocess
 import sys
-import tarfile
+import zipfile
 from os import environ
 from pathlib import Path
 
@@ -30,10 +30,10 @@ class Release:
     """`env` makes a child process import it. Its C hooks are not built, so it uses Python's."""
 
     def __init__(self, folder, rig):
-        archive = _git("archive", COMMIT, "provenance_plugin")
+        archive = _git("archive", "--format=zip", COMMIT, "provenance_plugin")
         assert archive.returncode == 0, archive.stderr
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
+        with zipfile.ZipFile(io.BytesIO(archive.stdout)) as files:
+            files.extractall(folder)
         self.env = programs.python_environment(folder, CHECKOUT)
         self._folder, self._rig = folder, rig
 

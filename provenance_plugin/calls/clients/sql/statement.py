@@ -18,8 +18,9 @@ _LONGEST_TEXT, _LONGEST_SHAPE = 250_000, 20_000
 _CACHED = 2_000_000
 _ENTRY = 500  # what an entry of a cache is taken to hold, besides its text
 
-_NUMBER = r"(?<![\w$])(?:\d++\.?+\d*+|\.\d++)(?:[eE][+-]?\d++)?+(?!\w)"
-_STRING = r"'(?:[^']++|'')*+'"
+# Groups are atomic and not possessive, which Python matches wrongly before 3.11.5.
+_NUMBER = r"(?<![\w$])(?:\d++\.?+\d*+|\.\d++)(?>(?:[eE][+-]?\d++)?)(?!\w)"
+_STRING = r"'(?>(?:[^']++|'')*)'"
 _NAME = r'"[^"]*+"'
 # Each has three groups: a quoted name, a value, and the tag of a dollar-quoted string.
 _LEXERS = {
@@ -31,19 +32,19 @@ _LEXERS = {
     ),
     POSTGRESQL: re.compile(
         rf"({_NAME})"
-        rf"|(\b[eE]'(?:[^'\\]++|''|\\.)*+'|(?:\b[xXbBnN])?{_STRING}|{_NUMBER}"
+        rf"|(\b[eE]'(?>(?:[^'\\]++|''|\\.)*)'|(?:\b[xXbBnN])?{_STRING}|{_NUMBER}"
         r"|(?<![\w$])(\$(?:[^\W\d]\w*+)?\$).*?(?:\3|\Z)|(?<!\w)\$\d++|(?<!%)%(?:\([^()]*+\))?[sbt]\b)"
         # A comment inside a comment is left, and makes the statement unreadable.
-        r"|--[^\n]*+|/\*(?:[^*/]++|\*(?!/)|/(?!\*))*+\*/",
+        r"|--[^\n]*+|/\*(?>(?:[^*/]++|\*(?!/)|/(?!\*))*)\*/",
         re.DOTALL,
     ),
 }
-_ITEM = rf"(?:-? ?{re.escape(VALUE)}(?: ?:: ?\w++(?:\[\])?+)?+|null|true|false|default)"
+_ITEM = rf"(?:-? ?{re.escape(VALUE)}(?>(?: ?:: ?\w++(?:\[\])?)?)|null|true|false|default)"
 _LIST = re.compile(
-    rf"((?:,|\b(?:in|values|array)) ?[(\[]) ?{_ITEM}(?: ?, ?{_ITEM})*+ ?(?=[)\]])", re.IGNORECASE
+    rf"((?:,|\b(?:in|values|array)) ?[(\[]) ?{_ITEM}(?>(?: ?, ?{_ITEM})*) ?(?=[)\]])", re.IGNORECASE
 )
-_ROWS = re.compile(rf"(\({re.escape(VALUE)}\))(?: ?, ?\1)++")
-_STATEMENT = re.compile(rf"(?:{_NAME}|[^;])++")
+_ROWS = re.compile(rf"(\({re.escape(VALUE)}\))(?>(?: ?, ?\1)+)")
+_STATEMENT = re.compile(rf'(?>(?:{_NAME}|[^;"]++|")+)')
 # These say how the connection is to behave. Pools and ORMs send them at moments of their own.
 _HOUSEKEEPING = re.compile(
     r"(begin|start|commit|end|rollback|abort|savepoint|release|set|reset|discard|close|deallocate"
